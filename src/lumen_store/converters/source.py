@@ -1,0 +1,59 @@
+"""The driver protocol: what `convert` needs to know about any kind of input."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+from lumen_store.schema import Column
+
+
+@dataclass(frozen=True)
+class SourceInfo:
+    """What a source holds.
+
+    Attributes:
+        columns: The columns of every batch, in order.
+        inputs: How many inputs (rows, files, records) the source has, skipped ones included. Where it is
+            given, `convert` fails unless rows written plus inputs skipped equal it.
+        attrs: JSON metadata that becomes the store's `attrs`.
+        provenance: JSON that says where the rows came from.
+        missing: Cells with no value, by column, for the report.
+        notes: Decisions that the driver took and a user should know, for the report.
+    """
+
+    columns: Mapping[str, Column]
+    inputs: int | None = None
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    missing: Mapping[str, int] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """`count` inputs that gave no row: which ones, and why."""
+
+    input: str
+    reason: str
+    count: int = 1
+
+
+Output: TypeAlias = Mapping[str, Any] | Skipped
+Piece: TypeAlias = Callable[[], Iterable[Output]]
+
+
+@runtime_checkable
+class Source(Protocol):
+    """A driver for one kind of input. Pass an instance to `convert`."""
+
+    def describe(self) -> SourceInfo | Mapping[str, Column]:
+        """Return the columns, alone or in a `SourceInfo`. Called once, before `batches`."""
+        ...
+
+    def batches(self) -> Iterable[Output | Piece]:
+        """Yield the rows in order, as dicts that `Writer.extend` takes, and a `Skipped` for what is left out.
+
+        An item may also be a piece: a function of no arguments that returns such items, and that can be
+        pickled and run more than once. `convert` gives pieces to its executor, and keeps their order.
+        """
+        ...

@@ -1,0 +1,140 @@
+"""A batch of cells that differ in shape."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from lumen_store.errors import InputError, RowIndexError
+from lumen_store.spans import Array, Index, as_bytes, copy_spans, edges_of, expand, gather_spans
+
+
+class Ragged:
+    """Cells of one type and rank, stored end to end.
+
+    Attributes:
+        values: The elements of all cells, flat, each cell in C order.
+        offsets: Cell `i` is `values[offsets[i]:offsets[i + 1]]`.
+        shapes: One row for each cell. Left out, the cells have one axis.
+    """
+
+    __slots__ = ("offsets", "shapes", "values")
+
+    def __init__(self, values: Any, offsets: Any, shapes: Any = None) -> None:
+        # Tensors pass as they are, so that the torch loader can yield this class.
+        self.values: Any = values if hasattr(values, "shape") else np.asarray(values)
+        self.offsets: Any = offsets if hasattr(offsets, "shape") else np.asarray(offsets, np.int64)
+        if shapes is None:
+            shapes = (self.offsets[1:] - self.offsets[:-1])[:, None]
+        self.shapes: Any = shapes if hasattr(shapes, "shape") else np.asarray(shapes, np.int64)
+
+    @classmethod
+    def from_list(cls, cells: Iterable[ArrayLike], *, dtype: DTypeLike | None = None) -> Ragged:
+        """Join arrays of one rank."""
+        arrays = [np.asarray(cell, dtype) for cell in cells]
+        if not arrays:
+            return cls(np.empty(0, dtype), np.zeros(1, np.int64))
+        if len(ranks := {cell.ndim for cell in arrays}) > 1:
+            raise InputError(f"Cells must have one rank, but these have {sorted(ranks)} axes.")
+        shapes = np.array([cell.shape for cell in arrays], np.int64)
+        # An empty list is float64 to NumPy, and must not decide the type.
+        filled = [cell.reshape(-1) for cell in arrays if cell.size] or [arrays[0].reshape(-1)]
+        return cls(np.concatenate(filled), edges_of(shapes.prod(axis=1)), shapes)
+
+    @property
+    def dtype(self) -> Any:
+        """The type of the elements."""
+        return self.values.dtype
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, index: int | slice | ArrayLike) -> Any:
+        """Return one cell as a view, or several as a `Ragged`."""
+        if isinstance(index, slice):
+            start, stop, step = index.indices(len(self))
+            if step != 1:
+                return self._take(np.arange(start, stop, step))
+            offsets = self.offsets[start : max(start, stop) + 1]
+            values = self.values[offsets[0] : offsets[-1]]
+            return Ragged(values, offsets - offsets[0], self.shapes[start:stop])
+        if np.ndim(index):
+            return self._take(np.arange(len(self))[np.asarray(index) if np.size(index) else []])
+        i = operator.index(index)  # type: ignore[arg-type]
+        if not -len(self) <= i < len(self):
+            raise RowIndexError(f"Cell {i} is out of range for {len(self)} cells.")
+        i %= len(self)
+        return self.values[self.offsets[i] : self.offsets[i + 1]].reshape(self.shapes[i].tolist())
+
+    def _take(self, rows: Index) -> Ragged:
+        starts = self.offsets[rows]
+        values, offsets = gather_spans(self.values, starts, self.offsets[rows + 1] - starts)
+        return Ragged(values, offsets, self.shapes[rows])
+
+    def pad(self, value: Any = 0) -> Any:
+        """Return one array of the largest shape, with `value` after the end of each cell on each axis."""
+        if isinstance(self.values, np.ndarray):
+            return padded(self, self.shapes.max(axis=0, initial=0).tolist(), value)
+        # Tensors may be on any device, so only the positions are worked out in NumPy.
+        offsets, shapes = self.offsets.cpu().numpy(), self.shapes.cpu().numpy()
+        filled = Ragged(np.ones(offsets[-1], bool), offsets, shapes).pad(False)
+        out = self.values.new_full(filled.shape, value)
+        out[self.offsets.new_tensor(filled).bool()] = self.values
+        return out
+
+    def __repr__(self) -> str:
+        return f"Ragged({len(self)} cells of rank {self.shapes.shape[1]}, {self.dtype})"
+
+
+def padded(cells: Ragged, shape: Sequence[int], value: Any) -> Array:
+    """Lay each cell in the corner of an array of `shape` that is filled with `value`."""
+    try:
+        with np.errstate(invalid="ignore"):
+            filler = np.array(value).astype(cells.dtype)
+        fits = cells.dtype.kind not in "biu" or filler == value
+    except (TypeError, ValueError, OverflowError):
+        fits = False
+    if not fits:
+        raise InputError(
+            f"The pad value {value!r} does not fit {cells.dtype}. Choose another, or cast first."
+        )
+    out = np.full((len(cells), *shape), filler)
+    # Trailing axes that every cell fills are copied together with the last one that differs.
+    axis = max(np.flatnonzero((cells.shapes != shape).any(axis=0)).tolist(), default=0)
+    owner, places = np.arange(len(cells)), np.arange(len(cells)) * out.strides[0]
+    for outer in range(axis):
+        counts = cells.shapes[owner, outer]
+        steps = expand(np.zeros_like(counts), counts)
+        owner, places = np.repeat(owner, counts), np.repeat(places, counts) + steps * out.strides[outer + 1]
+    lengths = cells.shapes[:, axis:].prod(axis=1)[owner] * out.itemsize
+    source = as_bytes(np.ascontiguousarray(cells.values))
+    copy_spans(source, edges_of(lengths)[:-1], as_bytes(out), places, lengths)
+    return out
+
+
+def join(parts: Sequence[Ragged]) -> Ragged:
+    """Return the cells of all parts as one batch."""
+    shapes = np.concatenate([part.shapes for part in parts])
+    return Ragged(np.concatenate([part.values for part in parts]), edges_of(shapes.prod(axis=1)), shapes)
+
+
+def from_strings(cells: Sequence[bytes]) -> Ragged:
+    """Return byte strings as `uint8` cells."""
+    lengths = np.fromiter(map(len, cells), np.int64, len(cells))
+    return Ragged(np.frombuffer(b"".join(cells), np.uint8), edges_of(lengths))
+
+
+def to_strings(cells: Ragged, *, text: bool) -> Array:
+    """Return `uint8` cells as a NumPy string array, or as an object array of `bytes`."""
+    data, edges = cells.values.tobytes(), cells.offsets.tolist()
+    pieces = map(data.__getitem__, map(slice, edges, edges[1:]))
+    if text:
+        return np.array(list(map(bytes.decode, pieces)), np.dtypes.StringDType())
+    return np.fromiter(pieces, object, len(cells))

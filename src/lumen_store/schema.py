@@ -1,0 +1,243 @@
+"""The shared vocabulary: what a column is, and what is known of its values."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lumen_store.errors import ColumnNotFoundError, InputError
+from lumen_store.limits import MAX_CELL_BYTES, MAX_RANK
+from lumen_store.ragged import Ragged
+from lumen_store.spans import Array
+
+Cells: TypeAlias = Array | Ragged
+Batch: TypeAlias = dict[str, Any]
+
+MISSING_CLASS = -1
+
+
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class Column:
+    """The type and shape of one cell.
+
+    Args:
+        dtype: A NumPy number, bool, datetime or timedelta type, or `str` or `bytes`.
+        shape: The cell's axes; `None` is an axis whose length varies from row to row.
+        classes: Names of the values 0, 1, ... In such a column -1 is a missing value.
+        channel_axis: The cell's axis of colour channels, if it has one.
+    """
+
+    dtype: Any
+    shape: tuple[int | None, ...]
+    classes: tuple[str, ...] | None
+    channel_axis: int | None
+
+    def __init__(
+        self,
+        dtype: Any,
+        shape: Iterable[int | None] | int = (),
+        *,
+        classes: Iterable[Any] | None = None,
+        channel_axis: int | None = None,
+    ) -> None:
+        dtype, axes = _checked_dtype(dtype), _checked_shape(shape)
+        if axes and not isinstance(dtype, np.dtype):
+            raise InputError(
+                f"A {dtype.__name__} column holds one value a cell, so it can't have shape {axes}."
+            )
+        if channel_axis is not None:
+            if not -len(axes) <= channel_axis < len(axes):
+                raise InputError(f"channel_axis={channel_axis} is not an axis of shape {axes}.")
+            channel_axis = operator.index(channel_axis) % len(axes)
+        names = None if classes is None else _checked_classes(classes, dtype)
+        vars(self).update(dtype=dtype, shape=axes, classes=names, channel_axis=channel_axis)
+        if (size := cell_bytes(self)) > MAX_CELL_BYTES:
+            raise InputError(f"A cell of shape {axes} takes {size:,} bytes; the limit is {MAX_CELL_BYTES:,}.")
+
+    def _key(self) -> tuple[Any, ...]:
+        return dtype_name(self), self.shape, self.classes, self.channel_axis
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Column) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __repr__(self) -> str:
+        parts = [dtype_name(self) if is_string(self) else repr(dtype_name(self))]
+        if self.shape:
+            parts.append(repr(self.shape))
+        if self.classes is not None:
+            parts.append(f"classes={listing(self.classes, brackets=True)}")
+        if self.channel_axis is not None:
+            parts.append(f"channel_axis={self.channel_axis}")
+        return f"Column({', '.join(parts)})"
+
+
+def _checked_dtype(dtype: Any) -> Any:
+    try:
+        found = np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError) as error:
+        raise InputError(f"dtype={dtype!r} is not a type. Give a NumPy type, str or bytes.") from error
+    if found.kind in "UTS":
+        return bytes if found.kind == "S" else str
+    if found.kind in "Mm" and np.datetime_data(found)[0] == "generic":
+        raise InputError(f"dtype={dtype!r} needs a unit, such as '{found.name}[s]'.")
+    if dtype is None or found.kind not in "biufcMm" or found.itemsize > (16 if found.kind == "c" else 8):
+        raise InputError(
+            f"dtype={dtype!r} can't be stored. Give a number, bool or datetime type, str or bytes."
+        )
+    return np.dtype(found.name)  # Native byte order, and none of h5py's metadata.
+
+
+def _checked_shape(shape: Iterable[int | None] | int) -> tuple[int | None, ...]:
+    try:
+        given = shape if isinstance(shape, Iterable) else (shape,)
+        axes = tuple(None if size is None else operator.index(size) for size in given)
+    except TypeError as error:
+        raise InputError(f"shape={shape!r} must be a tuple of whole numbers and None.") from error
+    if any(size is not None and size < 0 for size in axes):
+        raise InputError(f"shape={axes} has a negative length. Use None for an axis that varies.")
+    if len(axes) > MAX_RANK:
+        raise InputError(f"A cell has {len(axes)} axes; the limit is {MAX_RANK}.")
+    return axes
+
+
+def _checked_classes(classes: Iterable[Any], dtype: Any) -> tuple[str, ...]:
+    if isinstance(classes, str) or not isinstance(classes, Iterable):
+        raise InputError(f"classes={classes!r} must be a list of names.")
+    names = tuple(str(name) for name in classes)
+    if np.dtype(dtype).kind not in "iu":
+        raise InputError(f"classes need an integer column, not {np.dtype(dtype).name}.")
+    if len(names) - 1 > np.iinfo(dtype).max:
+        raise InputError(f"{dtype} can't number {len(names):,} classes. Use a wider type.")
+    if len(set(names)) < len(names):
+        raise InputError(f"Class names must differ, but some repeat in {listing(names)}.")
+    return names
+
+
+def is_string(column: Column) -> bool:
+    """Say whether cells are `str` or `bytes`."""
+    return not isinstance(column.dtype, np.dtype)
+
+
+def is_variable(column: Column) -> bool:
+    """Say whether cells differ in size."""
+    return is_string(column) or None in column.shape
+
+
+def element_dtype(column: Column) -> np.dtype[Any]:
+    """Return the type of the stored elements."""
+    return np.dtype(np.uint8 if is_string(column) else column.dtype)
+
+
+def fixed_shape(column: Column) -> tuple[int, ...]:
+    """Return the cell's shape with variable axes counted as one."""
+    return tuple(1 if size is None else size for size in column.shape)
+
+
+def cell_bytes(column: Column) -> int:
+    """Return the bytes of one cell, with variable axes counted as one."""
+    return element_dtype(column).itemsize * math.prod(fixed_shape(column))
+
+
+def dtype_name(column: Column) -> str:
+    """Return the name from which `Column` makes the same type again."""
+    return str(column.dtype.__name__ if is_string(column) else column.dtype.name)
+
+
+def column_to_json(column: Column) -> dict[str, Any]:
+    """Return the arguments of `Column` as JSON."""
+    return {
+        "dtype": dtype_name(column),
+        "shape": list(column.shape),
+        "classes": None if column.classes is None else list(column.classes),
+        "channel_axis": column.channel_axis,
+    }
+
+
+def column_of(cells: Cells) -> Column:
+    """Return the column that a batch of cells belongs to."""
+    if isinstance(cells, Ragged):
+        return Column(cells.dtype, (None,) * cells.shapes.shape[1])
+    if cells.dtype == object and all(isinstance(cell, bytes) for cell in cells.flat):
+        return Column(bytes)
+    return Column(cells.dtype, cells.shape[1:])
+
+
+def listing(names: Iterable[Any], *, most: int = 12, brackets: bool = False) -> str:
+    """Return the first few names, quoted, for a message."""
+    shown = list(names)
+    text = ", ".join(map(repr, shown[:most])) + (
+        f", ... ({len(shown):,} in all)" if len(shown) > most else ""
+    )
+    return f"[{text}]" if brackets else text or "none"
+
+
+def require_columns(
+    names: Iterable[str] | str, available: Mapping[str, Any], where: str = ""
+) -> tuple[str, ...]:
+    """Return `names` without repeats, having checked that each is in `available`."""
+    wanted = (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
+    for name in wanted:
+        if name not in available:
+            prefix = f"{where}: there" if where else "There"
+            raise ColumnNotFoundError(
+                f"{prefix} is no column {name!r}. The columns are {listing(available)}."
+            )
+    return wanted
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    """Return the argument `name` as an `int`, having checked it."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{name}={value!r} must be a whole number, {least} or more.")
+    return int(value)
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """A column's extremes over the whole store.
+
+    Attributes:
+        min: The smallest value, leaving out missing ones; `None` where there is none, and for text.
+        max: The largest such value.
+        max_shape: The greatest length of each axis. For text and bytes, the most bytes.
+        max_size: The most elements in one cell.
+    """
+
+    min: Any
+    max: Any
+    max_shape: tuple[int, ...]
+    max_size: int
+
+
+def empty_bounds(column: Column) -> Bounds:
+    """Return the bounds of no rows."""
+    shape = (0,) if is_string(column) else tuple(size or 0 for size in column.shape)
+    return Bounds(None, None, shape, math.prod(shape))
+
+
+def widened(bounds: Bounds, column: Column, cells: Cells) -> Bounds:
+    """Return `bounds` grown to hold `cells`, in which text is `uint8` cells."""
+    low, high, shape, size = bounds.min, bounds.max, bounds.max_shape, bounds.max_size
+    values = cells.values if isinstance(cells, Ragged) else cells
+    if isinstance(cells, Ragged):
+        shape = tuple(np.maximum(cells.shapes.max(axis=0, initial=0), shape).tolist())
+        size = max(size, int(np.diff(cells.offsets).max(initial=0)))
+    if column.classes is not None:
+        values = values[values >= 0]
+    kind = values.dtype.kind
+    at_limits = kind in "iu" and (low, high) == (np.iinfo(values.dtype).min, np.iinfo(values.dtype).max)
+    if values.size and kind != "c" and not is_string(column) and not at_limits:
+        least, most = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+        if least == least:  # Not all NaN or NaT.
+            if kind not in "Mm":
+                least, most = least.item(), most.item()
+            low, high = (least, most) if low is None else (min(low, least), max(high, most))
+    return Bounds(low, high, shape, size)

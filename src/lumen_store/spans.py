@@ -1,0 +1,100 @@
+"""Array arithmetic on many (start, length) spans at once."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Index: TypeAlias = NDArray[np.int64]
+Bytes: TypeAlias = NDArray[np.uint8]
+
+# From this length on, a slice assignment costs less than indexing through a temporary array.
+_LONG_SPAN = 1 << 15
+
+
+def edges_of(lengths: Array) -> Index:
+    """Return the n + 1 boundaries of spans laid end to end from zero."""
+    edges = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=edges[1:])
+    return edges
+
+
+def expand(starts: Index, lengths: Index) -> Index:
+    """Return every integer of every span, span after span."""
+    edges = edges_of(lengths)
+    numbers = np.repeat(starts - edges[:-1], lengths)
+    numbers += np.arange(len(numbers))
+    return numbers
+
+
+def group_edges(breaks: Array) -> Index:
+    """Return the boundaries of groups of n items, given the n - 1 flags that say where a new one starts."""
+    return np.concatenate(([0], np.flatnonzero(breaks) + 1, [len(breaks) + 1]))
+
+
+def merge(starts: Index, stops: Index, gap: int = 0) -> tuple[Index, Index, Index]:
+    """Join sorted spans that lie at most `gap` apart.
+
+    Returns the joined starts and stops, and the boundaries of the spans that went into each.
+    """
+    groups = group_edges(starts[1:] - stops[:-1] > gap)
+    return starts[groups[:-1]], stops[groups[1:] - 1], groups
+
+
+def cut(starts: Index, stops: Index, step: int) -> tuple[Index, Index]:
+    """Split spans, none of them empty, at every multiple of `step`."""
+    first = starts // step
+    counts = (stops - 1) // step - first + 1
+    if counts.max(initial=1) == 1:
+        return starts, stops
+    low = expand(first, counts) * step
+    return np.maximum(low, np.repeat(starts, counts)), np.minimum(low + step, np.repeat(stops, counts))
+
+
+def is_sorted(values: Array) -> bool:
+    """Say whether no value is smaller than the one before it."""
+    return not (values[1:] < values[:-1]).any()
+
+
+def as_bytes(array: Array) -> Bytes:
+    """View a C-contiguous array as flat bytes."""
+    return array.reshape(-1).view(np.uint8)
+
+
+def sliding(buffer: Bytes, size: int) -> Array:
+    """View `buffer` so that item i is its `size` bytes from byte i on.
+
+    Indexing this view gathers unevenly spaced items in one call. `np.take` would first copy all of it.
+    """
+    return np.ndarray((len(buffer) - size + 1,), f"V{size}", buffer, 0, (1,))
+
+
+def copy_spans(source: Bytes, starts: Index, target: Bytes, places: Index, lengths: Index) -> None:
+    """Copy byte spans from `source` to `places` in `target`, where they must not overlap."""
+    # A span of 2**k to 2**(k + 1) bytes is covered by its first and its last 2**k. So a few gathers of
+    # fixed width copy any lengths, and need no index for each byte.
+    powers = np.frexp(np.minimum(lengths, _LONG_SPAN))[1]
+    for power in np.flatnonzero(np.bincount(powers)[1:]).tolist():
+        width = 1 << power
+        chosen = np.flatnonzero(powers == power + 1)
+        start, place, length = starts[chosen], places[chosen], lengths[chosen]
+        if width == _LONG_SPAN:
+            for a, b, n in zip(start.tolist(), place.tolist(), length.tolist(), strict=True):
+                target[b : b + n] = source[a : a + n]
+            continue
+        reads, writes = sliding(source, width), sliding(target, width)
+        writes[place] = reads[start]
+        rest = length - width
+        if rest.any():
+            writes[place + rest] = reads[start + rest]
+
+
+def gather_spans(values: Array, starts: Index, lengths: Index) -> tuple[Array, Index]:
+    """Return spans of the flat array `values` laid end to end, and their boundaries."""
+    edges = edges_of(lengths)
+    out = np.empty(edges[-1], values.dtype)
+    size = values.itemsize
+    source = as_bytes(np.ascontiguousarray(values))
+    copy_spans(source, starts * size, as_bytes(out), edges[:-1] * size, lengths * size)
+    return out, edges
