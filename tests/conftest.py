@@ -1,0 +1,29 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """Real files that can't be shipped with the project: see docs/architecture.md."""
+    if not (folder := os.environ.get("LUMEN_STORE_DATA")):
+        pytest.skip("LUMEN_STORE_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture(params=[".zarr", ".h5"])
+def suffix(request):
+    return request.param
+
+
+@pytest.fixture
+def path(tmp_path, suffix):
+    """Where to put a store, once for each format."""
+    return tmp_path / f"store{suffix}"
