@@ -1,0 +1,121 @@
+"""Take Arrow's many types apart into a few that NumPy has."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lumen_store.converters.tables.messages import CHOOSE_COLUMNS, Place
+from lumen_store.spans import Array, Bytes, Index
+
+Arrow: TypeAlias = Any  # An Arrow array; pyarrow ships no types.
+
+FLOAT_EXACT = 1 << 53  # Every whole number up to this has a float64.
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+
+
+def flat_columns(names: Iterable[str], arrays: Iterable[Arrow]) -> Iterator[tuple[str, Arrow]]:
+    """Yield columns by name, with each field of a struct as the column `outer.inner`."""
+    for name, array in zip(names, arrays, strict=True):
+        if pa.types.is_struct(array.type):
+            yield from flat_columns([f"{name}.{field.name}" for field in array.type], array.flatten())
+        else:
+            yield name, array
+
+
+def _plain(array: Arrow) -> Arrow:
+    kind = array.type
+    if isinstance(kind, pa.FixedShapeTensorType) and not kind.permutation and not array.null_count:
+        values = array.storage.flatten()
+        for size in reversed(kind.shape):
+            values = pa.FixedSizeListArray.from_arrays(values, size)
+        return values
+    if isinstance(kind, pa.BaseExtensionType):
+        return _plain(array.storage)
+    if pa.types.is_dictionary(kind):
+        return _plain(array.dictionary).take(array.indices)
+    if pa.types.is_run_end_encoded(kind):
+        return _plain(pc.run_end_decode(array))
+    if pa.types.is_string_view(kind) or pa.types.is_decimal(kind):
+        return array.cast(pa.large_string())
+    if pa.types.is_binary_view(kind) or pa.types.is_fixed_size_binary(kind):
+        return array.cast(pa.large_binary())
+    if pa.types.is_time(kind):
+        return array.view(f"int{kind.bit_width}").cast(pa.int64()).view(pa.duration(kind.unit))
+    return array
+
+
+def unnest(array: Arrow) -> tuple[Arrow, list[Index]]:
+    """Return the innermost values, and the lengths of the lists at each depth. A null list is empty."""
+    lengths = []
+    while isinstance((array := _plain(array)).type, _LISTS) and not pa.types.is_map(array.type):
+        lengths.append(pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64))
+        array = array.flatten()
+    return array, lengths
+
+
+def row_of(index: int, lengths: list[Index]) -> int:
+    """Return the row that holds one of the values from `unnest`."""
+    for level in reversed(lengths):
+        index = int(np.searchsorted(np.cumsum(level), index, "right"))
+    return index
+
+
+def dtype_of(kind: Any) -> Any:
+    """Return a NumPy type, `str` or `bytes` for the type of values from `unnest`, or else `object`."""
+    if kind in (pa.string(), pa.large_string()):
+        return str
+    if kind in (pa.binary(), pa.large_binary()):
+        return bytes
+    if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
+        return np.dtype(f"{'M' if pa.types.is_timestamp(kind) else 'm'}8[{kind.unit}]")
+    if pa.types.is_date(kind):
+        return np.dtype("M8[D]" if kind == pa.date32() else "M8[ms]")
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+        return np.dtype(kind.to_pandas_dtype())
+    return object
+
+
+def flags(array: Arrow) -> Array:
+    """Return an Arrow array of booleans as NumPy's."""
+    found: Array = array.to_numpy(zero_copy_only=False)
+    return found
+
+
+def buffers(cells: Arrow) -> tuple[Array, Bytes]:
+    """Return the offsets and the bytes of a string or binary array, without a copy."""
+    _, offsets, data = cells.buffers()
+    if not len(cells) or not data:
+        return np.zeros(len(cells) + 1, np.int64), np.zeros(1, np.uint8)
+    wide = cells.type in (pa.large_string(), pa.large_binary())
+    edges = np.frombuffer(offsets, np.int64 if wide else np.int32, cells.offset + len(cells) + 1)
+    return edges[cells.offset :], np.frombuffer(data, np.uint8)
+
+
+def as_text(array: Arrow, place: Place) -> Arrow:
+    """Return any column as strings, with lists and maps as JSON."""
+    array = _plain(array)
+    try:
+        if not pa.types.is_nested(array.type):
+            return array if dtype_of(array.type) is str else array.cast(pa.large_string())
+        cells = [None if cell is None else json.dumps(cell, ensure_ascii=False) for cell in array.to_pylist()]
+    except (TypeError, pa.ArrowException) as error:
+        problem = f"can't be stored ({error}). Leave the column out with {CHOOSE_COLUMNS}."
+        raise place.error(0, array.type, problem) from error
+    return pa.array(cells, pa.large_string())
+
+
+def first_failure(function: Callable[[Any], object], cells: Any) -> int:
+    """Return the length of the longest start of `cells` that `function` takes, given that it refuses all."""
+    good, bad = 0, len(cells)
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        try:
+            function(cells[:middle])
+            good = middle
+        except (ValueError, TypeError, OverflowError):
+            bad = middle
+    return good

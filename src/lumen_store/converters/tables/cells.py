@@ -1,0 +1,124 @@
+"""The second pass: Arrow columns to the cells that a writer takes, with no value changed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lumen_store.converters.tables.arrays import Arrow, as_text, buffers, dtype_of, flags, row_of, unnest
+from lumen_store.converters.tables.messages import Place, keep_as_text, option
+from lumen_store.converters.tables.readings import Reading
+from lumen_store.ragged import Ragged
+from lumen_store.schema import MISSING_CLASS, Batch, Cells, Column, is_string
+from lumen_store.spans import Array, Index, edges_of
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How one column of a table becomes cells of `column`.
+
+    Attributes:
+        reading: How its text is read first, if it stands for something else.
+        codes: The class of each value.
+        textual: Whether values are turned into text first.
+    """
+
+    name: str
+    column: Column
+    reading: Reading | None = None
+    codes: Mapping[Any, int] | None = None
+    textual: bool = False
+
+    def cells(self, columns: Mapping[str, Arrow], place: Place) -> Cells:
+        """Return this column's cells from a block."""
+        place = replace(place, column=self.name)
+        array = columns[self.name] if self.name in columns else pa.nulls(len(place.rows))
+        values, lengths = unnest(as_text(array, place) if self.textual else array)
+        if self.codes is not None:
+            encoded = values.dictionary_encode()
+            codes = [self.codes.get(value, MISSING_CLASS) for value in encoded.dictionary.to_pylist()]
+            return np.array([*codes, MISSING_CLASS], np.int64)[encoded.indices.fill_null(-1).to_numpy()]
+        if is_string(self.column):
+            values = values if dtype_of(values.type) in (str, bytes) else as_text(values, place)
+            edges, data = buffers(
+                values.cast(pa.large_binary()).fill_null(b"") if values.null_count else values
+            )
+            return Ragged(data[edges[0] : edges[-1]], edges.astype(np.int64) - edges[0])
+        if self.reading and values.null_count < len(values):
+            values = self.reading.read(values, place)
+        if len(lengths) < len(self.column.shape):  # Nulls stand where other blocks have lists.
+            values, lengths = values[:0], [*lengths, np.zeros(len(values), np.int64)]
+        numbers = _cast(values, self.column.dtype, lengths, place)
+        if None in self.column.shape:
+            shapes = _shapes(lengths, self.column.shape, place)
+            return Ragged(numbers, edges_of(shapes.prod(axis=1)), shapes)
+        return numbers.reshape(len(array), *self.column.shape)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How each column of the store is made: from one recipe, or packed from several."""
+
+    outputs: Mapping[str, Recipe | list[Recipe]]
+
+    def batch(self, columns: Mapping[str, Arrow], place: Place) -> Batch:
+        """Return a block as a batch."""
+        return {
+            name: made.cells(columns, place) if isinstance(made, Recipe) else _packed(made, columns, place)
+            for name, made in self.outputs.items()
+        }
+
+
+def _packed(recipes: list[Recipe], columns: Mapping[str, Arrow], place: Place) -> Array:
+    parts = [np.asarray(recipe.cells(columns, place)).reshape(len(place.rows), -1).T for recipe in recipes]
+    # Joined column by column and turned once, which is faster than writing each with a stride.
+    return np.ascontiguousarray(np.concatenate(parts).T, recipes[0].column.dtype)
+
+
+def _cast(values: Arrow, dtype: np.dtype[Any], lengths: list[Index], place: Place) -> Array:
+    """Return `values` as `dtype`, which may round fractions and must hold all else."""
+    has_missing = dtype.kind in "fcMm"
+    if has_missing and values.null_count == len(values):
+        return np.full(len(values), np.nan if dtype.kind in "fc" else "NaT", dtype)
+    if values.null_count and not has_missing:
+        raise place.error(
+            row_of(int(flags(values.is_null()).argmax()), lengths),
+            "a missing value",
+            f"does not fit {dtype}. Fill it in, or pass {option('dtypes', {place.column: 'float64'})}.",
+        )
+    if not len(values):
+        return np.empty(0, dtype)
+    if values.null_count and pa.types.is_boolean(values.type):
+        values = values.cast(pa.uint8())
+    found: Array = values.to_numpy(zero_copy_only=False)
+    if found.dtype == dtype:
+        return found
+    with np.errstate(all="ignore"):
+        cast = found.astype(dtype)
+        if dtype.kind in "fc":
+            wrong = np.isinf(cast) & np.isfinite(found)
+        elif dtype.kind in "Mm":
+            wrong = cast.astype(found.dtype).view(np.int64) != found.view(np.int64)
+        else:
+            wrong = cast != found
+    if wrong.any():
+        index = int(wrong.argmax())
+        problem = f"does not fit {dtype}. Choose another type with dtypes (--dtypes)."
+        raise place.error(row_of(index, lengths), found[index], problem)
+    return cast
+
+
+def _shapes(lengths: list[Index], shape: tuple[int | None, ...], place: Place) -> Index:
+    """Return the shape of each cell, given the lengths of its lists at each depth."""
+    shapes = np.tile(np.array([size or 0 for size in shape], np.int64), (len(place.rows), 1))
+    owners = np.arange(len(place.rows))
+    for axis, level in enumerate(lengths):
+        if axis:
+            owners = np.repeat(owners, lengths[axis - 1])
+        shapes[owners, axis] = level
+        if (uneven := shapes[owners, axis] != level).any():
+            problem = f"has inner lists of different lengths. Pad them, or {keep_as_text(place.column)}."
+            raise place.error(int(owners[uneven.argmax()]), "the cell", problem)
+    return shapes

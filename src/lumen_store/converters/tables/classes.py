@@ -1,0 +1,63 @@
+"""Name and number the classes of a column."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from lumen_store.converters.tables.forms import form_of
+from lumen_store.converters.tables.messages import option
+from lumen_store.converters.tables.options import folded, spaced
+from lumen_store.errors import InputError
+from lumen_store.schema import MISSING_CLASS, listing
+
+MAX_CLASSES = 500_000
+_SYMBOL_LENGTH = 2  # Up to this length, case often is the meaning: a and A, Co and CO.
+
+
+def number_classes(
+    counts: Mapping[Any, int], where: str, ignore_case: bool | None, notes: list[str]
+) -> tuple[list[str], dict[Any, int]]:
+    """Return the class names in order, and the class of each distinct value."""
+    if all(isinstance(value, str) for value in counts):
+        names = _spellings(counts, where, ignore_case, notes)
+        classes = set(names.values()) - {""}
+        numeric = all(form_of(name) in ("whole", "code") and name.lstrip("-").isdigit() for name in classes)
+        ordered = sorted(sorted(classes), key=float if numeric else str)
+        if absent := [name for name in ordered if form_of(name) == "missing"]:
+            notes.append(f"{where}: {listing(absent)} is kept as a class, not taken for a missing value.")
+    else:
+        values = sorted(value for value in counts if value == value)
+        names = {v: str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in values}
+        ordered = list(dict.fromkeys(names.values()))
+    numbers = {name: number for number, name in enumerate(ordered)}
+    return ordered, {value: numbers.get(name, MISSING_CLASS) for value, name in names.items()}
+
+
+def _spellings(
+    counts: Mapping[str, int], where: str, ignore_case: bool | None, notes: list[str]
+) -> dict[str, str]:
+    """Return the class name for each value: the commonest spelling among those that mean the same."""
+    key = spaced if ignore_case is False else folded
+    groups: dict[str, list[str]] = {}
+    for value in counts:
+        groups.setdefault(key(value), []).append(value)
+    names, merged = {}, []
+    for shared, values in groups.items():
+        votes: Counter[str] = Counter()
+        for value in sorted(values, reverse=True):
+            votes[spaced(value)] += counts[value]
+        if len(votes) > 1 and ignore_case is None and len(shared) <= _SYMBOL_LENGTH:
+            raise InputError(
+                f"{where}: the classes {listing(votes)} differ only in case. Make them one with "
+                f"{option('ignore_case', True)}, or keep them apart with {option('ignore_case', False)}."
+            )
+        names |= dict.fromkeys(values, votes.most_common(1)[0][0])
+        if shared and len(values) > 1:
+            merged += sorted(values)
+    if merged:
+        advice = f" To tell cases apart, pass {option('ignore_case', False)}." * (ignore_case is None)
+        notes.append(
+            f"{where}: names that differ only in case, spacing or Unicode form are one class: "
+            f"{listing(merged)}.{advice}"
+        )
+    return names

@@ -1,0 +1,169 @@
+"""The options that all tables share, and the columns that they name."""
+
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any, TypeAlias
+
+from lumen_store.converters.tables.messages import CHOOSE_COLUMNS
+from lumen_store.errors import ColumnNotFoundError, InputError
+from lumen_store.schema import Column, listing
+
+Names: TypeAlias = str | Iterable[str]
+
+
+def spaced(name: str) -> str:
+    """Return `name` in one Unicode form, with single spaces inside and none around."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def folded(name: str) -> str:
+    """Return what names have in common that differ only in case, spacing or Unicode form."""
+    return spaced(name).casefold()
+
+
+def names_of(argument: str, names: Names | None) -> list[str]:
+    """Return an argument that is one name or several as a list."""
+    if names is None:
+        return []
+    found = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in found):
+        raise InputError(f"{argument}={names!r} must be given as text: one name, or a list of names.")
+    return found
+
+
+def _fits(name: str, pattern: str) -> bool:
+    return folded(name) == folded(pattern) or fnmatchcase(folded(name), folded(pattern))
+
+
+def _matches(pattern: str, names: Sequence[str]) -> list[str]:
+    if pattern in names:
+        return [pattern]
+    return (
+        [name for name in names if folded(name) == folded(pattern)]
+        or [name for name in names if fnmatchcase(name, pattern)]
+        or [name for name in names if _fits(name, pattern)]
+    )
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The options, applied to a table's names.
+
+    Attributes:
+        outputs: Each column of the store, with the table's columns that it is made from.
+        packs: The outputs that join their columns into an array.
+        label: The table's column that becomes `label`.
+        categorical: The table's columns that get classes whatever they hold.
+        dtypes: The types asked for, by the table's column.
+    """
+
+    outputs: dict[str, list[str]]
+    packs: set[str]
+    label: str | None
+    categorical: set[str]
+    dtypes: dict[str, Any]
+
+    @property
+    def inputs(self) -> list[str]:
+        """The table's columns that are used."""
+        return list(dict.fromkeys(name for names in self.outputs.values() for name in names))
+
+
+class Options:
+    """Which columns to keep, and what to make of them."""
+
+    def __init__(
+        self,
+        label: str | None,
+        categorical: Names,
+        pack: Mapping[str, Names] | None,
+        columns: Names | None,
+        dtypes: Mapping[str, Any] | None,
+        ignore_case: bool | None,
+    ) -> None:
+        if not isinstance(label, str | None):
+            raise InputError(f"label={label!r} must be the name of one column.")
+        for argument, given in (("pack", pack), ("dtypes", dtypes)):
+            if not isinstance(given, Mapping | None):
+                raise InputError(f"{argument}={given!r} must be a dict by column name.")
+            names_of(argument, given)
+        self.label, self.ignore_case = label, ignore_case
+        self.categorical = names_of("categorical", categorical)
+        self.columns = None if columns is None else names_of("columns", columns)
+        self.pack = {name: names_of("pack", patterns) for name, patterns in (pack or {}).items()}
+        self.dtypes = {name: Column(dtype).dtype for name, dtype in (dtypes or {}).items()}
+
+    # A table's names may not all be known before its last row, so these two err towards yes.
+    def may_have_classes(self, name: str) -> bool:
+        """Say whether the distinct values of a column may be needed."""
+        return any(_fits(name, pattern) for pattern in [*self.categorical, *names_of("label", self.label)])
+
+    def may_be_cast(self, name: str) -> bool:
+        """Say whether a column may have to give numbers or dates, whatever it holds."""
+        patterns = [key for key, dtype in self.dtypes.items() if dtype not in (str, bytes)]
+        patterns += [self.label] if self.label and "label" in patterns else []
+        patterns += [pattern for members in self.pack.values() for pattern in members]
+        return any(_fits(name, pattern) for pattern in patterns)
+
+    def choose(self, names: Sequence[str], where: str, spare: Iterable[str] = ()) -> Choice:
+        """Apply the options to `names`. The `spare` ones are used only if `columns` asks for them."""
+
+        def find(argument: str, patterns: Iterable[str], *pools: Sequence[str]) -> list[str]:
+            found: list[str] = []
+            for pattern in patterns:
+                if not (hits := next(filter(None, (_matches(pattern, pool) for pool in pools)), None)):
+                    raise ColumnNotFoundError(
+                        f"{where}: {argument} (--{argument}) names {pattern!r}, but there is no such column. "
+                        f"The columns are {listing(names)}."
+                    )
+                found += hits
+            return list(dict.fromkeys(found))
+
+        labels = find("label", names_of("label", self.label), names)
+        if len(labels) > 1:
+            raise InputError(f"{where}: label (--label) must name one column, but fits {listing(labels)}.")
+        aliases = {"label": labels} if labels else {}
+        left_out = set(spare)
+        usual = [name for name in names if name not in left_out]
+        kept = usual
+        if self.columns is not None:
+            made = {*aliases, *self.pack}.difference(names)
+            kept = find("columns", [name for name in self.columns if name not in made], names)
+        categorical = find("categorical", self.categorical, kept, usual)
+        pools = [[name for name in pool if name not in labels] for pool in (kept, usual)]
+        packs = {name: find("pack", patterns, *pools) for name, patterns in self.pack.items()}
+        aliases |= packs
+
+        made_from: dict[str, list[str]] = {}
+        for output, members in aliases.items():
+            for member in members:
+                made_from.setdefault(member, []).append(output)
+        outputs: dict[str, list[str]] = {}
+        for name in dict.fromkeys([*kept, *made_from, *categorical]):
+            if name in aliases and name not in made_from:
+                raise InputError(
+                    f"{where}: {listing(aliases[name])} would become {name!r}, but another column has that "
+                    f"name. Leave that one out with {CHOOSE_COLUMNS}."
+                )
+            outputs |= {output: aliases.get(output, [name]) for output in made_from.get(name, [name])}
+        if not outputs:
+            raise InputError(f"{where}: there is no column to convert.")
+        dtypes = {
+            name: dtype
+            for key, dtype in self.dtypes.items()
+            for name in aliases.get(key) or find("dtypes", [key], names)
+        }
+        return Choice(outputs, set(packs), labels[0] if labels else None, set(categorical), dtypes)
+
+
+def require_same_columns(names: Sequence[str], files: Mapping[Any, Iterable[str]]) -> None:
+    """Refuse files that lack one of `names`."""
+    for path, found in files.items():
+        present = set(found)
+        if lacking := [name for name in names if name not in present]:
+            raise InputError(
+                f"{path} lacks the column {listing(lacking)}, which another file has. Its columns are "
+                f"{listing(found)}. Choose those that all files share with {CHOOSE_COLUMNS}."
+            )
