@@ -1,0 +1,40 @@
+"""What is compared with what, and the targets. A case runs in the parent process and times nothing itself."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from benchmark.bench import Bench
+from benchmark.cases import adapting, cached, cold, converting, mixing, remote, scaling, writing
+
+
+class Case(NamedTuple):
+    run: Callable[[Bench], None]
+    about: str
+    quick: bool = False  # Whether `--quick` runs it unasked.
+    full: bool = True  # Whether a full run does.
+
+
+CASES = {
+    "cached": Case(
+        cached.images, "2 GB of images in the cache, against a flat map and all peers", quick=True
+    ),
+    "cached-wide": Case(cached.wide, "the same for rows of 224 × 224 × 3"),
+    "cached-narrow": Case(cached.narrow, "the same for 10 million rows of 16 floats", quick=True),
+    "tokens": Case(cached.tokens, "token sequences, against Hugging Face datasets", quick=True),
+    "cold": Case(cold.fits_ram, "4 GB from the disk, against a sequential read", quick=True),
+    "large": Case(cold.large, "1.3 times RAM, against the disk and annbatch; memory, folds, a slow consumer"),
+    "large-wide": Case(
+        partial(cold.large, kind="wide"), "the same for wide rows; only when named", full=False
+    ),
+    "compressed": Case(cold.compressed, "LZ4 and zstd, against bare decoding"),
+    "adapter": Case(adapting.adapter, "standardizing, against NumPy by hand", quick=True),
+    "write": Case(writing.write, "extend against a plain write, append against LitData", quick=True),
+    "many-rows": Case(scaling.many_rows, "100 million rows: open, first batch, mark_folds"),
+    "handles": Case(scaling.handles, "1,000 columns and 100,000 chunk files, with 256 open files"),
+    "plan": Case(scaling.plan, "the order of a billion rows on 512 ranks", quick=True),
+    "quality": Case(mixing.quality, "label entropy and accuracy, against a full permutation", quick=True),
+    "csv": Case(converting.csv, "converting 2 GB of CSV, against pyarrow"),
+    "images": Case(converting.images, "converting image folders, against Pillow"),
+    "s3": Case(remote.s3, "S3 on loopback, with and without 30 ms a request"),
+}

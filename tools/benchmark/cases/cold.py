@@ -1,0 +1,109 @@
+"""Shuffled epochs from the disk."""
+
+import numpy as np
+
+from benchmark import system
+from benchmark.bench import Bench
+from benchmark.rows import Rows
+from benchmark.stores import label, ours, peer
+
+DEFAULT_MEMORY_MB = 512
+
+
+def fits_ram(bench: Bench) -> None:
+    rows = bench.rows("image", gb=4)
+    bench.title = f"Cold, {rows}"
+    for form in bench.formats:
+        store, disk = ours(bench, rows, form), f"sequential read, {form}"
+        bench.compare({disk: store.job("disk:sequential"), label(form): store.checked("streams:cold")})
+        bench.find(
+            form, "`shuffle=True` / sequential direct read", bench(label(form)) / bench(disk), at_least=0.5
+        )
+        bench.find(form, "peak memory, MB", bench(label(form), "peak_mb"), at_most=700)
+        bench.clear()
+
+
+def large(bench: Bench, kind: str = "image") -> None:
+    """One store at a time, since two may not fit the disk."""
+    rows = bench.rows(kind, gb=1.3 * system.ram_bytes() / 1e9)
+    bench.title = f"Cold, {rows}, {rows.count * rows.row_bytes / system.ram_bytes():.2g} times RAM"
+    if bench.peers:
+        store = peer(bench, rows, "annbatch", cap=3)
+        bench.compare(
+            {
+                "sequential read, annbatch's store": store.job("disk:sequential"),
+                "annbatch, direct": store.checked("streams:cold", direct=True),
+                "annbatch, buffered": store.checked("streams:cold", direct=False),
+            }
+        )
+        bench.clear()
+    for form in bench.formats:
+        _stream(bench, rows, form)
+        bench.clear()
+
+
+def _stream(bench: Bench, rows: Rows, form: str) -> None:
+    store, disk = ours(bench, rows, form), f"sequential read, {form}"
+    whole, train, valid, slow = (
+        label(form, part) for part in ("", "training fold", "validation fold", "5 ms steps")
+    )
+    random, runs = (store.job("folds:mark", method=method) for method in ("random", "runs"))
+    bench.compare(
+        {
+            disk: store.job("disk:sequential"),
+            whole: store.checked("streams:cold_epochs"),
+            train: store.checked("streams:cold", random, fold=("random", "train")),
+        }
+    )
+    bench.compare(
+        {
+            valid: store.checked("streams:cold", runs, fold=("runs", "valid")),
+            # Long enough to pass from one window to the next twice, if each had half of the budget.
+            slow: store.job("streams:slow_consumer", seconds=bench.seconds(15)),
+        },
+        repeats=1,
+    )
+    bench.find(form, "`shuffle=True` / sequential direct read", bench(whole) / bench(disk), at_least=0.7)
+    if bench.peers:
+        best = bench.fastest(["annbatch, direct", "annbatch, buffered"])
+        bench.find(form, f"`shuffle=True` / {best}", bench(whole) / np.median(bench(best)), at_least=3)
+    peaks = bench(whole, "peak_mb")
+    bench.find(form, "peak memory, MB", peaks[-1:], at_most=DEFAULT_MEMORY_MB + 150)
+    if bench.repeats > 1:
+        bench.find(
+            form, f"peak memory after {bench.repeats} epochs / after one", peaks[-1:] / peaks[0], at_most=1.05
+        )
+    share = bench(train, "rows") / rows.count
+    ratio = bench(train) / (bench(whole) * share)
+    bench.find(form, "random training fold / (whole store × its share)", ratio, at_least=0.85)
+    ratio = bench(valid, "read_bytes") / (bench(valid, "rows") * rows.row_bytes)
+    bench.find(form, "validation fold of runs: bytes read / its own", ratio, at_most=1.2)
+    bench.find(form, "5 ms steps: time waiting, %", 100 * bench(slow, "waiting"), at_most=2)
+    bench.find(form, "5 ms steps: longest wait, ms", bench(slow, "longest_ms"))
+
+
+def compressed(bench: Bench) -> None:
+    rows = bench.rows("image", gb=1.5)
+    bench.title = f"Cold and compressed, {rows}"
+    for codec in ("lz4", "zstd"):
+        for form in bench.formats:
+            store, name = ours(bench, rows, form, codec), label(form, codec)
+            bare, disk, counted = (
+                f"{work}, {form}, {codec}" for work in ("bare decode", "sequential read", "decodes")
+            )
+            bench.compare(
+                {
+                    bare: store.job("codecs:bare"),
+                    disk: store.job("disk:sequential"),
+                    name: store.checked("streams:cold"),
+                }
+            )
+            bench.compare({counted: store.job("codecs:count")}, repeats=1)
+            limit = np.minimum(bench(bare), bench(disk))
+            bench.find(
+                form, f"{codec} / two threads' bare decode, or the disk", bench(name) / limit, at_least=0.7
+            )
+            bench.find(
+                form, f"{codec}: decodes of an image chunk an epoch", bench(counted, "decodes"), at_most=1
+            )
+            bench.clear()

@@ -1,0 +1,58 @@
+"""What Linux says about a process, and control of its page cache."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+
+def proc(file: str, name: str) -> str:
+    """Return one field of a file under /proc, or "" if it has none such."""
+    found = re.search(rf"^{name}\s*:\s*(.*?)( kB)?$", Path("/proc", file).read_text(), re.MULTILINE)
+    return found[1] if found else ""
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def ram_bytes() -> int:
+    return int(proc("meminfo", "MemTotal")) * 1024
+
+
+def peak_mb() -> float:
+    # ru_maxrss would start from the parent's size at the fork.
+    return int(proc("self/status", "VmHWM")) * 1024 / 1e6
+
+
+def disk_bytes() -> int:
+    """Return what this process has fetched from the disk, by any kind of I/O."""
+    return int(proc("self/io", "read_bytes"))
+
+
+def files(path: Path) -> list[Path]:
+    return sorted(filter(Path.is_file, [path, *path.rglob("*")]))
+
+
+def evict(path: Path) -> None:
+    """Drop a file or a folder from the page cache."""
+    os.sync()  # Dirty pages can't be dropped.
+    for file in files(path):
+        with file.open("rb") as stream:
+            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def warm(path: Path) -> None:
+    """Bring a file or a folder into the page cache."""
+    evict(path)  # How a file was written decides the size of its pages, and so the speed of a map.
+    buffer = bytearray(8 << 20)
+    for file in files(path):
+        with file.open("rb", buffering=0) as stream:
+            while stream.readinto(buffer):
+                pass
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
