@@ -146,7 +146,8 @@ def serve_s3(upstream: int | None = None) -> Iterator[S3]:
             aws_secret_access_key=SECRET,
         )
         stack.callback(client.close)
-        client.create_bucket(Bucket=BUCKET)
+        with suppress(client.exceptions.BucketAlreadyExists):
+            client.create_bucket(Bucket=BUCKET)
         # moto keeps objects for the life of the process, not of the server.
         for page in client.get_paginator("list_objects_v2").paginate(Bucket=BUCKET):
             for entry in page.get("Contents", ()):

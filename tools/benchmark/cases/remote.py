@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPConnection
+from pathlib import Path
 
 from benchmark import environments
 from benchmark.bench import Bench
@@ -73,7 +74,10 @@ def _seaweedfs(bench: Bench, key: str, secret: str) -> Iterator[int]:
                 time.sleep(0.2)
             yield ports["s3.port"]
         finally:
-            server.kill()
+            server.kill()  # A polite stop takes many seconds, but would remove these sockets.
+            for port in ports.values():
+                for leftover in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                    leftover.unlink()
 
 
 def _answers(port: int) -> bool:
