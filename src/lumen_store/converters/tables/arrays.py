@@ -28,9 +28,10 @@ def flat_columns(names: Iterable[str], arrays: Iterable[Arrow]) -> Iterator[tupl
 
 def _plain(array: Arrow) -> Arrow:
     kind = array.type
-    if isinstance(kind, pa.FixedShapeTensorType) and not kind.permutation and not array.null_count:
-        values = array.storage.flatten()
-        for size in reversed(kind.shape):
+    if isinstance(kind, pa.FixedShapeTensorType) and len(array) and not array.null_count:
+        tensors = array.to_numpy_ndarray()
+        values = pa.array(tensors.reshape(-1))
+        for size in reversed(tensors.shape[1:]):
             values = pa.FixedSizeListArray.from_arrays(values, size)
         return values
     if isinstance(kind, pa.BaseExtensionType):

@@ -17,8 +17,8 @@ from lumen_store.converters.tables.messages import Place, option
 from lumen_store.errors import FormatError, InputError
 from lumen_store.spans import Bytes, Index
 
-# Arrow does not tell which cells were quoted. This byte, which UTF-8 never has, shields their spaces.
-_SHIELD = b"\xff"
+# Arrow does not tell which cells were quoted. These, which Unicode reserves for such use, shield their spaces.
+_SHIELD = "\ufdd3\uffff\ufde9".encode()
 _LF, _CR, _QUOTE = b'\n\r"'
 
 
@@ -126,7 +126,7 @@ def columns_of(block: Block, missing: Sequence[str]) -> tuple[dict[str, Arrow], 
     else:
         arrays, rows = [array.filter(~blank) for array in arrays], np.asarray(rows)[~blank]
     if shielded:
-        arrays = [pc.replace_substring(a.view(pa.binary()), _SHIELD, b"").view(pa.string()) for a in arrays]
+        arrays = [pc.replace_substring(array, _SHIELD, "") for array in arrays]
     if missing:
         arrays = [pc.if_else(pc.is_in(array, pa.array(missing)), "", array) for array in arrays]
     return dict(zip(layout.names, arrays, strict=True)), Place(str(layout.path), rows)
@@ -143,10 +143,10 @@ def _prepared(block: Block) -> tuple[bytes | memoryview, bool]:
         return b'"' + shield + match[1] + shield + b'"'
 
     if shielded := single or not block.tidy:
-        data = _quoted_cells(layout.delimiter).sub(tidied, data)
+        data = _quoted_cells(layout.delimiter).sub(tidied, bytes(data))
     if layout.delimiter == " ":
         quoted = rb'((?<![^ \r\n])"(?:[^"]++|"")*+")' if layout.quotes else b"(?!)()"
-        data = re.sub(quoted + rb"|(?<![^ \r\n]) ++| ++(?=[\r\n])", rb"\1", data)
+        data = re.sub(quoted + rb"|(?<![^ \r\n]) ++| ++(?=[\r\n])", rb"\1", bytes(data))
     return data, shielded
 
 
@@ -172,9 +172,9 @@ def _parsed(data: bytes | memoryview, block: Block) -> tuple[Any, range | Index]
         pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(layout.names, pa.string())),
     )
     if wrong:
-        row = wrong[0]
+        row, text = wrong[0], wrong[0].text.replace(_SHIELD.decode(), "")
         raise InputError(
-            f"{layout.path}: row {block.rows[row.number - 1]}, {row.text[:60]!r}, has {row.actual_columns} "
+            f"{layout.path}: row {block.rows[row.number - 1]}, {text[:60]!r}, has {row.actual_columns} "
             f"cells, but the table has {row.expected_columns}. Correct or delete the row; a cell that holds "
             f"{layout.delimiter!r} must be in quotes. If the whole file is misread, pass delimiter= "
             "(--delimiter) or skip_rows= (--skip-rows)."

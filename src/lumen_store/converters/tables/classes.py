@@ -41,7 +41,8 @@ def _spellings(
     groups: dict[str, list[str]] = {}
     for value in counts:
         groups.setdefault(key(value), []).append(value)
-    names, merged = {}, []
+    names: dict[str, str] = {}
+    merged = []
     for shared, values in groups.items():
         votes: Counter[str] = Counter()
         for value in sorted(values, reverse=True):

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +29,7 @@ _TIMES = {"s": r"(?::\d\d)?", "us": r":\d\d\.\d{1,6}", "ns": r":\d\d\.\d{7,9}"}
 def _decimal(mark: str, group: str) -> str:
     return (
         rf"{_SIGN}(?:\d*[{mark}]\d+|\d+[{mark}])(?:{_POWER})?"
-        rf"|{_LEAD}(?:[{group}{GROUP_MARKS}]\d{{3}})+[{mark}]\d+|{_LEAD}(?:[{group}]\d{{3}}){{2,}}"
+        rf"|{_LEAD}(?:[{group}{GROUP_MARKS}]\d{{3}})+[{mark}]\d+|{_LEAD}(?:[{group}]\d{{3}}){{2,4}}"
     )
 
 
@@ -127,7 +128,8 @@ def profile_of(cells: Arrow, place: Place, date_format: str | None) -> Profile:
     rest = np.flatnonzero(~sure)
     encoded = cells.take(rest).dictionary_encode()
     distinct, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-    profile, firsts, dates = Profile(), {}, []
+    firsts: dict[str, int] = {}
+    profile, dates = Profile(), []
     for code, (cell, count) in enumerate(zip(distinct, np.bincount(codes).tolist(), strict=True)):
         form = form_of(cell)
         profile.counts[form] += count
@@ -176,9 +178,9 @@ def _common_form(cells: Arrow) -> tuple[str | None, Array]:
     return form, sure
 
 
-def _proven(cells: Arrow, form: str, example: int) -> Array:
+def _proven(cells: Arrow, form: str, example: int) -> Any:
     edges, data = buffers(cells)
-    proven: Array
+
     if form in ISO_DATES:
         unit = form[4:]
         cells.cast(pa.date32() if unit == "D" else pa.timestamp(unit, "UTC" if form[0] == "u" else None))

@@ -53,6 +53,9 @@ class JsonLinesSource:
                 summaries = survey.measure(arrays, place)
                 for name, conflict in conflicts.items():
                     summaries[name].conflict = conflict
+                for name, array in arrays.items():
+                    if array.type == pa.string() and list in map(type, values[name]):
+                        summaries[name].dtype = object
                 survey.add(summaries, place)
         if not survey.rows:
             raise InputError(f"{where} is empty.")
@@ -106,7 +109,7 @@ def _tables(lines: list[str], place: Place) -> Iterator[tuple[dict[str, list[Any
             if dict in map(type, record.values()):
                 record = _flat(record)
         except (ValueError, RecursionError) as error:
-            reason = f"{error.msg} at character {error.colno}" if hasattr(error, "colno") else error
+            reason = f"{error.msg} at character {error.colno}" if isinstance(error, json.JSONDecodeError) else error
             raise InputError(
                 f"{place.source}: row {place.rows[stop - 1]}, {line.strip()[:40]!r}, is not a JSON object: "
                 f"{reason}. JSON Lines has one whole object on each line, with no array around them, no "

@@ -162,12 +162,12 @@ def _usual(numbers: list[int]) -> int:
 
 
 def _delimiter(text: str, quotes: bool) -> str:
-    scores = {}
+    scores: dict[str, tuple[float, float]] = {}
     for delimiter in _DELIMITERS:
         rows = _rows(text, delimiter, quotes) if delimiter in text else []
         if rows and (width := _usual([len(row.cells) for row in rows])) > 1:
             even = [row for row in rows if len(row.cells) == width]
-            last = [cell for row in even[-5:] for cell in row.cells]
+            last = [cell for row in even[1:][-5:] or even for cell in row.cells]
             values = sum(_KINDS[form_of(cell)] != "word" for cell in last) / len(last)
             # Spaces part words more often than cells, so they count only between numbers, as a last resort.
             if delimiter != " " or (

@@ -17,7 +17,7 @@ from lumen_store.converters.tables.messages import Place, keep_as_text
 from lumen_store.converters.tables.options import Options
 from lumen_store.converters.tables.readings import Spelling
 from lumen_store.errors import FormatError
-from lumen_store.limits import MAX_COLUMNS
+from lumen_store.limits import MAX_CELL_BYTES, MAX_COLUMNS
 from lumen_store.spans import Index
 
 
@@ -59,13 +59,14 @@ class Summary:
         self.conflict = self.conflict or later.conflict
         self.negative |= later.negative
         shallow, deep = sorted((self, later), key=lambda summary: len(summary.lengths))
-        if not self._widen(later) or (shallow.first and len(shallow.lengths) < len(deep.lengths)):
+        uneven = len(shallow.lengths) < len(deep.lengths)
+        if not self._widen(later) or (uneven and shallow.first and self.dtype is not object):
             self.conflict = self.conflict or (
                 f"{later.first} is not of the same kind as the column's first value ({self.first}). "
                 f"Correct it, or {keep_as_text(name)}."
             )
         # Where the other part has lists, this part's nulls are empty lists.
-        empty = [(0, 0)] * (shallow.gaps and len(shallow.lengths) < len(deep.lengths))
+        empty = [(0, 0)] * (shallow.gaps and uneven)
         self.gaps = deep.gaps or (shallow.gaps and not empty)
         pairs = zip_longest(deep.lengths, shallow.lengths + empty)
         self.lengths = [(min(a[0], b[0]), max(a[1], b[1])) if b else a for a, b in pairs]
@@ -134,7 +135,7 @@ class Survey:
     def _summary(self, array: Arrow, place: Place) -> Summary:
         values, lengths = unnest(array)
         summary = Summary(len(array), missing=values.null_count, gaps=values.null_count > 0)
-        summary.lengths = [(int(level.min()), int(level.max())) for level in lengths if len(level)]
+        summary.lengths = [(int(n.min(initial=MAX_CELL_BYTES)), int(n.max(initial=0))) for n in lengths]
         summary.missing += array.null_count if lengths else 0
         if values.null_count < len(values):
             index = row_of(pc.index(values.is_valid(), True).as_py() if values.null_count else 0, lengths)
