@@ -1,5 +1,6 @@
 """Cut a delimited file into blocks of whole rows, and those into columns of text."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from lumen_store.converters.tables.arrays import Arrow, buffers
-from lumen_store.converters.tables.files import BLOCK_BYTES, MAX_ROW_BYTES, open_text
+from lumen_store.converters.tables.files import BLOCK_BYTES, MAX_ROW_BYTES, open_text, utf8_reader
 from lumen_store.converters.tables.layout import Layout, padding
 from lumen_store.converters.tables.messages import Place, option
 from lumen_store.errors import FormatError, InputError
@@ -32,33 +33,41 @@ class Block:
     tidy: bool
 
 
-def blocks_of(layout: Layout, encoding: str | None) -> Iterator[Block]:
-    """Yield the rows below the header."""
-    # Work is done column by column, so a wide table needs more rows at once.
-    size = min(max(BLOCK_BYTES, len(layout.names) << 15), 4 * BLOCK_BYTES)
-    row, rest = layout.first_row, b""
-    with open_text(layout.path, encoding) as file:
-        for done in range(0, layout.start, size):
-            file.read(min(size, layout.start - done))
-        while True:
-            text = file.read(max(size, len(rest)))
-            data = rest + (text + file.readline(size)).encode()
-            if not text and data and not data.endswith((b"\n", b"\r")):
-                data += b"\n"
-            ends, tidy = _row_ends(data, layout, row)
-            stop = int(ends[-1]) + 1 if len(ends) else 0
-            if stop:
-                yield Block(layout, memoryview(data)[:stop], range(row, row + len(ends)), tidy)
-            row, rest = row + len(ends), data[stop:]
-            if len(rest) > MAX_ROW_BYTES:
-                raise FormatError(
-                    f"{layout.path}: row {row} is over the limit of {MAX_ROW_BYTES:,} bytes. "
-                    "It may have a quote that is never closed."
-                )
-            if not text:
-                break
-    if rest:
-        raise _bad_quote(layout, row, rest, "is never closed")
+class Blocks:
+    """The rows below a file's header. Where they were cut is remembered for the second pass."""
+
+    def __init__(self, layout: Layout, encoding: str | None) -> None:
+        self.layout, self._encoding = layout, encoding
+        self._cuts: list[tuple[int, int, bool]] = []
+
+    def __iter__(self) -> Iterator[Block]:
+        layout = self.layout
+        # Work is done column by column, so a wide table needs more rows at once.
+        size = min(max(BLOCK_BYTES, len(layout.names) << 15), 4 * BLOCK_BYTES)
+        row, rest = layout.first_row, b""
+        with open_text(layout.path, self._encoding) as file:
+            read = utf8_reader(file, layout.start)
+            for turn in itertools.count():
+                more = read(max(size, len(rest)))
+                data = rest + (more or b"\n" * bool(rest))
+                if turn == len(self._cuts):
+                    ends, tidy = _row_ends(data, layout, row)
+                    self._cuts.append((int(ends[-1]) + 1 if len(ends) else 0, len(ends), tidy))
+                    if not data.isascii():
+                        data[: self._cuts[turn][0]].decode()  # Raises unless it is UTF-8.
+                stop, count, tidy = self._cuts[turn]
+                if stop:
+                    yield Block(layout, memoryview(data)[:stop], range(row, row + count), tidy)
+                row, rest = row + count, data[stop:]
+                if len(rest) > MAX_ROW_BYTES:
+                    raise FormatError(
+                        f"{layout.path}: row {row} is over the limit of {MAX_ROW_BYTES:,} bytes. "
+                        "It may have a quote that is never closed."
+                    )
+                if not more:
+                    break
+        if rest:
+            raise _bad_quote(layout, row, rest, "is never closed")
 
 
 def _bad_quote(layout: Layout, row: int, text: bytes, problem: str) -> InputError:
@@ -81,7 +90,7 @@ def _row_ends(data: bytes, layout: Layout, row: int) -> tuple[Index, bool]:
     if b"\r" in data:
         alone = array == _CR
         alone[:-1] &= ~breaks[1:]
-        breaks |= alone
+        breaks[:-1] |= alone[:-1]  # A last one may be half of a line end.
     ends = np.flatnonzero(breaks)
     if not len(ends) or not layout.quotes or b'"' not in data:
         return ends, True
@@ -116,7 +125,7 @@ def columns_of(block: Block, missing: Sequence[str]) -> tuple[dict[str, Arrow], 
     data, shielded = _prepared(block)
     table, rows = _parsed(data, block)
     arrays = [
-        _trimmed(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()) for column in table
+        _trimmed(c.chunk(0) if c.num_chunks == 1 else c.combine_chunks()) for c in table
     ]
     blank = np.ones(len(rows), bool)
     for array in arrays:
@@ -159,13 +168,13 @@ def _parsed(data: bytes | memoryview, block: Block) -> tuple[Any, range | Index]
         blank.append(row.number - 1)
         return "skip"
 
+    # Arrow needs `newlines_in_values` only to cut blocks, and this is one block.
     table = pyarrow.csv.read_csv(
         pa.py_buffer(data),
         pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=layout.names),
         pyarrow.csv.ParseOptions(
             delimiter=layout.delimiter,
             quote_char='"' if layout.quotes else False,
-            newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=on_other_length,
         ),

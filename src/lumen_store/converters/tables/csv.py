@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from lumen_store.converters.source import Output, Piece, Skipped, SourceInfo
 from lumen_store.converters.tables.arrays import Arrow
-from lumen_store.converters.tables.blocks import Block, blocks_of, columns_of
+from lumen_store.converters.tables.blocks import Block, Blocks, columns_of
 from lumen_store.converters.tables.files import Files, in_threads
 from lumen_store.converters.tables.forms import NUMBERS, form_of
 from lumen_store.converters.tables.layout import Layout, find_layout
@@ -65,7 +65,7 @@ class CsvSource:
 
     def describe(self) -> SourceInfo:
         """Read all rows, and return the columns that hold them."""
-        self._layouts = layouts = [
+        layouts = [
             find_layout(path, self._encoding, self._delimiter, self._skip_rows, self._header, self._quotes)
             for path in self._files.paths
         ]
@@ -78,7 +78,8 @@ class CsvSource:
         survey = Survey(
             self._options, Spelling(("numbers", "dates"), self._decimal, self._date_format, semicolons)
         )
-        scans = [self._scan(layout, survey, {*used, *unnamed}) for layout in layouts]
+        self._blocks = [Blocks(layout, self._encoding) for layout in layouts]
+        scans = [self._scan(blocks, survey, {*used, *unnamed}) for blocks in self._blocks]
         if not survey.rows:
             raise InputError(
                 f"{where} has a header, but no rows. If that line is data, pass {option('header', False)}."
@@ -98,28 +99,29 @@ class CsvSource:
 
     def batches(self) -> Iterator[Output | Piece]:
         """Yield the rows. Threads parse them, which costs less than sending the text to an executor."""
-        for layout in self._layouts:
+        self._files.require_unchanged()
+        for blocks in self._blocks:
             blank = 0
-            for batch, left_out in in_threads(self._convert, blocks_of(layout, self._encoding)):
+            for batch, left_out in in_threads(self._convert, blocks):
                 blank += left_out
                 if batch:
                     yield batch
             if blank:
-                yield Skipped(str(layout.path), "blank rows", blank)
+                yield Skipped(str(blocks.layout.path), "blank rows", blank)
         self._files.require_unchanged()
 
     def _convert(self, block: Block) -> tuple[Mapping[str, Any], int]:
         columns, place = columns_of(block, self._missing)
         return self._plan.batch(columns, place) if len(place.rows) else {}, len(block.rows) - len(place.rows)
 
-    def _scan(self, layout: Layout, survey: Survey, used: set[str]) -> "_Scan":
+    def _scan(self, blocks: Blocks, survey: Survey, used: set[str]) -> "_Scan":
         def measure(block: Block) -> tuple[int, dict[str, Arrow], Place, dict[str, Summary]]:
             columns, place = columns_of(block, self._missing)
             wanted = {name: cells for name, cells in columns.items() if name in used}
             return len(block.rows), columns, place, survey.measure(wanted, place)
 
-        scan = _Scan(layout)
-        for seen, columns, place, summaries in in_threads(measure, blocks_of(layout, self._encoding)):
+        scan = _Scan(blocks.layout)
+        for seen, columns, place, summaries in in_threads(measure, blocks):
             scan.add(seen, columns, place)
             survey.add(summaries, place)
         return scan

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 from lumen_store.converters.tables.messages import option
 from lumen_store.errors import InputError, NotFoundError
@@ -70,6 +70,17 @@ def open_text(path: Path, encoding: str | None, advice: str | None = None) -> It
         raise InputError(f"{path} is not {name.upper()} text{near}. {advice}") from error
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"{path} is cut short or damaged ({error}). Get the file again.") from error
+
+
+def utf8_reader(file: Any, start: int) -> Callable[[int], bytes]:
+    """Return a function that reads on from character `start` of a file from `open_text`, as UTF-8."""
+    skipped = sum(len(file.read(min(BLOCK_BYTES, start - at)).encode()) for at in range(0, start, BLOCK_BYTES))
+    if file.encoding != "utf-8-sig":
+        return lambda size: file.read(size).encode()
+    # Decoding only to encode again would cost a tenth of a conversion.
+    file.buffer.seek(0)
+    file.buffer.seek(skipped + 3 * (file.buffer.read(3) == codecs.BOM_UTF8))
+    return lambda size: file.buffer.read(size)
 
 
 def in_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

@@ -209,7 +209,7 @@ def _top(path: Path, rows: list[_Row], width: int, header: bool | None) -> int:
         return top
     if len(first.cells) >= width and (first.filled > 1 or not worded or header is False):
         return 0
-    if len(first.cells) > 1:
+    if 1 < len(first.cells) < width:
         return 0  # Reading then reports the first row of another length.
     raise InputError(
         f"{path}: row {first.number}, {_shown(first)}, has fewer cells than the rows below it. If it is a title, "
