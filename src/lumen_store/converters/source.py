@@ -57,3 +57,10 @@ class Source(Protocol):
         pickled and run more than once. `convert` gives pieces to its executor, and keeps their order.
         """
         ...
+
+
+class WrongGuess(Exception):
+    """A cell does not fit the column that its driver guessed.
+
+    `convert` passes the argument to the driver's `widen`, and starts again.
+    """

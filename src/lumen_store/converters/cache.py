@@ -1,0 +1,56 @@
+"""`load_dataset`: known datasets, converted once into the user's cache."""
+
+import hashlib
+import os
+
+from lumen_store.converters.conversion import convert
+from lumen_store.converters.known import NAMES, KnownSource, cache_folder
+from lumen_store.converters.recognition import expand
+from lumen_store.dataset import Dataset
+from lumen_store.errors import InputError, StorageError
+from lumen_store.reader import open as open_store
+from lumen_store.schema import Batch, listing
+
+
+def load_dataset(
+    name: str,
+    *,
+    split: str | None = None,
+    source: str | os.PathLike[str] | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+) -> Dataset[Batch]:
+    """Open a known dataset, converting it into the cache the first time.
+
+    Args:
+        name: `"iris"`, `"mnist"` or `"fashion-mnist"`.
+        split: One part, such as `"train"`. Left out, all rows.
+        source: Your own copy of the dataset's files, read instead of the download. Each has its own store.
+        cache_dir: By default `$LUMEN_STORE_CACHE`, or else the system's cache folder for this user.
+    """
+    from filelock import FileLock
+
+    if name not in NAMES:
+        raise InputError(f"name={name!r} must be one of {listing(NAMES)}. For other data, use `convert`.")
+    tag = (
+        "" if source is None else "-" + hashlib.sha256(os.fsencode(os.path.abspath(source))).hexdigest()[:12]
+    )
+    path = cache_folder(cache_dir) / f"{name}{tag}.zarr"
+    if not path.exists():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise StorageError(
+                f"The cache can't be made ({error}). Choose another with cache_dir=."
+            ) from error
+        # Jobs that start together wait for the first one's store, where a second writer would be refused.
+        with FileLock(path.with_suffix(".wait")):
+            if path.exists():
+                pass
+            elif name == "iris" and source is not None:
+                convert(source, path, kind="iris")
+            else:
+                convert(
+                    KnownSource(name, None if source is None else expand([source]), cache_dir=cache_dir), path
+                )
+    dataset = open_store(path)
+    return dataset if split is None else dataset.split(split)

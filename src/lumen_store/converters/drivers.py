@@ -1,0 +1,116 @@
+"""Which driver reads a source, and with which options."""
+
+import inspect
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from lumen_store.converters.files import file_provenance
+from lumen_store.converters.known import NAMES
+from lumen_store.converters.recognition import expand, files_of_kind, recognise
+from lumen_store.converters.source import Source
+from lumen_store.dataset import Dataset
+from lumen_store.errors import InputError
+from lumen_store.formats.address import is_remote
+from lumen_store.reader import Reader
+from lumen_store.schema import listing
+
+KINDS = {
+    "csv": "tables:CsvSource",
+    "parquet": "tables:ParquetSource",
+    "jsonl": "tables:JsonLinesSource",
+    "iris": "tables:IrisSource",
+    "images": "images:ImageSource",
+    "idx": "idx:IdxSource",
+    "cifar10": "cifar:CifarSource",
+    "npy": "npy:NpySource",
+    "cw": "cw:CwSource",
+    "store": "store:StoreSource",
+}
+OBJECTS = {
+    "known": "known:KnownSource",
+    "dataset": "store:DatasetSource",
+    "arrow": "tables:ArrowSource",
+}
+_TAKE_ONLY_FILES = ("csv", "parquet", "jsonl", "npy", "cw")
+
+
+@dataclass(frozen=True)
+class Request:
+    """A source whose kind is known, and which has not been read yet."""
+
+    kind: str
+    data: Any
+    paths: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def driver(self, options: Mapping[str, Any]) -> Source:
+        """Return the driver, having refused any option that it does not take."""
+        taken = options_of(self.kind)
+        if unknown := [name for name in options if name not in taken]:
+            raise InputError(
+                f"A source of kind {self.kind!r} does not take the option {listing(unknown)}. "
+                f"Its options are: {listing(taken, most=len(taken))}."
+            )
+        source: Source = self.data if self.kind == "custom" else _class_of(self.kind)(self.data, **options)
+        return source
+
+    def provenance(self) -> dict[str, Any]:
+        """Return the names of what was given, and the sizes of those that are files."""
+        return (
+            file_provenance(self.data if self.kind in _TAKE_ONLY_FILES else self.paths) if self.paths else {}
+        )
+
+
+def _class_of(kind: str) -> Any:
+    return resolve_name(f"lumen_store.converters.{(KINDS | OBJECTS)[kind]}")
+
+
+def options_of(kind: str) -> list[str]:
+    """Return the options of a kind: the keyword-only arguments of its driver."""
+    parameters = () if kind == "custom" else inspect.signature(_class_of(kind)).parameters.values()
+    return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+
+
+def identify(source: Any, kind: str | None, options: Mapping[str, Any]) -> Request:
+    """Work out what `source` is."""
+    if kind is not None and kind not in KINDS:
+        raise InputError(f"kind={kind!r} must be one of {listing(KINDS)}.")
+    names = [source] if isinstance(source, str | os.PathLike) else source
+    if isinstance(names, list | tuple) and all(isinstance(name, str | os.PathLike) for name in names):
+        return _of_paths(list(map(os.fspath, names)), kind)
+    if kind is not None:
+        raise InputError(f"kind={kind!r} applies to paths, not to a {type(source).__name__}.")
+    if isinstance(source, Dataset):  # Before Arrow, since datasets export Arrow streams too.
+        local = isinstance(source, Reader) and not is_remote(source.path)
+        return Request("dataset", source, [Path(source.path)] if local else [])
+    if isinstance(source, Source):
+        return Request("custom", source)
+    if isinstance(source, Mapping):
+        # Only the table options need Arrow, whose two passes cost a copy on disk.
+        return Request("arrow" if options else "dataset", Dataset.from_arrays(source))
+    if hasattr(source, "__arrow_c_stream__"):
+        return Request("arrow", source)
+    raise InputError(
+        f"A {type(source).__name__} can't be converted. Give a path, a list of paths, a known name, a dict "
+        "of arrays, a data frame, a Dataset, or a Source with `describe` and `batches`."
+    )
+
+
+def _of_paths(names: list[str], kind: str | None) -> Request:
+    if len(names) == 1 and not os.path.exists(name := names[0]):
+        if name.lower() in NAMES and kind in (None, "iris" if name.lower() == "iris" else "idx"):
+            return Request("known", name.lower())
+        if is_remote(name):
+            if name.startswith(("http:", "https:")) and ".zarr" not in name and kind != "store":
+                raise InputError(
+                    f"{name}: only Zarr stores are read from an address. Download the file first."
+                )
+            return Request("store", names)
+    paths = expand(names)
+    kind = kind or recognise(paths)
+    data, notes = files_of_kind(paths, kind) if kind in _TAKE_ONLY_FILES else (paths, [])
+    return Request(kind, data, paths, notes)

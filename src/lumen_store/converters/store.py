@@ -1,0 +1,75 @@
+"""Datasets as sources: any `Dataset`, or a store at a path."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from lumen_store.converters.source import SourceInfo
+from lumen_store.dataset import Dataset, collate
+from lumen_store.dataset.base import schema_of
+from lumen_store.dataset.conform import infer_column
+from lumen_store.errors import InputError
+from lumen_store.formats.address import Address
+from lumen_store.reader import Reader
+from lumen_store.reader import open as open_store
+from lumen_store.schema import Batch, listing
+
+
+class DatasetSource:
+    """A dataset whose rows are dicts, with its attributes and the marks that are among its columns."""
+
+    def __init__(self, dataset: Dataset[Any]) -> None:
+        self._dataset = dataset
+        # A function may have changed the values of a mark, and a view's rows are not those that it counted.
+        marks = dataset._marks if dataset._plain else {}
+        self.marks = {
+            name: {key: value for key, value in mark.items() if key != "rows" or isinstance(dataset, Reader)}
+            for name, mark in marks.items()
+            if name in dataset.columns
+        }
+
+    def describe(self) -> SourceInfo:
+        dataset = self._dataset
+        columns = schema_of(dataset)
+        if not columns:
+            columns = {name: infer_column(name, cells) for name, cells in next(self.batches(), {}).items()}
+        info = SourceInfo(columns, len(dataset), dataset.attrs)
+        if not isinstance(dataset, Reader):
+            return info
+        table = dataset._table
+        return replace(
+            info,
+            provenance={"from": table.provenance},
+            notes=[f"Left out: {name}: {why}" for name, why in table.left_out.items()],
+        )
+
+    def batches(self) -> Iterator[Batch]:
+        for _, items in self._dataset._scan():
+            if not isinstance(batch := collate(items), Mapping):
+                raise InputError(
+                    "Each row of a dataset must be a dict by column name. Make it one with `map`."
+                )
+            yield dict(batch)
+
+
+class StoreSource(DatasetSource):
+    """A Zarr or HDF5 store, ours or another tool's."""
+
+    def __init__(
+        self,
+        paths: Sequence[Address],
+        *,
+        columns: Sequence[str] | None = None,
+        sidecar: Address | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        if len(paths) > 1:
+            raise InputError(
+                f"{listing(map(str, paths))} are several stores. Convert one, or join them with "
+                "`lumen_store.concat` and convert that."
+            )
+        # Verified, or damaged bytes would get new checksums and pass for sound.
+        reader = open_store(
+            paths[0], columns=columns, verify=True, sidecar=sidecar, storage_options=storage_options
+        )
+        super().__init__(reader._showing([*reader.columns, *reader._marks]))

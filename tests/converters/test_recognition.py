@@ -1,0 +1,80 @@
+import gzip
+import io
+import pickle
+import tarfile
+import zipfile
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from converters.makers import converted, picture, refused, write
+
+import lumen_store as ls
+
+
+def parquet(values):
+    sink = io.BytesIO()
+    pq.write_table(pa.table({"x": values}), sink)
+    return sink.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "kind"),
+    [
+        ("data", parquet([1, 2]), "parquet"),
+        ("data.csv", parquet([1, 2]), "parquet"),
+        ("DATA.CSV", b"x\n1\n2\n", "csv"),
+        ("data.txt", b"x\n1\n2\n", "csv"),
+        ("data [1].csv.gz", gzip.compress(b"x\n1\n2\n"), "csv"),
+        ("data.txt", b"BMI,weight,height,x\n20,60,1.7,1\n21,61,1.7,2\n", "csv"),
+        ("data.json", b'{"x": 1}\n{"x": 2}\n', "jsonl"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_is_recognised_by_content_before_name(tmp_path, name, content, kind):
+    report, _, rows = converted(write(tmp_path / name, content), tmp_path / "out.zarr")
+    assert (report.kind, rows["x"].tolist()) == (kind, [1, 2])
+
+
+def test_a_folder_of_tables_is_read_in_natural_order_and_the_rest_is_named(tmp_path):
+    for name in ("day=1/part-10", "day=1/part-9", "day=2/part-1", "_delta_log/part-7"):
+        write(tmp_path / "in" / f"{name}.parquet", parquet([int(name.split("-")[1])]))
+    write(tmp_path / "in" / "README.txt", b"x\n5\n")
+    write(tmp_path / "in" / "._part-9.parquet", b"\0\5")
+    report, _, rows = converted(tmp_path / "in", tmp_path / "out.zarr")
+    assert rows["x"].tolist() == [9, 10, 1]
+    assert all(word in str(report) for word in ("README.txt", "part-7.parquet", "'day'"))
+
+
+def test_a_pattern_reads_each_match_once(tmp_path):
+    for name in ("a/1.csv", "a/b/2.csv"):
+        write(tmp_path / "in" / name, f"x\n{name[-5]}\n".encode())
+    assert converted(tmp_path / "in" / "**", tmp_path / "out.zarr")[2]["x"].tolist() == [1, 2]
+    refused([tmp_path / "in", tmp_path / "in" / "a" / "1.csv"], tmp_path, "given twice")
+
+
+def test_mixed_kinds_need_a_choice(tmp_path):
+    table = write(tmp_path / "in" / "a.csv", b"x\n1\n")
+    picture(tmp_path / "in" / "b.png")
+    refused(tmp_path / "in", tmp_path, "both csv and images")
+    refused([table, tmp_path / "in" / "b.png"], tmp_path, "must be of one kind")
+    assert ls.convert(tmp_path / "in", tmp_path / "out.zarr", kind="csv").rows == 1
+
+
+def test_files_that_cannot_be_read_as_they_are_get_advice(tmp_path):
+    file = write(tmp_path / "data_batch_1", pickle.dumps({"x": 1}))
+    refused(file, tmp_path, "is a pickle")
+    with tarfile.open(tmp_path / "a.tar.gz", "w:gz") as archive:
+        archive.add(file, "x")
+    refused(tmp_path / "a.tar.gz", tmp_path, "tar archive. Unpack")
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("x.csv", "x\n1\n")
+    refused(tmp_path / "a.zip", tmp_path, "zip archive")
+    refused(write(tmp_path / "noise", b"\1\0\2"), tmp_path, "--kind")
+    refused(tmp_path / "nothing*.csv", tmp_path, "no file or folder")
+    refused(file, tmp_path, "kind='pickle' must be one of", kind="pickle")
+
+
+def test_tables_named_like_splits_are_not_joined_in_silence(tmp_path):
+    tables = [write(tmp_path / name, b"x\n1\n") for name in ("train.csv", "test.csv")]
+    assert "no `split` column" in str(ls.convert(tables, tmp_path / "out.zarr"))
