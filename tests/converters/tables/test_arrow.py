@@ -74,7 +74,10 @@ def test_a_struct_becomes_a_column_for_each_field(convert):
         "a.b": [1, 2],
         "a": [3, 4],
     }
-    assert convert(columns, columns=["image.size.w", "a.b"]).values == {"image.size.w": [2, None], "a.b": [1, 2]}
+    assert convert(columns, columns=["image.size.w", "a.b"]).values == {
+        "image.size.w": [2, None],
+        "a.b": [1, 2],
+    }
 
 
 def test_options_apply_to_typed_columns(convert):
@@ -111,7 +114,11 @@ def test_long_integers_beside_nulls_can_be_text_or_classes(convert):
 
 
 def test_parquet_files_share_the_type_that_holds_them_all(tmp_path, drain):
-    tables = [{"a": pa.array([1], pa.int8()), "b": [None]}, {"b": [[1]], "a": [0.5]}, {"a": ["x"], "b": [[2]]}]
+    tables = [
+        {"a": pa.array([1], pa.int8()), "b": [None]},
+        {"b": [[1]], "a": [0.5]},
+        {"a": ["x"], "b": [[2]]},
+    ]
     paths = [tmp_path / f"{n}.parquet" for n in range(3)]
     for path, table in zip(paths, tables, strict=True):
         pq.write_table(pa.table(table), path)
@@ -149,3 +156,11 @@ def test_what_is_no_table_is_refused(read, drain):
         drain(ArrowSource(pd.DataFrame({"x": [1, "a"]})))
     with pytest.raises(InputError, match="several columns named 'x'"):
         drain(ArrowSource(pa.table([[1], [2]], ["x", "x"])))
+
+
+def test_partition_folders_become_columns(tmp_path, drain):
+    table = pa.table({"x": [1, 2, 3], "year": [2023, 2024, None], "site": ["01", "a/b=c", "a/b=c"]})
+    pq.write_to_dataset(table, tmp_path, partition_cols=["year", "site"])
+    paths = sorted(tmp_path.rglob("*.parquet"))
+    assert drain(ParquetSource(paths)).values == table.to_pydict()
+    assert drain(ParquetSource(paths, columns=["year"])).values == {"year": [2023, 2024, None]}

@@ -66,6 +66,8 @@ def test_blank_rows_and_titles_are_reported(read):
         ("ham\tone\nham\ttwo\nspam\tthree\nham\tfour\n", ["ham", "ham", "spam", "ham"]),
         (" 0.5  18\n10.5   0\n", [0.5, 10.5]),
         ("7\n", [7]),
+        ("1 2\n3 4\n5 600\n", [1, 3, 5]),
+        ("# made today\n1,7\n3,4\n", [1, 3]),
     ],
 )
 def test_a_file_without_a_header_keeps_its_first_row(read, text, first_column):
@@ -187,7 +189,14 @@ def test_input_past_a_limit_is_refused(read, monkeypatch):
 
 @pytest.mark.parametrize(
     "options",
-    [{"delimiter": "::"}, {"decimal": ";"}, {"skip_rows": -1}, {"header": 0}, {"encoding": "no"}, {"label": 3}],
+    [
+        {"delimiter": "::"},
+        {"decimal": ";"},
+        {"skip_rows": -1},
+        {"header": 0},
+        {"encoding": "no"},
+        {"label": 3},
+    ],
 )
 def test_a_wrong_option_is_named(read, options):
     with pytest.raises(InputError, match=next(iter(options))):

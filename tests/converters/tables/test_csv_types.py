@@ -16,7 +16,9 @@ MANY = [str(n) for n in range(30)]
 @pytest.fixture
 def column(read, block_sizes):
     def column(cells, delimiter="\t", **options):
-        return read("".join(f"{n or 'n'}{delimiter}{cell}\n" for n, cell in enumerate(["x", *cells])), **options)
+        return read(
+            "".join(f"{n or 'n'}{delimiter}{cell}\n" for n, cell in enumerate(["x", *cells])), **options
+        )
 
     return column
 
@@ -87,7 +89,12 @@ def test_text_that_is_nearly_numbers_gets_a_note(column):
     ("cells", "message", "options", "last"),
     [
         ([*MANY, "#DIV/0!"], "row 32: '#DIV/0!' is not a number.*--missing", {"missing": ["#DIV/0!"]}, None),
-        ([*MANY, "ca. 5"], "row 32: 'ca. 5' is not a number.*--dtypes x=str", {"dtypes": {"x": str}}, "ca. 5"),
+        (
+            [*MANY, "ca. 5"],
+            "row 32: 'ca. 5' is not a number.*--dtypes x=str",
+            {"dtypes": {"x": str}},
+            "ca. 5",
+        ),
         ([*MANY, "0x1F"], "row 32: '0x1F'", {"dtypes": {"x": str}}, "0x1F"),
         (["1.5", "2.5", "3,5"], "row 4: '3,5' is not a number", {"dtypes": {"x": str}}, "3,5"),
         (["", *MANY, LONG], f"row 33: '{LONG}' is too long.*x=str", {"dtypes": {"x": str}}, str(LONG)),

@@ -75,7 +75,9 @@ def test_classes_that_differ_in_case_are_never_settled_in_silence(labels):
 def test_a_label_of_measurements_keeps_its_values(labels):
     assert labels(["0.5", "2"]).values["label"] == [0.5, 2]
     assert labels(["5", "2"], dtypes={"label": "int8"}).info.columns["label"] == Column("int8")
-    assert labels(["0.5", "2"], categorical="k").values["label"] == ["0.5", "2"]
+    versions = labels(["1.10", "1.1", "NA", "10", "2"], categorical="k")
+    assert versions.info.columns["label"].classes == ("1.1", "1.10", "2", "10")
+    assert versions.values["label"] == ["1.10", "1.1", None, "10", "2"]
 
 
 def test_too_many_classes_are_refused(labels, monkeypatch):
@@ -86,7 +88,13 @@ def test_too_many_classes_are_refused(labels, monkeypatch):
 
 @pytest.mark.parametrize(
     "options",
-    [{"label": "no"}, {"categorical": "no"}, {"pack": {"x": "no"}}, {"columns": "no"}, {"dtypes": {"no": str}}],
+    [
+        {"label": "no"},
+        {"categorical": "no"},
+        {"pack": {"x": "no"}},
+        {"columns": "no"},
+        {"dtypes": {"no": str}},
+    ],
 )
 def test_an_unknown_column_is_named_with_those_there_are(read, options):
     with pytest.raises(ColumnNotFoundError, match=f"--{next(iter(options))}.*'no'.*'pixel0'"):

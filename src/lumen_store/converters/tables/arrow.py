@@ -1,13 +1,17 @@
 """Tables that come with types: Parquet files, and anything that exports an Arrow stream."""
 
+import re
 import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -24,6 +28,9 @@ from lumen_store.converters.tables.survey import Survey, require_few_columns
 from lumen_store.errors import InputError, LumenStoreError
 from lumen_store.schema import listing
 
+_Block: TypeAlias = tuple[dict[str, Arrow], Place]
+
+_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _PANDAS_INDEX = "__index_level_0__"
 _MAX_BLOCK_ROWS = 1 << 16
 
@@ -47,32 +54,32 @@ class ParquetSource:
 
     def describe(self) -> SourceInfo:
         """Read all rows, and return the columns that hold them."""
-        self._groups: list[tuple[Path, int, int]] = []
-        empty = {}
-        for path in self._files.paths:
+        self._groups: list[_RowGroup] = []
+        empty, where = {}, self._files.name
+        for path, keys in zip(self._files.paths, _folder_keys(self._files.paths), strict=True):
             with _reading(path), pq.ParquetFile(path) as file:
-                empty[path], row = _no_rows(file.schema_arrow, str(path)), 1
-                for group in range(file.num_row_groups):
-                    self._groups.append((path, group, row))
-                    row += file.metadata.row_group(group).num_rows
-        choice, notes = _choose(
-            self._options, [name for found in empty.values() for name in found], self._files.name
-        )
+                columns, row = _no_rows(file.schema_arrow, str(path)), 1
+                keys = {name: value for name, value in keys.items() if name not in columns}
+                empty[path] = columns | {name: pa.repeat(value, 0) for name, value in keys.items()}
+                for index in range(file.num_row_groups):
+                    self._groups.append(_RowGroup(path.absolute(), index, row, keys))
+                    row += file.metadata.row_group(index).num_rows
+        choice, notes = _choose(self._options, [name for found in empty.values() for name in found], where)
         self._names = choice.inputs
         require_same_columns(self._names, empty)
         survey = Survey(self._options, Spelling())
-        for group_at in self._groups:
-            for block, place in _row_group(*group_at, self._names):
+        for group in self._groups:
+            for block, place in group.blocks(self._names):
                 survey.add(survey.measure(block, place), place)
         if not survey.rows:
-            _add_types(survey, empty[self._files.paths[0]], self._files.name)
-        self._plan, info = settle(survey, choice, self._files.name, notes)
+            _add_types(survey, empty[self._files.paths[0]], where)
+        self._plan, info = settle(survey, choice, where, notes)
         return info
 
     def batches(self) -> Iterator[Output | Piece]:
         """Yield a piece for each row group."""
-        for path, group, row in self._groups:
-            yield partial(_convert_row_group, path.absolute(), group, row, self._names, self._plan)
+        for group in self._groups:
+            yield partial(group.batches, self._names, self._plan)
         self._files.require_unchanged()
 
 
@@ -118,13 +125,15 @@ class ArrowSource:
         for block, place in self._blocks():
             yield self._plan.batch(block, place)
 
-    def _blocks(self) -> Iterator[tuple[dict[str, Arrow], Place]]:
+    def _blocks(self) -> Iterator[_Block]:
         self._spool.seek(0)
         row = 1
         for batch in pa.ipc.open_stream(self._spool):
             step = _block_rows(batch.num_rows, batch.get_total_buffer_size())
             for start in range(0, batch.num_rows, step):
-                yield _block(batch.slice(start, step), self._names, self._name, row + start)
+                part = batch.slice(start, step)
+                columns = dict(_named(part.schema.names, part.columns))
+                yield _block(columns, self._names, self._name, row + start, part.num_rows)
             row += batch.num_rows
 
 
@@ -166,30 +175,42 @@ def _block_rows(rows: int, size: int) -> int:
     return min(max(4 * BLOCK_BYTES * rows // max(size, 1), 1), _MAX_BLOCK_ROWS)
 
 
-def _block(batch: Any, names: list[str], source: str, row: int) -> tuple[dict[str, Arrow], Place]:
-    columns = dict(_named(batch.schema.names, batch.columns))
-    return {name: columns[name] for name in names}, Place(source, range(row, row + batch.num_rows))
+def _block(columns: Mapping[str, Arrow], names: list[str], source: str, row: int, count: int) -> _Block:
+    return {name: columns[name] for name in names}, Place(source, range(row, row + count))
 
 
-def _row_group(
-    path: Path, group: int, row: int, names: list[str]
-) -> Iterator[tuple[dict[str, Arrow], Place]]:
-    with (
-        _reading(path),
-        pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True) as file,
-    ):
-        metadata = file.metadata.row_group(group)
-        step = _block_rows(metadata.num_rows, metadata.total_byte_size)
-        used = {
-            ".".join(parts[:n]) for name in names for parts in [name.split(".")] for n in range(len(parts))
-        }
-        used.update(names)
-        fields = [name for name in file.schema_arrow.names if (name or "unnamed") in used]
-        for batch in file.iter_batches(step, [group], fields):
-            yield _block(batch, names, str(path), row)
-            row += batch.num_rows
+def _folder_keys(paths: list[Path]) -> list[dict[str, Any]]:
+    """Return the columns that a partitioned dataset keeps only in its folders' names, as in `year=2024`."""
+    found = []
+    for path in paths:
+        folders = list(takewhile(lambda name: "=" in name[1:], reversed(path.parent.parts)))
+        pairs = (unquote(name).split("=", 1) for name in reversed(folders))
+        found.append({key: None if value == _NULL_FOLDER else value for key, value in pairs})
+    texts = {
+        k for keys in found for k, v in keys.items() if v and not re.fullmatch(r"0|-?[1-9][0-9]{0,17}", v)
+    }
+    return [{k: v if k in texts else int(v) if v else None for k, v in keys.items()} for keys in found]
 
 
-def _convert_row_group(path: Path, group: int, row: int, names: list[str], plan: Plan) -> Iterator[Output]:
-    for block, place in _row_group(path, group, row, names):
-        yield plan.batch(block, place)
+@dataclass(frozen=True)
+class _RowGroup:
+    path: Path
+    index: int
+    first_row: int
+    keys: dict[str, Any]
+
+    def blocks(self, names: list[str]) -> Iterator[_Block]:
+        outer = {name[:i] for name in names for i, letter in enumerate(f"{name}.") if letter == "."}
+        settings = {"buffer_size": 1 << 16, "pre_buffer": False, "page_checksum_verification": True}
+        with _reading(self.path), pq.ParquetFile(self.path, **settings) as file:
+            metadata, row = file.metadata.row_group(self.index), self.first_row
+            step = _block_rows(metadata.num_rows, metadata.total_byte_size)
+            fields = [name for name in file.schema_arrow.names if (name or "unnamed") in outer]
+            for batch in file.iter_batches(step, [self.index], fields):
+                columns = {name: pa.repeat(value, batch.num_rows) for name, value in self.keys.items()}
+                columns.update(_named(batch.schema.names, batch.columns))
+                yield _block(columns, names, str(self.path), row, batch.num_rows)
+                row += batch.num_rows
+
+    def batches(self, names: list[str], plan: Plan) -> Iterator[Output]:
+        return (plan.batch(block, place) for block, place in self.blocks(names))

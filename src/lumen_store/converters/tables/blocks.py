@@ -18,7 +18,7 @@ from lumen_store.converters.tables.messages import Place, option
 from lumen_store.errors import FormatError, InputError
 from lumen_store.spans import Bytes, Index
 
-# Arrow does not tell which cells were quoted. These, which Unicode reserves for such use, shield their spaces.
+# Arrow does not tell which cells were quoted. Characters reserved for internal use shield their spaces.
 _SHIELD = "\ufdd3\uffff\ufde9".encode()
 _LF, _CR, _QUOTE = b'\n\r"'
 
@@ -124,9 +124,7 @@ def columns_of(block: Block, missing: Sequence[str]) -> tuple[dict[str, Arrow], 
     layout = block.layout
     data, shielded = _prepared(block)
     table, rows = _parsed(data, block)
-    arrays = [
-        _trimmed(c.chunk(0) if c.num_chunks == 1 else c.combine_chunks()) for c in table
-    ]
+    arrays = [_trimmed(c.chunk(0) if c.num_chunks == 1 else c.combine_chunks()) for c in table]
     blank = np.ones(len(rows), bool)
     for array in arrays:
         blank &= np.diff(buffers(array)[0]) == 0

@@ -39,7 +39,8 @@ class Recipe:
         if self.codes is not None:
             encoded = values.dictionary_encode()
             codes = [self.codes.get(value, MISSING_CLASS) for value in encoded.dictionary.to_pylist()]
-            return np.array([*codes, MISSING_CLASS], np.int64).take(encoded.indices.fill_null(-1).to_numpy())
+            indices: Index = encoded.indices.fill_null(-1).to_numpy()
+            return np.array([*codes, MISSING_CLASS], np.int64)[indices]
         if is_string(self.column):
             values = values if dtype_of(values.type) in (str, bytes) else as_text(values, place)
             edges, data = buffers(

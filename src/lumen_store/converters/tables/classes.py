@@ -1,5 +1,6 @@
 """Name and number the classes of a column."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -21,7 +22,7 @@ def number_classes(
     if all(isinstance(value, str) for value in counts):
         names = _spellings(counts, where, ignore_case, notes)
         classes = set(names.values()) - {""}
-        numeric = all(form_of(name) in ("whole", "code") and name.lstrip("-").isdigit() for name in classes)
+        numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in classes)
         ordered = sorted(sorted(classes), key=float if numeric else str)
         if absent := [name for name in ordered if form_of(name) == "missing"]:
             notes.append(f"{where}: {listing(absent)} is kept as a class, not taken for a missing value.")

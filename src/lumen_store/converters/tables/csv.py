@@ -159,6 +159,6 @@ class _Scan:
             return
         if any(form_of(cell) in NUMBERS for _, cell in filled):
             raise InputError(
-                f"{place.source}: the last row, {place.rows[-1]}, starts with {filled[0][1]!r} and looks like "
-                f"totals. Delete it, or if it is data, pass {option('dtypes', {filled[0][0]: 'str'})}."
+                f"{place.source}: the last row, {place.rows[-1]}, starts with {filled[0][1]!r} and looks "
+                f"like totals. Delete it, or if it is data, pass {option('dtypes', {filled[0][0]: 'str'})}."
             )

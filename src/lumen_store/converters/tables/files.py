@@ -74,7 +74,9 @@ def open_text(path: Path, encoding: str | None, advice: str | None = None) -> It
 
 def utf8_reader(file: Any, start: int) -> Callable[[int], bytes]:
     """Return a function that reads on from character `start` of a file from `open_text`, as UTF-8."""
-    skipped = sum(len(file.read(min(BLOCK_BYTES, start - at)).encode()) for at in range(0, start, BLOCK_BYTES))
+    skipped = sum(
+        len(file.read(min(BLOCK_BYTES, start - at)).encode()) for at in range(0, start, BLOCK_BYTES)
+    )
     if file.encoding != "utf-8-sig":
         return lambda size: file.read(size).encode()
     # Decoding only to encode again would cost a tenth of a conversion.

@@ -14,7 +14,7 @@ from lumen_store.converters.tables.arrays import FLOAT_EXACT, Arrow, buffers
 from lumen_store.converters.tables.messages import Place
 from lumen_store.spans import Array
 
-MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "?", "\\n")
+_MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "?", "\\n")
 GROUP_MARKS = " \u00a0\u202f'’"
 FEW_WORDS = 5
 
@@ -36,7 +36,7 @@ def _decimal(mark: str, group: str) -> str:
 # The first that fits decides.
 _PATTERNS = {
     "blank": "",
-    "missing": f"(?i:{'|'.join(map(re.escape, MISSING_WORDS))})",
+    "missing": f"(?i:{'|'.join(map(re.escape, _MISSING_WORDS))})",
     "code": rf"{_SIGN}0\d+(?:[.,]\d+)?|\+\d{{8,}}",  # As numbers, these would lose their zeros or their plus.
     "whole": rf"{_SIGN}\d+|{_LEAD}(?:[{GROUP_MARKS[1:]}]\d{{3}})+",
     "spaced": rf"{_LEAD}(?: \d{{3}})+",
@@ -91,12 +91,14 @@ class Profile:
     Attributes:
         counts: Cells by form.
         first: The first cell of each form, in the order met: where it is, and its text.
+        absent: The distinct cells that stand for no value.
         words: Some of the distinct cells that are no value, enough to tell a few from many.
         formats: The date formats that fit every date which is not ISO's, if there is one.
     """
 
     counts: Counter[str] = field(default_factory=Counter)
     first: dict[str, tuple[str, str]] = field(default_factory=dict)
+    absent: set[str] = field(default_factory=set)
     words: set[str] = field(default_factory=set)
     formats: list[str] | None = None
 
@@ -105,6 +107,7 @@ class Profile:
         self.counts.update(later.counts)
         for form, cell in later.first.items():
             self.first.setdefault(form, cell)
+        self.absent |= later.absent
         if len(self.words) <= FEW_WORDS:
             self.words |= later.words
         if later.formats is not None:
@@ -134,7 +137,9 @@ def profile_of(cells: Arrow, place: Place, date_format: str | None) -> Profile:
         form = form_of(cell)
         profile.counts[form] += count
         firsts.setdefault(form, code)
-        if form == "date":
+        if form in ABSENT:
+            profile.absent.add(cell)
+        elif form == "date":
             dates.append(cell.strip())
         elif form in ("word", "amount") and len(profile.words) <= FEW_WORDS:
             profile.words.add(cell)
@@ -184,8 +189,7 @@ def _proven(cells: Arrow, form: str, example: int) -> Any:
     if form in ISO_DATES:
         unit = form[4:]
         cells.cast(pa.date32() if unit == "D" else pa.timestamp(unit, "UTC" if form[0] == "u" else None))
-        proven = np.diff(edges) == edges[example + 1] - edges[example]
-        return proven
+        return np.diff(edges) == edges[example + 1] - edges[example]
     # Arrow also takes 007, +49 and 0x1F, so those starts are not proven.
     starts = edges[:-1].astype(np.intp)
     signs = data.take(starts)

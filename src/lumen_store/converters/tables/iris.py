@@ -69,7 +69,8 @@ def _standard(path: Path, columns: Batch) -> Batch:
     ]
     if len(measures) != 4 or not others:
         raise InputError(
-            f"{path} is not Iris, which has four measurements and a species. Its columns are {listing(columns)}."
+            f"{path} is not Iris, which has four measurements and a species. "
+            f"Its columns are {listing(columns)}."
         )
     name = (by_name or [name for name in others if name not in numbers] or others)[-1]
     cells = to_strings(columns[name], text=True) if name not in numbers else columns[name]

@@ -109,7 +109,11 @@ def _tables(lines: list[str], place: Place) -> Iterator[tuple[dict[str, list[Any
             if dict in map(type, record.values()):
                 record = _flat(record)
         except (ValueError, RecursionError) as error:
-            reason = f"{error.msg} at character {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+            reason = (
+                f"{error.msg} at character {error.colno}"
+                if isinstance(error, json.JSONDecodeError)
+                else error
+            )
             raise InputError(
                 f"{place.source}: row {place.rows[stop - 1]}, {line.strip()[:40]!r}, is not a JSON object: "
                 f"{reason}. JSON Lines has one whole object on each line, with no array around them, no "
@@ -150,8 +154,8 @@ def _arrays(
             except UnicodeError as error:
                 raise here.error(index, ascii(values[index]), "has half a character. Correct it.") from error
             conflicts[name] = (
-                f"{here.cell(index, values[index])} can't share a type with the values above it, or is too "
-                f"long for one. Correct it, or {keep_as_text(name)}."
+                f"{here.cell(index, values[index])} is too long for a number, or is not of one kind with the "
+                f"values above it. Correct the odd one, or {keep_as_text(name)}."
             )
     return arrays, conflicts
 

@@ -171,10 +171,14 @@ def _delimiter(text: str, quotes: bool) -> str:
             values = sum(_KINDS[form_of(cell)] != "word" for cell in last) / len(last)
             # Spaces part words more often than cells, so they count only between numbers, as a last resort.
             if delimiter != " " or (
-                not scores and values > 0.5 and form_of(" ".join(even[-1].cells)) == "word"
+                not scores and values > 0.5 and not all(map(_is_one_value, even[1:] or even))
             ):
                 scores[delimiter] = len(even) / len(rows), values
     return max(scores, key=scores.__getitem__, default=",")
+
+
+def _is_one_value(row: _Row) -> bool:
+    return form_of(" ".join(row.cells)) != "word"
 
 
 def _top(path: Path, rows: list[_Row], width: int, header: bool | None) -> int:
@@ -205,16 +209,18 @@ def _top(path: Path, rows: list[_Row], width: int, header: bool | None) -> int:
         _KINDS[form_of(row.cells[0])] in ("word", "absent") or len(row.cells) < width for row in rows[:top]
     )
     apart = rows[top].number > rows[top - 1].number + 1 and all(row.filled == 1 for row in rows[:top])
-    if header is not False and worded and (names_columns(top) or apart):
+    comments = all(row.cells[0].startswith("#") and len(row.cells) < width for row in rows[:top])
+    if comments or (header is not False and worded and (names_columns(top) or apart)):
         return top
     if len(first.cells) >= width and (first.filled > 1 or not worded or header is False):
         return 0
     if 1 < len(first.cells) < width:
         return 0  # Reading then reports the first row of another length.
     raise InputError(
-        f"{path}: row {first.number}, {_shown(first)}, has fewer cells than the rows below it. If it is a title, "
-        f"pass {option('skip_rows', rows[top].number - 1)}. If it is part of the table, pass "
-        f"{option('skip_rows', 0)}, and for a single column with decimal commas, {option('delimiter', ';')}."
+        f"{path}: row {first.number}, {_shown(first)}, has fewer cells than the rows below it. "
+        f"If it is a title, pass {option('skip_rows', rows[top].number - 1)}. If it is part of the table, "
+        f"pass {option('skip_rows', 0)}, and for a single column with decimal commas, "
+        f"{option('delimiter', ';')}."
     )
 
 

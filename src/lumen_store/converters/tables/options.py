@@ -105,7 +105,7 @@ class Options:
         patterns = [key for key, dtype in self.dtypes.items() if dtype not in (str, bytes)]
         patterns += [self.label] if self.label and "label" in patterns else []
         patterns += [pattern for members in self.pack.values() for pattern in members]
-        return any(_fits(name, pattern) for pattern in patterns)
+        return name in patterns or any(_fits(name, pattern) for pattern in patterns)
 
     def choose(self, names: Sequence[str], where: str, spare: Iterable[str] = ()) -> Choice:
         """Apply the options to `names`. The `spare` ones are used only if `columns` asks for them."""

@@ -59,8 +59,8 @@ class _Planner:
         for recipe in recipes:
             if is_variable(recipe.column) or recipe.column.dtype.kind in "Mm":
                 raise InputError(
-                    f"{self.where}: pack (--pack) joins numbers into {output!r}, but column {recipe.name!r} is "
-                    f"{recipe.column}. Leave it out of the pack, or if it holds classes, pass "
+                    f"{self.where}: pack (--pack) joins numbers into {output!r}, but column {recipe.name!r} "
+                    f"is {recipe.column}. Leave it out of the pack, or if it holds classes, pass "
                     f"{option('categorical', [recipe.name])}."
                 )
         dtype = np.result_type(*{recipe.column.dtype for recipe in recipes})
@@ -75,11 +75,11 @@ class _Planner:
     def recipe(self, name: str, *, packed: bool = False) -> Recipe:
         summary, wanted = self.survey.columns[name], self.choice.dtypes.get(name)
         textual = wanted is str or (wanted is bytes and summary.dtype is not bytes)
-        if summary.conflict and not textual:
-            raise InputError(summary.conflict)
         self.missing[name] = summary.missing
         categorical = name in self.choice.categorical
         has_classes = categorical or (name == self.choice.label and (wanted is None or wanted is str))
+        if summary.conflict and (has_classes or not textual):
+            raise InputError(summary.conflict)
         dtype, reading = summary.dtype, None
         if dtype is str and not textual:
             reading = self._reading(name, None if has_classes else wanted, has_classes, packed)
@@ -111,8 +111,7 @@ class _Planner:
         spelling = Spelling(("numbers",)) if summary.decimals else self.survey.spelling
         if packed and wanted is None and set(summary.profile.counts) <= ABSENT:
             wanted = _FLOAT
-        notes = [] if has_classes else self.notes
-        return Judge(name, summary.profile, spelling, wanted, has_classes, self.marks, notes).reading()
+        return Judge(name, summary.profile, spelling, wanted, has_classes, self.marks, self.notes).reading()
 
     def _holder(self, name: str, dtype: Any, reading: Reading | None) -> Any:
         """Return the type that holds a column's values and its missing ones."""
@@ -151,6 +150,8 @@ class _Planner:
         totals: Counter[Any] = Counter()
         for value, count in counts.items():
             if values[value] is not None:
+                # As names, 1.1 and 1.10 differ.
+                values[value] = value if floats else values[value]
                 totals[values[value]] += count
         classes, numbers = number_classes(totals, where, self.survey.options.ignore_case, self.notes)
         codes = {value: numbers.get(values[value], MISSING_CLASS) for value in counts}

@@ -15,7 +15,6 @@ from lumen_store.converters.tables.forms import (
     GROUP_MARKS,
     ISO_DATES,
     LONG,
-    MISSING_WORDS,
     NUMBERS,
     WHOLE,
     Profile,
@@ -52,10 +51,10 @@ class Spelling:
 
 @dataclass(frozen=True)
 class Reading:
-    """How the strings of one column become values of the Arrow type `kind`."""
+    """How the strings of one column become values of the Arrow type `kind`, with nulls for `absent`."""
 
     kind: Any
-    absent: bool = False
+    absent: tuple[str, ...] = ()
     decimal: str = "."
     date_format: str | None = None
 
@@ -71,8 +70,7 @@ class Reading:
 
     def _values(self, cells: Arrow) -> Arrow:
         if self.absent:
-            words = pa.array(["", *MISSING_WORDS], cells.type)
-            absent = pc.is_in(pc.ascii_lower(pc.utf8_trim_whitespace(cells)), words)
+            absent = pc.is_in(cells, pa.array(self.absent, cells.type))
             cells = pc.if_else(absent, pa.scalar(None, cells.type), cells)
         if self.date_format:
             encoded = cells.dictionary_encode()
@@ -128,7 +126,9 @@ class Judge:
             return self._numbers()
         if 2 * profile.count(ISO_DATES | {"date"}) > filled and "dates" in self.spelling.infers:
             return self._dates()
-        if "code" in profile.counts and "numbers" in self.spelling.infers:
+        if "code" in profile.counts:
+            if 2 * profile.count({"code", *NUMBERS}) <= filled or self.lenient:
+                return None
             return self._kept({"code"}, "would lose its leading zero or plus as a number", "float64")
         if 2 * profile.count(NUMBERS - {"spaced"}) > filled and "numbers" in self.spelling.infers:
             return self._numbers()
@@ -138,12 +138,12 @@ class Judge:
             if "spaced" not in profile.counts or "amount" in profile.counts:
                 return self._kept({"amount", "word"}, "has a unit or a sign that no plain number has")
         if "numbers" in self.spelling.infers and set(profile.counts) == {"blank"}:
-            return Reading(pa.float64(), absent=True)
+            return Reading(pa.float64(), self._absent)
         return None
 
     @property
-    def _absent(self) -> bool:
-        return self.profile.count(ABSENT) > 0
+    def _absent(self) -> tuple[str, ...]:
+        return tuple(self.profile.absent)
 
     def _first(self, forms: set[str]) -> tuple[str, str]:
         return next(cell for form, cell in self.profile.first.items() if form in forms)
@@ -164,9 +164,9 @@ class Judge:
             cell, text = self._first(others)
             missing = f"call it missing with {option('missing', [text])}, " * self.spelling.has_options
             raise InputError(
-                f"{cell} is not {what}, as {good:,} of the column's {good + odd:,} values are. Correct it, "
-                f"{missing}or {keep_as_text(self.name)}. If the row holds units, totals or a second header, "
-                "delete it."
+                f"{cell} is not {what}, though {good:,} of the column's {good + odd:,} values are. "
+                f"Correct it, {missing}or {keep_as_text(self.name)}. If the row holds units, totals or a "
+                "second header, delete it."
             )
         if not self.lenient:
             self._kept(others, f"is not {what}")
