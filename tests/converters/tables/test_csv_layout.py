@@ -96,6 +96,8 @@ def test_any_header_names_the_columns(read, text, names):
     ("text", "message", "options", "rows"),
     [
         ("#DIV/0!,2\n1,7\n2,9\n", "--no-header", {"header": False, "missing": "#DIV/0!"}, 3),
+        ("1,2,3\n1.5,2.7,3.1\n", "--no-header", {"header": False}, 2),
+        ("country,2020\nPeru,5\nChad,7\n", "--header", {"header": True}, 2),
         ("0,1,2\n5,3,9\n8,8,1\n", "--header", {"header": True}, 2),
         ("Words\nq,a\nwhy,so\nhow,thus\n", "--skip-rows 1", {"skip_rows": 1}, 2),
         ("Words,\nq,a\nwhy,so\nhow,thus\n", "--skip-rows 1", {"skip_rows": 1}, 2),
@@ -192,6 +194,9 @@ def test_input_past_a_limit_is_refused(read, monkeypatch):
     [
         {"delimiter": "::"},
         {"decimal": ";"},
+        {"date_format": "%d%d"},
+        {"encoding": "hex"},
+        {"pack": {"x": []}},
         {"skip_rows": -1},
         {"header": 0},
         {"encoding": "no"},

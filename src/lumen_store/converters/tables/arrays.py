@@ -80,12 +80,6 @@ def dtype_of(kind: Any) -> Any:
     return object
 
 
-def flags(array: Arrow) -> Array:
-    """Return an Arrow array of booleans as NumPy's."""
-    found: Array = array.to_numpy(zero_copy_only=False)
-    return found
-
-
 def buffers(cells: Arrow) -> tuple[Array, Bytes]:
     """Return the offsets and the bytes of a string or binary array, without a copy."""
     _, offsets, data = cells.buffers()

@@ -20,7 +20,7 @@ from lumen_store.converters.source import Output, Piece, SourceInfo
 from lumen_store.converters.tables.arrays import Arrow, flat_columns
 from lumen_store.converters.tables.cells import Plan
 from lumen_store.converters.tables.files import BLOCK_BYTES, Files
-from lumen_store.converters.tables.messages import Place
+from lumen_store.converters.tables.messages import NO_NAME, Place
 from lumen_store.converters.tables.options import Choice, Names, Options, require_same_columns
 from lumen_store.converters.tables.planning import settle
 from lumen_store.converters.tables.readings import Spelling
@@ -157,7 +157,7 @@ def _no_rows(schema: Any, source: str) -> dict[str, Arrow]:
 
 
 def _named(names: list[str], arrays: list[Arrow]) -> Iterator[tuple[str, Arrow]]:
-    return flat_columns([name or "unnamed" for name in names], arrays)
+    return flat_columns([name or NO_NAME for name in names], arrays)
 
 
 def _choose(options: Options, names: list[str], where: str) -> tuple[Choice, list[str]]:
@@ -205,7 +205,7 @@ class _RowGroup:
         with _reading(self.path), pq.ParquetFile(self.path, **settings) as file:
             metadata, row = file.metadata.row_group(self.index), self.first_row
             step = _block_rows(metadata.num_rows, metadata.total_byte_size)
-            fields = [name for name in file.schema_arrow.names if (name or "unnamed") in outer]
+            fields = [name for name in file.schema_arrow.names if (name or NO_NAME) in outer]
             for batch in file.iter_batches(step, [self.index], fields):
                 columns = {name: pa.repeat(value, batch.num_rows) for name, value in self.keys.items()}
                 columns.update(_named(batch.schema.names, batch.columns))

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from lumen_store.converters.tables.arrays import Arrow, as_text, buffers, dtype_of, flags, row_of, unnest
+from lumen_store.converters.tables.arrays import Arrow, as_text, buffers, dtype_of, row_of, unnest
 from lumen_store.converters.tables.messages import Place, keep_as_text, option
 from lumen_store.converters.tables.readings import Reading
+from lumen_store.errors import InputError
 from lumen_store.ragged import Ragged
 from lumen_store.schema import MISSING_CLASS, Batch, Cells, Column, is_string
 from lumen_store.spans import Array, Index, edges_of
@@ -84,10 +86,10 @@ def _cast(values: Arrow, dtype: np.dtype[Any], lengths: list[Index], place: Plac
     if has_missing and values.null_count == len(values):
         return np.full(len(values), np.nan if dtype.kind in "fc" else "NaT", dtype)
     if values.null_count and not has_missing:
-        raise place.error(
-            row_of(int(flags(values.is_null()).argmax()), lengths),
-            "a missing value",
-            f"does not fit {dtype}. Fill it in, or pass {option('dtypes', {place.column: 'float64'})}.",
+        row = row_of(pc.index(values.is_null(), True).as_py(), lengths)
+        raise InputError(
+            f"{place.at(row)}: a missing value does not fit {dtype}. "
+            f"Fill it in, or pass {option('dtypes', {place.column: 'float64'})}."
         )
     if not len(values):
         return np.empty(0, dtype)
@@ -120,6 +122,8 @@ def _shapes(lengths: list[Index], shape: tuple[int | None, ...], place: Place) -
             owners = np.repeat(owners, lengths[axis - 1])
         shapes[owners, axis] = level
         if (uneven := shapes[owners, axis] != level).any():
-            problem = f"has inner lists of different lengths. Pad them, or {keep_as_text(place.column)}."
-            raise place.error(int(owners[uneven.argmax()]), "the cell", problem)
+            raise InputError(
+                f"{place.at(owners[uneven.argmax()])}: the inner lists have different lengths. "
+                f"Pad them, or {keep_as_text(place.column)}."
+            )
     return shapes

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,11 @@ class CsvSource:
             raise InputError(f"{option('decimal', decimal)} must be '.' or ','.")
         if header not in (None, True, False) or type(header) is int:
             raise InputError(f"header={header!r} must be True or False. To pass over rows, use skip_rows.")
+        if date_format is not None:
+            try:
+                datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(date_format), date_format)
+            except (ValueError, re.error) as error:
+                raise InputError(f"{option('date_format', date_format)} is no format: {error}") from error
         self._skip_rows = None if skip_rows is None else whole_number("skip_rows", skip_rows, 0)
         self._delimiter, self._decimal, self._header, self._encoding = delimiter, decimal, header, encoding
         self._date_format, self._quotes = date_format, quotes is not False

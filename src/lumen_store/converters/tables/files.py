@@ -54,6 +54,7 @@ def open_text(path: Path, encoding: str | None, advice: str | None = None) -> It
         opener = gzip.open if raw.read(2) == b"\x1f\x8b" else open
     try:
         name = codecs.lookup(encoding or "utf-8").name
+        "".encode(name)  # Some codecs, such as hex, are not for text.
     except LookupError as error:
         raise InputError(f"{option('encoding', encoding)} is not an encoding that Python knows.") from error
     try:

@@ -17,7 +17,7 @@ from lumen_store.converters.source import Output, Piece, SourceInfo
 from lumen_store.converters.tables.arrays import Arrow, first_failure
 from lumen_store.converters.tables.cells import Plan
 from lumen_store.converters.tables.files import BLOCK_BYTES, MAX_ROW_BYTES, Files, open_text
-from lumen_store.converters.tables.messages import Place, keep_as_text
+from lumen_store.converters.tables.messages import NO_NAME, Place, keep_as_text
 from lumen_store.converters.tables.options import Names, Options
 from lumen_store.converters.tables.planning import settle
 from lumen_store.converters.tables.readings import Spelling
@@ -123,7 +123,7 @@ def _tables(lines: list[str], place: Place) -> Iterator[tuple[dict[str, list[Any
         names |= record
         if stop == len(lines) or len(records) * len(names) > _MAX_BLOCK_CELLS:
             require_few_columns(len(names), place.source)
-            columns = {name or "unnamed": [record.get(name) for record in records] for name in names}
+            columns = {name or NO_NAME: [record.get(name) for record in records] for name in names}
             yield columns, replace(place, rows=place.rows[stop - len(records) : stop])
             records, names = [], {}
 

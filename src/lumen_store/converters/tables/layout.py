@@ -12,6 +12,7 @@ from lumen_store.converters.tables.forms import ABSENT, ISO_DATES, NUMBERS, WHOL
 from lumen_store.converters.tables.messages import option
 from lumen_store.converters.tables.survey import require_few_columns
 from lumen_store.errors import FormatError, InputError
+from lumen_store.limits import MAX_ROWS
 
 _DELIMITERS = "\t;|, "  # A tie goes to the one that is rarer inside cells.
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200, 50_000
@@ -102,7 +103,7 @@ def find_layout(
     if not header:
         notes.append(f"{path} is read without a header, so its columns are column_1 to column_{width}.")
         cells = [""] * width
-    elif body and not any(_kinds(body)):
+    elif body and (not any(_kinds(body)) or NUMBERS.intersection(map(form_of, cells))):
         notes.append(
             f"{path}: row {first.number} is taken as the header. If not, pass {option('header', False)}."
         )
@@ -115,7 +116,7 @@ def find_layout(
 def _head(path: Path, encoding: str | None, skip_rows: int) -> tuple[str, int, int]:
     """Return whole lines after the skipped ones, and the characters and lines before them."""
     with open_text(path, encoding) as file:
-        start = sum(map(len, islice(file, skip_rows)))
+        start = sum(map(len, islice(file, min(skip_rows, MAX_ROWS))))
         text = file.read(BLOCK_BYTES)
         text += file.readline(4 * BLOCK_BYTES)
         if not text.endswith(("\r", "\n")) and file.read(1):
@@ -248,23 +249,25 @@ def _is_header(cells: list[str], body: list[list[str]]) -> bool | None:
         return not any(cell and sum(row[i] == cell for row in others) > 1 for i, cell in enumerate(cells))
     if not values:
         return True
-    if _is_series([cells[i] for i in values]) and not all(
-        _is_series([row[i] for i in values]) for row in body
-    ):
-        below = [form_of(row[i]) in WHOLE for row in body for i in values]
-        return len(values) < len(typed) or not cells[0] or 2 * sum(below) < len(below) or None
+    top, below = [cells[i] for i in values], [[row[i] for i in values] for row in body]
+    if _is_series(top) and not all(map(_is_series, below)):
+        fractions = not any(form_of(cell) in WHOLE for cell in below[0])
+        usual = len(top) > 1 and (top[0] == "0" or _is_year(top[0]))
+        return len(values) < len(typed) or not cells[0] or (usual and fractions) or None
     return False if len(values) == len(typed) else None
 
 
+def _is_year(cell: str) -> bool:
+    return bool(re.fullmatch(r"(19|20)\d\d", cell))
+
+
 def _is_series(cells: list[str]) -> bool:
-    """Say whether cells count up evenly, as years, wavelengths and the default names of pandas do."""
-    if not all(cell.isdecimal() and len(cell) < 10 for cell in cells):
+    """Say whether cells rise as names do: years, wavelengths, or pandas' 0, 1, 2."""
+    if not all(re.fullmatch(r"\d+(\.\d+)?", cell) for cell in cells):
         return False
-    numbers = [int(cell) for cell in cells]
-    steps = {b - a for a, b in pairwise(numbers)}
-    if len(numbers) > 2:
-        return (len(steps) == 1 or all(1900 <= n <= 2100 for n in numbers)) and min(steps) > 0
-    return steps == {1} and (numbers[0] == 0 or 1900 <= numbers[0] <= 2100)
+    steps = {b - a for a, b in pairwise(map(float, cells))}
+    even = len(steps) == 1 and (len(cells) > 2 or cells == ["0", "1"])
+    return min(steps, default=1) > 0 and (even or len(cells) >= 10 or all(map(_is_year, cells)))
 
 
 def _names(cells: list[str], notes: list[str]) -> list[str]:

@@ -17,11 +17,15 @@ class Place:
     rows: range | Index
     column: str = ""
 
+    def at(self, index: int) -> str:
+        """Return where one cell is."""
+        return f"{self.source}: column {self.column!r}, row {self.rows[index]}"
+
     def cell(self, index: int, value: Any) -> str:
         """Return the start of a sentence about one cell."""
         shown = repr(value) if isinstance(value, str) else str(value)
         shown = shown if len(shown) <= 60 else f"{shown[:57]}..."
-        return f"{self.source}: column {self.column!r}, row {self.rows[index]}: {shown}"
+        return f"{self.at(index)}: {shown}"
 
     def error(self, index: int, value: Any, problem: str) -> InputError:
         """Return the error for one cell."""
@@ -45,4 +49,5 @@ def keep_as_text(column: str) -> str:
     return f"keep the column as text with {option('dtypes', {column: 'str'})}"
 
 
+NO_NAME = "(no name)"  # A store's column must have one.
 CHOOSE_COLUMNS = "columns=[...] (--columns)"

@@ -93,6 +93,8 @@ class Options:
         self.categorical = names_of("categorical", categorical)
         self.columns = None if columns is None else names_of("columns", columns)
         self.pack = {name: names_of("pack", patterns) for name, patterns in (pack or {}).items()}
+        if not all(self.pack.values()):
+            raise InputError(f"pack={pack!r} must name at least one column for each array.")
         self.dtypes = {name: Column(dtype).dtype for name, dtype in (dtypes or {}).items()}
 
     # A table's names may not all be known before its last row, so these two err towards yes.

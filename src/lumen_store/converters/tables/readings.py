@@ -64,7 +64,8 @@ class Reading:
             return self._values(cells)
         except ValueError as error:
             index = first_failure(self._values, cells)
-            expected = f"date of the form {self.date_format}" if self.date_format else self.kind
+            expected = "date" if pa.types.is_temporal(self.kind) else self.kind
+            expected = f"date of the form {self.date_format}" if self.date_format else expected
             problem = f"is not a valid {expected}. Correct it, or {keep_as_text(place.column)}."
             raise place.error(index, cells[index].as_py(), problem) from error
 
@@ -164,7 +165,7 @@ class Judge:
             cell, text = self._first(others)
             missing = f"call it missing with {option('missing', [text])}, " * self.spelling.has_options
             raise InputError(
-                f"{cell} is not {what}, though {good:,} of the column's {good + odd:,} values are. "
+                f"{cell} is not {what} ({good:,} of the column's {good + odd:,} values are). "
                 f"Correct it, {missing}or {keep_as_text(self.name)}. If the row holds units, totals or a "
                 "second header, delete it."
             )

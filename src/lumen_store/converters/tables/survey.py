@@ -139,7 +139,7 @@ class Survey:
         summary.missing += array.null_count if lengths else 0
         if values.null_count < len(values):
             index = row_of(pc.index(values.is_valid(), True).as_py() if values.null_count else 0, lengths)
-            summary.first = place.cell(index, _shown(array, index))
+            summary.first = _shown(array, index, place)
         if pa.types.is_null(values.type):
             return summary
         summary.dtype = dtype = dtype_of(values.type)
@@ -162,12 +162,12 @@ class Survey:
         return summary
 
 
-def _shown(array: Arrow, index: int) -> Any:
+def _shown(array: Arrow, index: int, place: Place) -> str:
     # Some times have no Python value, and a nested cell can be very large.
     simple = (
         dtype_of(array.type) is str or pa.types.is_integer(array.type) or pa.types.is_floating(array.type)
     )
-    return array[index].as_py() if simple else f"a value of type {array.type}"
+    return place.cell(index, array[index].as_py()) if simple else f"{place.at(index)}: a {array.type}"
 
 
 def _measure_numbers(summary: Summary, values: Arrow, lengths: list[Index], place: Place) -> None:
