@@ -119,6 +119,14 @@ def padded(cells: Ragged, shape: Sequence[int], value: Any) -> Array:
     return out
 
 
+def pick(cells: Array | Ragged, rows: Index) -> Array | Ragged:
+    """Copy rows, which must be in range, out of cells in memory."""
+    if isinstance(cells, Ragged):
+        return cells._take(rows)
+    # `take` is the faster, but would first copy all of an array that isn't contiguous.
+    return cells.take(rows, axis=0) if cells.flags.c_contiguous else cells[rows]
+
+
 def join(parts: Sequence[Ragged]) -> Ragged:
     """Return the cells of all parts as one batch."""
     shapes = np.concatenate([part.shapes for part in parts])

@@ -121,6 +121,13 @@ def _checked_classes(classes: Iterable[Any], dtype: Any) -> tuple[str, ...]:
     return names
 
 
+def text_grid(shape: tuple[int, ...]) -> Column:
+    """Return a column with several strings in a cell, which other tools' files have and ours can't hold."""
+    column = Column(str)
+    vars(column)["shape"] = _checked_shape(shape)
+    return column
+
+
 def is_string(column: Column) -> bool:
     """Say whether cells are `str` or `bytes`."""
     return not isinstance(column.dtype, np.dtype)

@@ -1,0 +1,155 @@
+"""The read engine: one chunked array, whatever its format and wherever it is."""
+
+import errno
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from lumen_store.errors import CorruptStoreError, LumenStoreError, StorageError
+from lumen_store.spans import Array, Index
+from lumen_store.storage.context import STREAMING, ReadContext
+from lumen_store.storage.fetch import ChunkError, Fetch
+from lumen_store.storage.layout import ArraySpec, Layout
+from lumen_store.storage.mapped import MappedArray
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    layout: Layout
+    block: int
+
+
+class StoredArray:
+    """Rows of an array, through a map or through reads.
+
+    Args:
+        label: The store and column, for messages.
+        load: Returns the layout as of now, or raises if the array has been replaced.
+        confirm: Raises if the array has been replaced. Reads open files by name, so it follows each.
+        unit: What a row of this array is to the user, for messages.
+        verify: Check uncompressed chunks too.
+    """
+
+    def __init__(
+        self,
+        spec: ArraySpec,
+        label: str,
+        load: Callable[[], Layout],
+        confirm: Callable[[], None],
+        *,
+        unit: str = "rows",
+        verify: bool = False,
+    ) -> None:
+        self.spec = spec
+        self.verify = verify
+        self._access = "read"
+        self._label, self._load, self._confirm, self._unit = label, load, confirm, unit
+        self._loaded: _Loaded | None = None
+        self._maps: list[MappedArray | None] = []
+
+    def configure(self, access: str) -> None:
+        """Use "mmap", "read" or "direct"; or "auto", which maps unless rows are streamed.
+
+        This lets go of the maps. Views that callers hold keep theirs.
+        """
+        self._access, self._loaded, self._maps = access, None, []
+
+    @property
+    def layout(self) -> Layout:
+        """Where the chunks are, loaded on first use."""
+        return self._state().layout
+
+    def whole_layout(self) -> Layout:
+        """Return the layout, or raise if a chunk is missing."""
+        layout = self.layout
+        for chunk in np.flatnonzero(layout.lengths == 0)[:1].tolist():
+            raise self._damage(
+                ChunkError(chunk, layout.faults.get(int(layout.files[chunk]), "the chunk is missing"))
+            )
+        return layout
+
+    def mapped(self, context: ReadContext) -> MappedArray | None:
+        """Return the map, if rows should come from one."""
+        if self._access != "mmap" and (self._access != "auto" or context.streaming):
+            return None
+        if not (maps := self._maps):
+            usable = self.spec.codec is None and not self.verify and self.spec.chunks
+            maps = [MappedArray.of(self.spec, self.layout) if usable else None]
+            if maps[0]:
+                self._confirm()
+            self._maps = maps
+        return maps[0]
+
+    def read(self, starts: Index, stops: Index, context: ReadContext) -> Array:
+        """Return spans of rows end to end. Any order is right; sorted is fast."""
+        spec = self.spec
+        filled = stops > starts
+        starts, stops = starts[filled], stops[filled]
+        count = int((stops - starts).sum())
+        out = context.allocate(count * spec.row_bytes)
+        if len(out) and (mapped := self.mapped(context)):
+            mapped.copy(starts, stops, out)
+        elif len(out) and (error := self._fetch_confirmed(starts, stops, out, context)):
+            raise self._damage(error)
+        return np.ndarray((count, *spec.cell), spec.dtype, out)
+
+    def problem(self, rows: range) -> str | None:
+        """Read some rows, and return what is wrong with the first bad chunk among them."""
+        out = STREAMING.allocate(len(rows) * self.spec.row_bytes)
+        try:
+            error = self._fetch_confirmed(np.array([rows.start]), np.array([rows.stop]), out, STREAMING)
+        except StorageError as failure:
+            if getattr(failure.__cause__, "errno", None) != errno.EIO:
+                raise
+            return "the disk can't read it"
+        return error and self._fault(error)
+
+    def _fault(self, error: ChunkError) -> str:
+        name = self.layout.names[self.layout.files[error.chunk]]
+        return f"{error.fault} ({name})" if name else error.fault
+
+    def _damage(self, error: ChunkError) -> CorruptStoreError:
+        layout, first = self.layout, error.chunk * self.spec.chunk_rows
+        last = min(first + self.spec.chunk_rows, self.spec.rows) - 1
+        return CorruptStoreError(
+            f"{self._label}, {self._unit} {first:,}-{last:,}: {self._fault(error)}.\nThe file changed after it was "
+            f"written. Run `lumen-store verify {layout.volume.address}` to list all damage."
+        )
+
+    def _fetch_confirmed(
+        self, starts: Index, stops: Index, out: Array, context: ReadContext
+    ) -> ChunkError | None:
+        """Read, and return a fault only if it is in a layout that no commit has outdated."""
+        while True:
+            state = self._state()
+            try:
+                self._fetch(state, starts, stops, out, context)
+            except ChunkError as error:
+                self._confirm()
+                if not state.layout.outdated():
+                    return error
+                self._loaded = None  # An append may have moved the last chunk.
+            else:
+                self._confirm()
+                return None
+
+    def _state(self) -> _Loaded:
+        if (loaded := self._loaded) is None:
+            layout = self._load()
+            direct = self._access == "direct" and layout.lengths.any()
+            name = layout.names[layout.files[layout.lengths.argmax()]] if direct else ""
+            loaded = self._loaded = _Loaded(layout, layout.volume.direct_alignment(name) if direct else 0)
+        return loaded
+
+    def _fetch(self, state: _Loaded, starts: Index, stops: Index, out: Array, context: ReadContext) -> None:
+        fetch = Fetch(self.spec, state.layout, starts, stops, out, state.block, context)
+        try:
+            if self.spec.codec or (self.verify and state.layout.checksums is not None):
+                fetch.read_chunks()
+            else:
+                fetch.read_rows()
+        except OSError as error:
+            if isinstance(error, LumenStoreError):
+                raise
+            raise StorageError(f"{self._label} could not be read: {error}") from error

@@ -1,0 +1,113 @@
+"""What only Linux offers: batched and direct reads, early write-back, and containers' memory limits."""
+
+import ctypes
+import errno
+import os
+import platform
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from lumen_store.spans import Index
+
+assert sys.platform == "linux"
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.syscall.restype = ctypes.c_long
+
+# io_setup, io_destroy, io_submit and io_getevents. Both machines are 64-bit and little-endian.
+_CALLS = {"x86_64": (206, 207, 209, 208), "aarch64": (0, 1, 2, 4)}.get(platform.machine())
+_DEPTH = 128
+_RWF_NOWAIT = 8
+_SYNC_FILE_RANGE_WRITE = 2
+
+# Destroying a context takes tens of milliseconds, so idle ones are kept. A child inherits none.
+_contexts: list[int] = []
+os.register_at_fork(after_in_child=_contexts.clear)
+
+DIRECT = os.O_DIRECT
+
+
+def _call(number: int, *arguments: int) -> int:
+    while True:
+        result: int = _libc.syscall(*map(ctypes.c_long, (number, *arguments)))
+        if result >= 0 or ctypes.get_errno() != errno.EINTR:
+            return result
+
+
+def read_batch(fds: Index, offsets: Index, lengths: Index, addresses: Index, *, wait: bool) -> Index:
+    """Read many ranges through the kernel's asynchronous I/O, and return the bytes that each gave.
+
+    One system call serves a hundred ranges, so the disk's queue stays full however busy the interpreter
+    is. A range that fails, for any reason, gives 0 or less. Without `wait`, so does one that is not
+    cached, and the kernel starts to fetch it.
+    """
+    got = np.zeros(len(fds), np.int64)
+    if _CALLS is None or sys.maxsize < 1 << 32:
+        return got
+    setup, destroy, submit, collect = _CALLS
+    try:
+        context = _contexts.pop()
+    except IndexError:
+        handle = ctypes.c_ulong(0)
+        if _call(setup, _DEPTH, ctypes.addressof(handle)) < 0:
+            return got
+        context = handle.value
+
+    blocks = np.zeros((len(fds), 8), np.int64)  # struct iocb; opcode 0 reads.
+    blocks[:, 0] = np.arange(len(fds))
+    blocks[:, 1] = 0 if wait else _RWF_NOWAIT << 32
+    blocks[:, 2], blocks[:, 3], blocks[:, 4], blocks[:, 5] = fds << 32, addresses, lengths, offsets
+    pointers = blocks.ctypes.data + 64 * np.arange(len(fds))
+    events = np.zeros((len(fds), 4), np.int64)  # struct io_event
+    queue, results = pointers.ctypes.data, events.ctypes.data
+    sent = done = 0
+    idle = False
+    try:
+        while done < len(fds):
+            if room := min(_DEPTH - (sent - done), len(fds) - sent):
+                sent += max(0, _call(submit, context, room, queue + 8 * sent))
+            if sent == done:
+                break
+            least = sent - done if sent == len(fds) else (sent - done + 1) // 2
+            if (count := _call(collect, context, least, sent - done, results + 32 * done, 0)) < 0:
+                break
+            done += count
+        idle = sent == done
+    finally:
+        if idle:
+            _contexts.append(context)
+        else:
+            _call(destroy, context)  # Waits, so that the kernel never writes to freed memory.
+    got[events[:done, 0]] = events[:done, 2]
+    return got
+
+
+def expect_scattered(fd: int) -> None:
+    """Turn read-ahead off, which would fetch the rows of other folds and ranks."""
+    with suppress(OSError):
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
+
+
+def start_writeback(fd: int, offset: int, length: int) -> None:
+    """Let the disk work while the next chunks are prepared. A later fsync reports any error."""
+    _libc.sync_file_range(fd, ctypes.c_int64(offset), ctypes.c_int64(length), _SYNC_FILE_RANGE_WRITE)
+
+
+def container_limits(root: Path = Path("/")) -> list[int]:
+    """Return the memory limits of this process's control group and of those above it."""
+    limits = []
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers and "memory" not in controllers.split(","):
+                continue
+            base = root / "sys/fs/cgroup" / ("memory" if controllers else "")
+            names = ["memory.limit_in_bytes"] if controllers else ["memory.max", "memory.high"]
+            inner = Path(group.lstrip("/"))
+            for file in (base / folder / name for folder in (inner, *inner.parents) for name in names):
+                with suppress(OSError, ValueError):  # Absent, or "max".
+                    limits.append(int(file.read_text()))
+    return limits

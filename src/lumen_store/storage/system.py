@@ -1,0 +1,182 @@
+"""The operating system's file and memory calls, the same on Linux, macOS and Windows."""
+
+import ctypes
+import errno
+import functools
+import mmap
+import os
+import sys
+import weakref
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import numpy as np
+
+from lumen_store.spans import Bytes, Index
+
+if sys.platform == "linux":
+    from lumen_store.storage import linux
+
+PAGE = 4096
+BINARY: int = getattr(os, "O_BINARY", 0)
+
+# Fewer reads than this cost less one by one than the set-up of a batch.
+_BATCH_FROM = 6
+
+
+def cores() -> int:
+    """Return how many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def memory_limit() -> int:
+    """Return the bytes of memory that this process may use, the page cache included."""
+    if sys.platform == "win32":
+        kilobytes = ctypes.c_ulonglong(0)
+        known = ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(ctypes.byref(kilobytes))
+        return kilobytes.value * 1024 if known else 8 << 30
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([installed, *linux.container_limits()]) if sys.platform == "linux" else installed
+
+
+def aligned_bytes(size: int) -> Bytes:
+    """Return uninitialised memory that starts on a page, as direct reads need."""
+    block = np.empty(size + PAGE, np.uint8)
+    start = -block.ctypes.data % PAGE
+    return block[start : start + size]
+
+
+def read_at(fd: int, buffer: Any, offset: int) -> int:
+    """Fill a byte buffer from `offset` on, and return the count, which is short only at the file's end."""
+    view, done = memoryview(buffer), 0
+    while done < len(view):
+        if sys.platform == "win32":
+            with open(fd, "rb", buffering=0, closefd=False) as file:
+                file.seek(offset + done)
+                count = file.readinto(view[done:])
+        else:
+            count = os.preadv(fd, [view[done : done + (1 << 30)]], offset + done)
+        if not count:
+            break
+        done += count
+    return done
+
+
+def direct_alignment(path: str) -> int:
+    """Return the block size of direct reads of the file, or 0 where there are none."""
+    if sys.platform == "linux":
+        for block in (512, PAGE):
+            with suppress(OSError), ExitStack() as stack:
+                fd = os.open(path, os.O_RDONLY | linux.DIRECT)
+                stack.callback(os.close, fd)
+                os.preadv(fd, [aligned_bytes(2 * block)[block:].data], block)
+                return block
+    return 0
+
+
+def read_ranges(
+    paths: Sequence[str],
+    files: Index,
+    offsets: Index,
+    lengths: Index,
+    out: Bytes,
+    places: Index,
+    direct: bool,
+) -> Index:
+    """Read ranges of `paths[files]` to `places` in `out`, and return the bytes that each gave.
+
+    The files are open only during the call, so there are no handles to cache, run out of or inherit.
+    """
+    if (places < 0).any() or (places + lengths > len(out)).any():
+        raise ValueError("A read would land outside its buffer.")
+
+    got = np.zeros(len(files), np.int64)
+    with ExitStack() as stack:
+
+        def opened(flags: int) -> Index:
+            fds = []
+            for path in paths:
+                fds.append(os.open(path, os.O_RDONLY | BINARY | flags))
+                stack.callback(os.close, fds[-1])
+                if sys.platform == "linux" and not flags:
+                    linux.expect_scattered(fds[-1])
+            return np.array(fds, np.int64)[files]
+
+        def one_by_one(fds: Index) -> None:
+            for i in np.flatnonzero(got < lengths).tolist():
+                got[i] = read_at(int(fds[i]), out[places[i] : places[i] + lengths[i]], int(offsets[i]))
+
+        def batched(fds: Index, *, wait: bool) -> None:
+            if sys.platform == "linux" and len(left := np.flatnonzero(got < lengths)) >= _BATCH_FROM:
+                addresses = out.ctypes.data + places[left]
+                got[left] = linux.read_batch(fds[left], offsets[left], lengths[left], addresses, wait=wait)
+
+        if direct and sys.platform == "linux":
+            try:
+                fds = opened(linux.DIRECT)
+                batched(fds, wait=True)
+                one_by_one(fds)
+                return got
+            except OSError as error:
+                if error.errno != errno.EINVAL:  # The file system wants another alignment, or none.
+                    raise
+        fds = opened(0)
+        batched(fds, wait=False)
+        batched(fds, wait=True)
+        one_by_one(fds)
+    return got
+
+
+def start_writeback(fd: int, offset: int, length: int) -> None:
+    """Start sending written bytes to the disk, where the system can be asked to."""
+    if sys.platform == "linux":
+        linux.start_writeback(fd, offset, length)
+
+
+def sync(path: str, *, folder: bool) -> None:
+    """Make a file's bytes, or a folder's names, survive a loss of power."""
+    if folder and sys.platform == "win32":
+        return  # A folder can't be opened there; NTFS journals names itself.
+    fd = os.open(path, os.O_RDONLY if folder else os.O_RDWR | BINARY)
+    try:
+        if sys.platform == "darwin":
+            import fcntl
+
+            with suppress(OSError):  # Its fsync leaves the bytes in the drive's cache.
+                fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+        os.fsync(fd)
+    except OSError as error:
+        if not folder or error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(fd)
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.mmap.restype = ctypes.c_void_p
+    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+    libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    return libc
+
+
+class FileMap:
+    """A whole file, mapped read-only at `address` for as long as this object lives."""
+
+    def __init__(self, path: str) -> None:
+        with open(path, "rb", buffering=0) as file:
+            self.size = os.fstat(file.fileno()).st_size
+            if sys.platform == "win32":
+                self._view = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+                self.address: int = self._view.ctypes.data
+            else:
+                # Python's mmap would keep a descriptor open for each map.
+                self.address = _libc().mmap(
+                    None, self.size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0
+                )
+                if self.address == ctypes.c_void_p(-1).value:
+                    raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
+                # Not at exit, when other threads may still be reading.
+                weakref.finalize(self, _libc().munmap, self.address, self.size).atexit = False

@@ -1,0 +1,213 @@
+"""All or nothing: one writer's change to one store."""
+
+import json
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from lumen_store.errors import ExistsError, LumenStoreError, LumenStoreWarning, StorageError, StoreLockedError
+from lumen_store.storage import disk, journal
+from lumen_store.storage.codecs import checksum
+from lumen_store.storage.draft import Draft
+from lumen_store.storage.journal import Journal
+
+# Any tool that changes an HDF5 file's length or a shard's chunks also changes this many first bytes.
+_GUARDED_BYTES = 1 << 16
+
+
+class Transaction:
+    """Takes the store's lock, and finishes or clears what a dead writer left.
+
+    Nothing shows in the store until `commit`. `close` must follow in any case.
+    """
+
+    def __init__(self, store: Path) -> None:
+        self.store = store
+        self._work = journal.work_folder(store)
+        # Unique, so that a reader who holds an old journal can't meet a later writer's files.
+        self._stage = self._work / os.urandom(8).hex()
+        self._root = self._stage
+        self._drafts: dict[str, Draft] = {}
+        self._edited: list[str] = []
+        self._moves: dict[str, None] = {}
+        self._removals: list[str] = []
+        self._folders: dict[Path, None] = {}
+        self._lock: _Lock | None = None
+        with self.guard():
+            self._lock = _Lock(store, self._work)
+            self._existed = os.path.lexists(store)
+            _recover(store, self._work)
+            if self._work != (outer := journal.beside(store)) and outer.exists():
+                # The store's creator died after moving it here, or is about to tidy up itself.
+                with suppress(StoreLockedError), _Lock(store, outer):
+                    _clear(outer)
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """Abandon the change if the block raises, and name the store in a disk's error."""
+        try:
+            yield
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError) and not isinstance(error, LumenStoreError):
+                problem = StorageError(f"{self.store} could not be written, and is as it was: {error}")
+                problem.errno = error.errno
+                raise problem from error
+            raise
+
+    def start_anew(self) -> None:
+        """Build the whole store aside, to take the path in one rename."""
+        self._root = self._stage / "store"
+
+    def create(self, name: str, data: bytes = b"") -> Draft:
+        """Return a new file, which replaces any of that name. "" is the store itself."""
+        path = self._root / name
+        self._make_folder(path.parent)
+        disk.write(path, 0, data)
+        self.replace(name)
+        draft = self._drafts[name] = Draft(path, 0)
+        draft.size, draft.written = len(data), True
+        return draft
+
+    def edit(self, name: str) -> Draft:
+        """Return an existing file, to change in place."""
+        path = self.store / name
+        size = path.stat().st_size
+        self._edited.append(name)
+        draft = self._drafts[name] = Draft(path, size, lambda: self._note_growth(name, size))
+        return draft
+
+    def replace(self, name: str) -> None:
+        """Let the file or whole folder `name` be replaced by what is created at that name."""
+        if not any(parent.as_posix() in self._moves for parent in Path(name).parents):
+            self._moves[name] = None
+
+    def remove(self, name: str) -> None:
+        """Let the folder `name` go."""
+        self._removals.append(name)
+
+    def commit(self) -> None:
+        """Make the change. If this raises anything but an interrupt, the store is as it was."""
+        anew = self._root != self._stage
+        with self.guard():
+            written = [draft.path for draft in self._drafts.values() if draft.written]
+            for path in (*written, *self._folders):
+                disk.sync(path)
+            if anew:
+                if not self._existed and os.path.lexists(self.store):
+                    raise ExistsError(
+                        f"{self.store} was made by another program meanwhile. Choose another path."
+                    )
+                disk.rename(self._root, self.store)
+            else:
+                patches = [patch for name in self._edited for patch in self._drafts[name].patches(name)]
+                record = Journal(self._stage.name, tuple(patches), tuple(self._removals), tuple(self._moves))
+                disk.write(self._work / "journal.new", 0, record.encode())
+                for path in (self._work / "journal.new", self._work, self._work.parent):
+                    disk.sync(path)
+                disk.rename(self._work / "journal.new", self._work / "journal")
+        try:
+            if anew:
+                disk.sync(self.store.parent)
+            else:
+                _finish(record, self.store, self._work)
+        except OSError as error:
+            # An error would invite the caller to append the same rows again.
+            message = f"{self.store}: the change is made, but may not be on the disk yet: {error}"
+            warnings.warn(message, LumenStoreWarning, stacklevel=2)
+
+    def close(self) -> None:
+        """Drop whatever was not committed, and release the lock."""
+        lock, self._lock = self._lock, None
+        # A forked child shares the lock and the files with the writer, and must leave them alone.
+        if lock is not None and lock.process == os.getpid():
+            with suppress(OSError), lock:  # The next writer clears what is left.
+                if not (self._work / "journal").exists():
+                    _recover(self.store, self._work)
+
+    def _make_folder(self, folder: Path) -> None:
+        if folder != self._work and folder not in self._folders:
+            self._make_folder(folder.parent)
+            disk.make_folder(folder)
+            self._folders[folder] = None
+
+    def _note_growth(self, name: str, size: int) -> None:
+        """Record where a file ended, so that the bytes after it can be cut off if this writer dies."""
+        notes = self._work / "grown"
+        line = json.dumps([name, size, _guard_checksum(self.store / name, size)]) + "\n"
+        disk.write(notes, notes.stat().st_size if notes.exists() else 0, line.encode())
+        for path in (notes, self._work, self._work.parent):
+            disk.sync(path)
+
+
+class _Lock:
+    """The right to use a work folder, which goes away with it."""
+
+    def __init__(self, store: Path, work: Path) -> None:
+        import filelock
+
+        self.process = os.getpid()
+        self._work = work
+        self._lock = filelock.FileLock(work / "lock", timeout=0, thread_local=False)
+        while not self._lock.is_locked:
+            try:
+                work.mkdir(parents=True, exist_ok=True)
+                self._lock.acquire()
+            except filelock.Timeout:
+                raise StoreLockedError(
+                    f"{store} is being changed by another writer. Wait for it to finish, or close it. "
+                    "The lock ends with its process, so there is nothing to delete."
+                ) from None
+            except (FileNotFoundError, FileExistsError):
+                # The last writer has just removed the folder, unless something else is in the way.
+                if not work.parent.is_dir() or (os.path.lexists(work) and not work.is_dir()):
+                    raise
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *_: object) -> None:
+        # Safe while it is held, since filelock retries when it has locked a file that has no name.
+        with suppress(OSError):
+            os.unlink(self._work / "lock")
+        self._lock.release()
+        with suppress(OSError):
+            self._work.rmdir()
+
+
+def _guard_checksum(path: Path, size: int) -> int:
+    with open(path, "rb") as file:
+        return checksum(file.read(min(size, _GUARDED_BYTES)))
+
+
+def _recover(store: Path, work: Path) -> None:
+    if store.exists() and (record := journal.pending(store, work)):
+        _finish(record, store, work)
+    elif (work / "grown").exists():
+        for line in (work / "grown").read_bytes().splitlines():
+            with suppress(ValueError, TypeError, FileNotFoundError):  # A torn note, or a store that is gone.
+                name, size, crc = json.loads(line)
+                path = store / name
+                ours = (name == "" or journal.is_inner_name(name)) and path.resolve().is_relative_to(store)
+                if ours and path.stat().st_size > size and _guard_checksum(path, size) == crc:
+                    disk.resize(path, size)
+                    disk.sync(path)
+    _clear(work)
+
+
+def _finish(record: Journal, store: Path, work: Path) -> None:
+    disk.sync(work)
+    record.apply(store, work)
+    # Notes that outlived their journal would cut off committed rows, so they go first.
+    for name in ("grown", "journal"):
+        if (work / name).exists():
+            disk.remove(work / name)
+            disk.sync(work)
+
+
+def _clear(work: Path) -> None:
+    for path in sorted(work.iterdir()):
+        if path.name != "lock":
+            disk.remove_tree(path)
