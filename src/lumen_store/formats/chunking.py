@@ -1,0 +1,52 @@
+"""How new columns are cut into chunks and shards."""
+
+import math
+from collections.abc import Iterable
+
+from lumen_store.formats.manifest import ArrayRecord, array_types
+from lumen_store.schema import Column, cell_bytes, is_variable
+
+NOMINAL_CELL_BYTES = 256
+"""What a variable cell counts for before any has been seen."""
+
+_CHUNK_BYTES = 256 << 10
+_ALL_COLUMNS_BYTES = 4 << 20  # One chunk of every column: it bounds a writer's buffers and a run.
+_NARROW_CHUNK_BYTES = 16 << 10
+_VALUES_CHUNK_BYTES = 64 << 10  # Runs of rows start anywhere in these, so they are smaller than a run.
+_SHARD_BYTES = 256 << 20
+
+
+def _power_of_two(near: float) -> int:
+    return 1 << max(0, round(math.log2(near)))
+
+
+def rows_per_chunk(row_bytes: float) -> int:
+    """Return the power of two that makes a chunk of about 256 kB."""
+    return _power_of_two(_CHUNK_BYTES / max(row_bytes, 8))
+
+
+def store_chunk_rows(columns: Iterable[Column]) -> int:
+    """Return the rows in a chunk of a new store's widest column."""
+    sizes = [NOMINAL_CELL_BYTES if is_variable(column) else cell_bytes(column) for column in columns]
+    return min(rows_per_chunk(max(sizes)), _power_of_two(_ALL_COLUMNS_BYTES / max(sum(sizes), 1)))
+
+
+def new_arrays(column: Column, chunk_rows: int, *, exact: bool) -> dict[str, ArrayRecord]:
+    """Return a column's empty arrays, in a store of `chunk_rows`: just that many, or what suits each."""
+    records = {}
+    for part, (dtype, cell) in array_types(column).items():
+        size, rows, most = max(dtype.itemsize * math.prod(cell), 1), chunk_rows, 1024
+        if part == "values":
+            rows, most = (
+                (min(_VALUES_CHUNK_BYTES, rows * NOMINAL_CELL_BYTES) if exact else _VALUES_CHUNK_BYTES)
+                // size,
+                4096,
+            )
+        elif not exact:
+            # A narrow column's chunk is decoded once for each run in it, so it stays small.
+            rows = next(
+                (rows * times for times in (4, 2) if rows * times * size <= _NARROW_CHUNK_BYTES), rows
+            )
+            rows = min(rows, rows_per_chunk(size))
+        records[part] = ArrayRecord(0, rows, min(most, _power_of_two(_SHARD_BYTES / (rows * size))))
+    return records

@@ -1,0 +1,162 @@
+"""Columns as the engine reads them. Text stays `uint8` cells until a batch is handed out."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lumen_store.errors import CorruptStoreError
+from lumen_store.ragged import Ragged, pick
+from lumen_store.schema import Bounds, Cells, Column
+from lumen_store.spans import Array, Index, edges_of, merge
+from lumen_store.storage.array import StoredArray
+from lumen_store.storage.context import ReadContext
+
+# A row this long is worth a read of its own, straight to its place in the batch.
+_WIDE_ROW = 32 << 10
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What metadata says of a column.
+
+    Attributes:
+        row_bytes: The mean size of a row in memory.
+        chunk_rows: The rows that are stored, and decoded, together.
+        split_rows: A chunk holds only part of each of its rows.
+        bounds: `None` where they were not recorded.
+        digest: A checksum of all of its content, where one was recorded.
+    """
+
+    column: Column
+    row_bytes: float
+    chunk_rows: int
+    compression: str | None
+    bounds: Bounds | None = None
+    digest: int | None = None
+    split_rows: bool = False
+
+
+class StoredColumn(ABC):
+    """The rows of one column of an open store."""
+
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+
+    @abstractmethod
+    def read(self, starts: Index, stops: Index, context: ReadContext) -> Cells:
+        """Return sorted, separate spans of rows, end to end."""
+
+    @abstractmethod
+    def configure(self, access: str) -> None:
+        """Choose how the bytes are read, and let go of any maps."""
+
+    @abstractmethod
+    def stored_bytes(self) -> int:
+        """Return the column's size in its files."""
+
+    def slow_reason(self) -> str | None:
+        """Return why zarr or h5py must read this column, if they must."""
+        return None
+
+    def is_scattered_cheaply(self, context: ReadContext) -> bool:
+        """Say whether rows cost about as little in any order as in runs."""
+        return False
+
+    def view(self, start: int, stop: int) -> Array | None:
+        """Return rows as a read-only view of a map, if they lie in one piece."""
+        return None
+
+    def take(self, rows: Index, context: ReadContext) -> Cells:
+        """Return rows in any order, reading each once."""
+        if not len(rows):
+            return self.read(rows, rows, context)
+        if (rows[1:] > rows[:-1]).all():
+            return self.read(*merge(rows, rows + 1)[:2], context)
+        distinct, order = np.unique(rows, return_inverse=True)
+        return pick(self.take(distinct, replace(context, arena=None)), order)
+
+
+def _native(values: Array) -> Array:
+    return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
+
+
+class FixedColumn(StoredColumn):
+    """One array, with a cell in each row."""
+
+    def __init__(self, facts: Facts, data: StoredArray, stored_bytes: int) -> None:
+        super().__init__(facts)
+        self._data, self._stored_bytes = data, stored_bytes
+        self._wide = data.spec.codec is None and data.spec.row_bytes >= _WIDE_ROW and not data.verify
+
+    def configure(self, access: str) -> None:
+        self._data.configure(access)
+
+    def stored_bytes(self) -> int:
+        return self._stored_bytes
+
+    def is_scattered_cheaply(self, context: ReadContext) -> bool:
+        return self._wide or self._data.mapped(context) is not None
+
+    def view(self, start: int, stop: int) -> Array | None:
+        mapped = self._data.mapped(ReadContext())
+        return mapped.view(start, stop) if mapped and self._data.spec.dtype.isnative else None
+
+    def read(self, starts: Index, stops: Index, context: ReadContext) -> Array:
+        return _native(self._data.read(starts, stops, context))
+
+    def take(self, rows: Index, context: ReadContext) -> Cells:
+        if len(rows) and (mapped := self._data.mapped(context)):
+            return _native(mapped.take(rows))
+        return self.read(rows, rows + 1, context) if self._wide else super().take(rows, context)
+
+
+class VariableColumn(StoredColumn):
+    """The arrays `values` and `offsets`, and `shapes` for cells of several axes."""
+
+    def __init__(self, facts: Facts, label: str, arrays: dict[str, StoredArray], stored_bytes: int) -> None:
+        super().__init__(facts)
+        self._label, self._arrays, self._stored_bytes = label, arrays, stored_bytes
+
+    def configure(self, access: str) -> None:
+        for array in self._arrays.values():
+            array.configure(access)
+
+    def stored_bytes(self) -> int:
+        return self._stored_bytes
+
+    def is_scattered_cheaply(self, context: ReadContext) -> bool:
+        return all(array.mapped(context) for array in self._arrays.values())
+
+    def read(self, starts: Index, stops: Index, context: ReadContext) -> Ragged:
+        edges = self._arrays["offsets"].read(starts, stops + 1, replace(context, arena=None))
+        firsts = edges_of(stops - starts + 1)
+        lengths = np.delete(np.diff(edges), firsts[1:-1] - 1)
+        shapes = self._arrays["shapes"].read(starts, stops, context) if "shapes" in self._arrays else None
+        return self._cells(edges[firsts[:-1]], edges[firsts[1:] - 1], lengths, shapes, context)
+
+    def take(self, rows: Index, context: ReadContext) -> Cells:
+        maps = {part: array.mapped(context) for part, array in self._arrays.items()} if len(rows) else {}
+        if not all(maps.values()) or not (offsets := maps.get("offsets")):
+            return super().take(rows, context)
+        starts, stops = offsets.take(rows), offsets.take(rows + 1)
+        shapes = mapped.take(rows) if (mapped := maps.get("shapes")) else None
+        return self._cells(starts, stops, stops - starts, shapes, context)
+
+    def _cells(
+        self, starts: Index, stops: Index, lengths: Index, shapes: Array | None, context: ReadContext
+    ) -> Ragged:
+        values = self._arrays["values"]
+        shapes = lengths[:, None] if shapes is None else _native(shapes)
+        assert self.facts.bounds is not None
+        # Unchecked offsets would lead outside the map.
+        inside = starts.min(initial=0) >= 0 and stops.max(initial=0) <= values.spec.rows
+        sound = ((shapes >= 0) & (shapes <= self.facts.bounds.max_shape)).all()
+        if not (inside and sound and (shapes.prod(axis=1) == lengths).all()):
+            raise CorruptStoreError(
+                f"{self._label}: the offsets or shapes of its cells are damaged. "
+                "Run `lumen-store verify` to list all damage."
+            )
+        return Ragged(_native(values.read(starts, stops, context)), edges_of(lengths), shapes)

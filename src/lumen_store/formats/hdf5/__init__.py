@@ -1,0 +1,11 @@
+"""HDF5. h5py keeps the metadata, always through a file object of ours; rows bypass it."""
+
+from lumen_store.formats.hdf5.arrays import foreign
+from lumen_store.formats.hdf5.metadata import layouts, read_manifest
+from lumen_store.formats.hdf5.sink import start
+
+NAME = "hdf5"
+ROOT = ""
+GZIP_CODEC = "zlib"
+
+__all__ = ["GZIP_CODEC", "NAME", "ROOT", "foreign", "layouts", "read_manifest", "start"]

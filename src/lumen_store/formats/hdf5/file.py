@@ -1,0 +1,101 @@
+"""File objects for h5py. Under them it takes no lock, and sees and makes only journaled changes."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import h5py
+
+from lumen_store.errors import LumenStoreError
+from lumen_store.formats.manifest import damaged
+from lumen_store.storage.draft import Draft
+from lumen_store.storage.volume import LocalVolume, Volume
+
+# h5py reports a damaged file as any of these.
+LIBRARY_ERRORS = (
+    ArithmeticError,
+    LookupError,
+    MemoryError,
+    OSError,
+    RuntimeError,
+    SystemError,
+    TypeError,
+    ValueError,
+)
+
+
+class _File:
+    """The part of a file object that h5py uses. `failure` keeps an error that h5py would disguise."""
+
+    def __init__(self, read_into: Callable[[int, Any], None], size: Callable[[], int]) -> None:
+        self.failure: BaseException | None = None
+        self._read_into, self._size = read_into, size
+        self._position = 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (self._size() if whence == os.SEEK_END else 0)
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def read(self, size: int) -> bytes:
+        raise NotImplementedError("h5py needs this method to exist, and calls readinto.")
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")
+        try:
+            self._read_into(self._position, view)
+        except Exception as error:
+            self.failure = self.failure or error
+            raise
+        self._position += len(view)
+        return len(view)
+
+
+class DraftFile(_File):
+    """Writes to a draft. After a failure it drops writes, because HDF5 can't close a file that fails them."""
+
+    def __init__(self, draft: Draft) -> None:
+        super().__init__(draft.read_into, lambda: draft.size)
+        self._draft = draft
+
+    def write(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")
+        self._attempt(self._draft.write, self._position, view)
+        self._position += len(view)
+        return len(view)
+
+    def truncate(self, size: int) -> int:
+        # Never shorter: readers may have the end mapped.
+        self._attempt(self._draft.extend, size)
+        return size
+
+    def flush(self) -> None:
+        """The commit syncs."""
+
+    def _attempt(self, change: Callable[..., None], *arguments: Any) -> None:
+        if self.failure is None:
+            try:
+                change(*arguments)
+            except BaseException as error:
+                self.failure = error
+
+
+@contextmanager
+def reading(volume: Volume, version: bytes) -> Iterator[h5py.File]:
+    """Open a file as of `version`, and report what h5py can't make sense of as damage."""
+    assert isinstance(volume, LocalVolume)
+    with volume.guarded_reads(version) as read_into:
+        source = _File(read_into, lambda: volume.size("") or 0)
+        try:
+            with h5py.File(source, "r") as file:
+                yield file
+        except LumenStoreError:
+            raise
+        except LIBRARY_ERRORS as error:
+            raise damaged(volume.address, error) from error
+        finally:
+            if source.failure:
+                raise source.failure

@@ -1,0 +1,196 @@
+"""Opens any store, with its sidecar, as one table of columns."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lumen_store.errors import FormatError, InputError, NotFoundError, StoreChangedError
+from lumen_store.formats.address import SUFFIXES, Address, detect, is_remote, local_path
+from lumen_store.formats.columns import StoredColumn
+from lumen_store.formats.foreign import ForeignColumn, choose
+from lumen_store.formats.manifest import FORMAT_VERSION, Manifest
+from lumen_store.formats.protocol import Format, format_named
+from lumen_store.formats.snapshot import Snapshot
+from lumen_store.ragged import Ragged
+from lumen_store.schema import require_columns
+from lumen_store.storage import system
+from lumen_store.storage.context import STREAMING
+from lumen_store.storage.remote import RemoteVolume
+from lumen_store.storage.volume import LocalVolume, Volume
+
+_SAMPLED_ROWS = 8
+_SAMPLED_COLUMNS = 8
+
+
+@dataclass
+class Table:
+    """An open store.
+
+    Attributes:
+        address: As the user wrote it.
+        location: Where it is, from any working folder.
+        shown: The columns that were asked for. `columns` also has the others, so that marks keep working.
+        manifests: Of the store if it is ours, and of its sidecar.
+        left_out: Arrays of another tool's file that are not columns, and why.
+    """
+
+    address: str
+    location: str
+    format: str
+    format_version: int | None
+    rows: int
+    columns: dict[str, StoredColumn]
+    shown: tuple[str, ...]
+    attrs: dict[str, Any]
+    marks: dict[str, dict[str, Any]] = field(default_factory=dict)
+    provenance: dict[str, Any] = field(default_factory=dict)
+    manifests: list[Manifest] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    def configure(self, access: str) -> None:
+        """Choose how each column is read. With "auto", those that won't fit in memory bypass the cache."""
+        columns = sorted(self.columns.items(), key=lambda item: item[1].facts.row_bytes)
+        sizes = [column.facts.row_bytes * self.rows * (name in self.shown) for name, column in columns]
+        memory = system.memory_limit()
+        # Of a large store only the narrow columns stay cached: their many short reads cost the most.
+        cached = memory / 8 if sum(sizes) > 0.8 * memory else memory
+        for (_, column), total in zip(columns, np.cumsum(sizes), strict=True):
+            column.configure("direct" if access == "auto" and total > cached else access)
+
+    def sample_digest(self, name: str) -> str:
+        """Return a hash of a few rows of a column, which a copy in any format shares."""
+        rows = np.unique(np.linspace(0, self.rows - 1, min(self.rows, _SAMPLED_ROWS)).astype(np.int64))
+        cells = self.columns[name].take(rows, STREAMING)
+        values = cells.values if isinstance(cells, Ragged) else cells
+        if values.dtype.kind in "TO":
+            data = b"".join(
+                cell.encode() if isinstance(cell, str) else cell for cell in values.reshape(-1).tolist()
+            )
+        else:
+            data = values.astype(values.dtype.newbyteorder("<")).tobytes()
+        return hashlib.sha256(data).hexdigest()[:16]
+
+    def fingerprint(self) -> dict[str, Any]:
+        """Return what ties a sidecar to this data: its length and samples of its widest columns."""
+        names = [name for name in self.columns if name not in self.marks]
+        names.sort(key=lambda name: -self.columns[name].facts.row_bytes)
+        return {
+            "rows": self.rows,
+            "samples": {name: self.sample_digest(name) for name in names[:_SAMPLED_COLUMNS]},
+        }
+
+
+def open_volume(address: Address, storage_options: Mapping[str, Any] | None) -> tuple[Volume, Format]:
+    """Return the files and the format of the store at a path or URL."""
+    shown = os.fspath(address) if isinstance(address, os.PathLike) else address
+    if is_remote(address):
+        if SUFFIXES.get(os.path.splitext(shown)[1].lower()) == "hdf5":
+            raise FormatError(
+                f"{shown}: only Zarr is read remotely. Download the file, or convert it to Zarr."
+            )
+        return RemoteVolume(shown.rstrip("/"), storage_options), format_named("zarr")
+    path = local_path(address)
+    if not path.exists():
+        raise NotFoundError(
+            f"There is no store at {shown}. Check the path, or make one with `lumen-store convert`."
+        )
+    if (name := detect(path)) is None:
+        raise FormatError(
+            f"{shown} is neither a Zarr folder nor an HDF5 file, or its start is damaged. "
+            "`lumen-store convert` makes a store from other kinds of data."
+        )
+    return LocalVolume(shown, path), format_named(name)
+
+
+def open_table(
+    address: Address,
+    *,
+    columns: Iterable[str] | None = None,
+    verify: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    sidecar: Address | None = None,
+) -> Table:
+    """Open a store. Only metadata is read, and a few rows to match a sidecar."""
+    names = (
+        None if columns is None else (columns,) if isinstance(columns, str) else tuple(dict.fromkeys(columns))
+    )
+    side = None if sidecar is None else open_table(sidecar, verify=verify, storage_options=storage_options)
+    tie = side.manifests[0].sidecar_of if side and side.manifests else None
+    if side and tie is None:
+        raise InputError(
+            f"{side.address} is not a sidecar. Give a new path, or one that marks were written to."
+        )
+
+    volume, format = open_volume(address, storage_options)
+    location = str(volume.path) if isinstance(volume, LocalVolume) else volume.address
+    if snapshot := Snapshot.of(volume, format):
+        manifest = snapshot.manifest
+        stored = {name: snapshot.column(record, verify=verify) for name, record in manifest.columns.items()}
+        table = Table(
+            volume.address, location, format.NAME, FORMAT_VERSION, manifest.rows, stored, (), manifest.attrs
+        )
+        table.marks, table.provenance, table.manifests = dict(manifest.marks), manifest.provenance, [manifest]
+        table.shown = tuple(stored)
+    else:
+        own = [name for name in names or () if not side or name not in side.columns]
+        table = _foreign(volume, format, location, own or None)
+
+    if side and tie is not None:
+        samples = tie["samples"].items()
+        if tie["rows"] != table.rows or any(
+            n not in table.columns or table.sample_digest(n) != d for n, d in samples
+        ):
+            raise InputError(
+                f"The sidecar {side.address} was made for other data than {table.address} holds now "
+                f"({tie['rows']:,} rows then, {table.rows:,} now; or other values). Mark the data in a new sidecar."
+            )
+        table.columns.update(side.columns)
+        table.shown = tuple(dict.fromkeys((*table.shown, *side.columns)))
+        table.marks = {
+            name: mark for name, mark in table.marks.items() if name not in side.columns
+        } | side.marks
+        table.manifests += side.manifests
+    if names is not None:
+        table.shown = require_columns(names, table.columns, table.address)
+    return table
+
+
+def _foreign(volume: Volume, format: Format, location: str, names: Sequence[str] | None) -> Table:
+    def state() -> object:
+        if not isinstance(volume, LocalVolume):
+            return None
+        try:
+            status = os.stat(volume.path)
+        except FileNotFoundError:
+            return None
+        return volume.version(format.ROOT), status.st_ino, status.st_mtime_ns if volume.path.is_file() else 0
+
+    def confirm() -> None:
+        if state() != opened:
+            raise StoreChangedError(
+                f"{volume.address} was changed by another program while it was open. Open it again."
+            )
+
+    opened = state()
+    arrays, attrs = format.foreign(volume)
+    if not arrays and not isinstance(volume, LocalVolume):
+        raise NotFoundError(
+            f"There is no Zarr store at {volume.address}. Check the address and storage_options."
+        )
+    chosen = choose(volume.address, arrays, names)
+    rows = chosen[0].rows or 0
+    shown = tuple(array.name for array in chosen)
+    # Other arrays of this length stay within reach, for `where` and for marks.
+    others = [array for array in arrays if array.name not in shown]
+    usable = [array for array in others if array.column and array.rows == rows]
+    columns: dict[str, StoredColumn] = {
+        a.name: ForeignColumn(volume.address, a, confirm) for a in (*chosen, *usable)
+    }
+    left_out = {} if names else {array.name: array.refusal or "it labels another axis" for array in others}
+    return Table(volume.address, location, format.NAME, None, rows, columns, shown, attrs, left_out=left_out)

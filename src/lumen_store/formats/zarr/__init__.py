@@ -1,0 +1,10 @@
+"""Zarr v3. Stores of ours are read and written without zarr-python."""
+
+from lumen_store.formats.zarr.arrays import foreign
+from lumen_store.formats.zarr.metadata import ROOT, layouts, read_manifest
+from lumen_store.formats.zarr.sink import start
+
+NAME = "zarr"
+GZIP_CODEC = "gzip"
+
+__all__ = ["GZIP_CODEC", "NAME", "ROOT", "foreign", "layouts", "read_manifest", "start"]
