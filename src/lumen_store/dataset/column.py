@@ -1,0 +1,98 @@
+"""One column of a dataset, as a lazy array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from lumen_store.dataset.base import Dataset, one_row, schema_of
+from lumen_store.dataset.batch import collate
+from lumen_store.dataset.conform import infer_column
+from lumen_store.dataset.rowsets import row_numbers
+from lumen_store.errors import InputError, RowIndexError
+from lumen_store.ragged import Ragged
+from lumen_store.schema import Column, is_string, require_columns
+from lumen_store.spans import Array, Index
+from lumen_store.storage.context import DEFAULT
+
+
+def column_named(dataset: Dataset[Any], name: str) -> Column:
+    """Return a column as declared or, where none are, as its first rows suggest."""
+    if schema := schema_of(dataset):
+        return schema[require_columns(name, schema)[0]]
+    sample = collate(dataset._take(np.arange(min(len(dataset), 16)), None, DEFAULT))
+    require_columns(name, sample if isinstance(sample, dict) else {})
+    return infer_column(name, sample[name])
+
+
+class ColumnArray:
+    """Reads only the rows that are indexed. A variable axis is `None` in `shape`."""
+
+    def __init__(self, dataset: Dataset[Any], name: str) -> None:
+        column = column_named(dataset, name)
+        self._dataset, self._name = dataset, name
+        self.shape: tuple[Any, ...] = (len(dataset), *column.shape)
+        self.ndim = len(self.shape)
+        text = np.dtypes.StringDType() if column.dtype is str else np.dtype(object)
+        self.dtype: np.dtype[Any] = text if is_string(column) else column.dtype
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (cell for _, batch in self._dataset._scan([self._name]) for cell in collate(batch)[self._name])
+
+    def __getitem__(self, index: Any) -> Any:
+        first, *rest = (index or (slice(None),)) if isinstance(index, tuple) else (index,)
+        if first is Ellipsis:
+            spanned = sum(np.ndim(i) if np.asarray(i).dtype == bool else i is not None for i in rest)
+            first, rest = (rest[0], rest[1:]) if spanned == self.ndim else (slice(None), [..., *rest])
+        again: Any
+        if isinstance(first, slice):
+            start, stop, step = first.indices(len(self))
+            view = self._dataset._view(self._name, start, stop) if step == 1 and start < stop else None
+            cells, again = self._take(np.arange(start, stop, step)) if view is None else view, slice(None)
+        elif np.ndim(first) == 0:
+            cells, again = self._take(row_numbers(one_row(first), len(self))), 0
+        else:
+            given = np.asarray(first)
+            rows = row_numbers(given if given.dtype == bool else given.reshape(-1), len(self))
+            cells = self._take(rows)
+            if given.ndim == 1 and not rest:
+                return cells
+            again = np.arange(len(rows)).reshape(-1 if given.dtype == bool else given.shape)
+        if not isinstance(cells, Ragged):
+            return cells[(again, *rest)]
+        if rest and not isinstance(again, int):
+            raise RowIndexError(
+                f"The cells of {self._name!r} differ in shape: index them one at a time, or pad them."
+            )
+        return cells[again][tuple(rest)] if rest else cells[again]
+
+    def _take(self, rows: Index) -> Any:
+        batch = collate(self._dataset._take(rows, (self._name,), DEFAULT))
+        return (
+            batch[self._name]
+            if self._name in batch
+            else np.empty((0, *(n or 0 for n in self.shape[1:])), self.dtype)
+        )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if None in self.shape:
+            raise InputError(
+                f"The cells of {self._name!r} differ in shape. Use [:] for a Ragged, and its pad()."
+            )
+        view = (
+            self._dataset._view(self._name, 0, len(self)) if copy is False and math.prod(self.shape) else None
+        )
+        if copy is False and view is None:
+            raise InputError(
+                f"Column {self._name!r} is not in one piece of a mapped file, so it must be copied."
+            )
+        return np.asarray(self._take(np.arange(len(self))) if view is None else view, dtype)
+
+    def __repr__(self) -> str:
+        return f"<column {self._name!r}: {self.shape} {self.dtype}>"

@@ -1,0 +1,85 @@
+"""A column of one value a row as small whole numbers: strata, groups, labels and marks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from lumen_store.dataset.base import Dataset
+from lumen_store.dataset.selection import scalars
+from lumen_store.errors import InputError
+from lumen_store.schema import element_dtype
+from lumen_store.spans import Array
+
+_BINS = 10
+_FEW_VALUES = 20
+_SAMPLE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Keys:
+    """Row i has the value `labels[codes[i]]`, or none where its code is -1."""
+
+    codes: Array
+    labels: list[Any]
+
+    def with_missing(self) -> tuple[Array, int]:
+        """Return codes in which the missing rows are a last stratum, and the number of strata."""
+        return np.where(self.codes < 0, len(self.labels), self.codes), len(self.labels) + 1
+
+
+def read_keys(dataset: Dataset[Any], name: str, *, quantiles: tuple[Array, int] | None = None) -> Keys:
+    """Read a column. With `quantiles` (the rows that count, and the least rows in a bin), floats are binned."""
+    source = dataset._marked(name)
+    column = source.columns[name]
+    if any(size != 1 for size in column.shape):
+        raise InputError(
+            f"Column {name!r} has cells of shape {column.shape}, but this needs one value a row."
+        )
+    mark = dataset._marks.get(name, {})
+    labels: list[Any] | None = (
+        list(column.classes or range(mark["k"])) if column.classes or "k" in mark else None
+    )
+    edges = (
+        _bin_edges(source, name, *quantiles) if quantiles and element_dtype(column).kind in "fMm" else None
+    )
+    if edges is not None:
+        labels = [
+            f"{low:.6g}..{high:.6g}" if edges.dtype.kind == "f" else f"{low}..{high}"
+            for low, high in pairwise(edges)
+        ]
+
+    codes = np.empty(len(source), np.min_scalar_type(-1 - (len(source) if labels is None else len(labels))))
+    seen: dict[Any, int] = {}
+    start = 0
+    for block in scalars(source, name):
+        out, start = codes[start : start + len(block)], start + len(block)
+        if edges is not None:
+            out[:] = np.where(block == block, np.searchsorted(edges[1:-1], block, "right"), -1)
+        elif labels is not None:
+            out[:] = np.where(block < len(labels), block.astype(np.int64), -1)
+        else:
+            distinct, places = (
+                (block, slice(None)) if block.dtype.kind in "OT" else np.unique(block, return_inverse=True)
+            )
+            out[:] = np.array(
+                [seen.setdefault(v, len(seen)) if v is not None and v == v else -1 for v in distinct.tolist()]
+            )[places]
+    return Keys(codes, list(seen) if labels is None else labels)
+
+
+def _bin_edges(source: Dataset[Any], name: str, chosen: Array, least: int) -> Array | None:
+    """Return the edges of bins of equal count, or `None` if the values are few enough to be classes."""
+    count, start, samples = int(np.count_nonzero(chosen)), 0, []
+    for block in scalars(source, name):
+        values, start = block[chosen[start : start + len(block)] & (block == block)], start + len(block)
+        samples.append(values[:: count // _SAMPLE + 1].copy())
+    sample = np.sort(np.concatenate(samples)) if samples else np.empty(0)
+    bins = max(1, min(_BINS, count // least))
+    if len(np.unique(sample)) <= max(1, min(_FEW_VALUES, count // least)):
+        return None
+    inner = np.unique(sample[np.arange(1, bins) * len(sample) // bins])
+    return np.concatenate((sample[:1], inner, sample[-1:]))

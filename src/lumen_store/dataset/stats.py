@@ -1,0 +1,206 @@
+"""Statistics that stream and merge."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lumen_store.dataset.base import Dataset, schema_of
+from lumen_store.dataset.batch import collate
+from lumen_store.dataset.column import column_named
+from lumen_store.dataset.conform import conform, no_cells
+from lumen_store.errors import InputError
+from lumen_store.ragged import Ragged, pick
+from lumen_store.schema import (
+    MISSING_CLASS,
+    Bounds,
+    Cells,
+    Column,
+    element_dtype,
+    empty_bounds,
+    is_string,
+    widened,
+)
+from lumen_store.spans import Array
+from lumen_store.storage.context import STREAMING
+
+# Blocks of this many elements stay in the processor's cache as float64.
+_BLOCK_ELEMENTS = 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Stats:
+    """Statistics of a column's values: numbers, or arrays over the axes that were not reduced.
+
+    Results of disjoint rows merge with `+`, or with `sum`.
+
+    Attributes:
+        count: The values that are not missing.
+        missing: NaN among floats, and -1 among classes.
+        min: NaN where there is no value; likewise `max`, `mean` and `std`.
+        counts: The values in each class, by the class's number; `None` without classes.
+    """
+
+    count: Any
+    missing: Any
+    min: Any
+    max: Any
+    mean: Any
+    counts: Array | None
+    _squares: Any = field(repr=False)
+
+    @property
+    def std(self) -> Any:
+        """The population's standard deviation."""
+        with np.errstate(all="ignore"):
+            return np.where(self.min == self.max, 0.0, np.sqrt(self._squares / self.count))[()]
+
+    def __add__(self, other: Stats) -> Stats:
+        if not isinstance(other, Stats):
+            return NotImplemented
+        if np.shape(self.mean) != np.shape(other.mean) or np.shape(self.counts) != np.shape(other.counts):  # type: ignore[arg-type]
+            raise InputError("Only statistics of the same column and axes can be merged.")
+        if not np.any(self.count) or not np.any(other.count):
+            kept = self if np.any(self.count) else other
+            return Stats(
+                kept.count,
+                self.missing + other.missing,
+                kept.min,
+                kept.max,
+                kept.mean,
+                kept.counts,
+                kept._squares,
+            )
+        count = self.count + other.count
+        with np.errstate(all="ignore"):
+            # Chan's update works on the difference of the means, so a large offset costs no precision.
+            step = np.where((self.count > 0) & (other.count > 0), other.mean - self.mean, 0)
+            share = other.count / np.maximum(count, 1)
+            mean = np.where(self.count > 0, self.mean + step * share, other.mean)[()]
+            squares = self._squares + other._squares + step * step * self.count * share
+        counts = None if self.counts is None else self.counts + other.counts
+        low, high = np.fmin(self.min, other.min), np.fmax(self.max, other.max)
+        return Stats(count, self.missing + other.missing, low, high, mean, counts, squares)
+
+    def __radd__(self, other: int) -> Stats:
+        return self if other == 0 else NotImplemented
+
+    def __repr__(self) -> str:
+        names = ["count", "missing", "min", "max", "mean", "std", *["counts"] * (self.counts is not None)]
+        return f"Stats({', '.join(f'{name}={getattr(self, name)}' for name in names)})"
+
+
+def reduced(stats: Stats, axes: tuple[int, ...]) -> Stats:
+    """Merge statistics over some of the axes that they still have."""
+    with np.errstate(all="ignore"):
+        count, means = np.sum(stats.count, axes), np.where(stats.count > 0, stats.mean, 0)
+        mean = np.sum(means * stats.count, axes) / count
+        apart = np.where(stats.count > 0, means - np.expand_dims(mean, axes), 0)
+        squares = np.sum(stats._squares + apart * apart * stats.count, axes)
+    low, high = np.fmin.reduce(stats.min, axes), np.fmax.reduce(stats.max, axes)
+    return Stats(count, np.sum(stats.missing, axes), low, high, mean, stats.counts, squares)
+
+
+def _samples(cells: Cells, kept: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+    """Return the values with all reduced axes, rows included, as the first."""
+    last = range(-len(kept), 0)
+    if not isinstance(cells, Ragged):
+        values = np.moveaxis(cells, [axis + 1 for axis in kept], last)
+    elif kept == tuple(cells.shapes.shape[1] + axis for axis in last) or not len(cells):
+        values = cells.values
+    else:
+        values = np.concatenate([np.moveaxis(cell, kept, last).reshape(-1) for cell in cells])
+    return values.reshape(-1 if values.size else 0, *shape)
+
+
+def _measure(column: Column, values: Array) -> Stats:
+    counts, absent = None, np.isnan(values) if values.dtype.kind == "f" else None
+    if column.classes is not None:
+        absent = values == MISSING_CLASS
+        counts = np.bincount(values[values >= 0].astype(np.intp), minlength=len(column.classes))
+    absent = absent if absent is not None and absent.any() else None
+    zeros = np.zeros(values.shape[1:], np.int64)[()]
+    missing = zeros if absent is None else absent.sum(axis=0)
+    count, floats = len(values) - missing, values.astype(np.float64)
+    if not np.any(count):
+        return Stats(count, missing, zeros + np.nan, zeros + np.nan, zeros + np.nan, counts, zeros + 0.0)
+    extremes = values if absent is None or values.dtype.kind == "f" else np.where(absent, np.nan, values)
+    with np.errstate(all="ignore"):
+        if absent is not None:
+            floats[absent] = 0
+        mean = floats.sum(axis=0) / count
+        floats -= mean
+        if absent is not None:
+            floats[absent] = 0
+        squares = np.square(floats, out=floats).sum(axis=0)
+    return Stats(count, missing, np.fmin.reduce(extremes), np.fmax.reduce(extremes), mean, counts, squares)
+
+
+def _kept_axes(name: str, column: Column, axis: int | Iterable[int] | None) -> tuple[int, ...]:
+    rank = len(column.shape)
+    axes = range(rank) if axis is None else tuple(axis) if isinstance(axis, Iterable) else (axis,)
+    if any(not -rank <= one < rank for one in axes):
+        raise InputError(
+            f"axis={axis!r} is not among the axes of a cell of {name!r}, whose shape is {column.shape}."
+        )
+    kept = tuple(one for one in range(rank) if one not in axes and one - rank not in axes)
+    if any(column.shape[one] is None for one in kept):
+        raise InputError(
+            f"Cells of {name!r} have shape {column.shape}; axis={axis!r} must include those that vary."
+        )
+    return kept
+
+
+def _blocks(dataset: Dataset[Any], name: str, column: Column) -> Iterator[tuple[int, Cells]]:
+    for start, batch in dataset._scan([name], _BLOCK_ELEMENTS * element_dtype(column).itemsize):
+        yield start, collate(batch)[name]
+
+
+def scan_stats(dataset: Dataset[Any], name: str, by: str | None, axis: int | Iterable[int] | None) -> Any:
+    """See `Dataset.stats`."""
+    column = column_named(dataset, name)
+    if is_string(column) or column.dtype.kind not in "biuf":
+        raise InputError(
+            f"Column {name!r} is {column!r}; statistics need real numbers. `bounds` has its extremes."
+        )
+    kept = _kept_axes(name, column, axis)
+    shape = tuple(column.shape[one] or 0 for one in kept)
+
+    def measure(cells: Cells) -> Stats:
+        return _measure(column, _samples(cells, kept, shape))
+
+    if by is None:
+        return sum((measure(cells) for _, cells in _blocks(dataset, name, column)), measure(no_cells(column)))
+    source = dataset if by in schema_of(dataset) else dataset._marked(by)
+    keys = column_named(source, by)
+    if any(size != 1 for size in keys.shape):
+        raise InputError(f"by={by!r} has cells of shape {keys.shape}; it must hold one value a row.")
+    results: dict[Any, Stats] = {}
+    for start, cells in _blocks(dataset, name, column):
+        labels = collate(source._take(np.arange(start, start + len(cells)), (by,), STREAMING))[by].reshape(-1)
+        distinct, groups, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+        members = np.split(np.argsort(groups, kind="stable"), sizes.cumsum()[:-1])
+        for key, rows in zip(distinct.tolist(), members, strict=True):
+            if (
+                key is not None
+                and key == key
+                and (key != MISSING_CLASS or not (keys.classes or by in dataset._marks))
+            ):
+                found = measure(pick(cells, rows))
+                results[key] = results[key] + found if key in results else found
+    return {keys.classes[key] if keys.classes else key: results[key] for key in sorted(results)}
+
+
+def scan_bounds(dataset: Dataset[Any], name: str) -> Bounds:
+    """Return the bounds of a column that has none recorded."""
+    column = column_named(dataset, name)
+    bounds = empty_bounds(column)
+    for _, cells in _blocks(dataset, name, column):
+        stored = (
+            conform(name, Column(column.dtype), cells.reshape(-1), "bounds") if is_string(column) else cells
+        )  # type: ignore[union-attr]
+        bounds = widened(bounds, column, stored)
+    return bounds

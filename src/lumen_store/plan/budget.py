@@ -1,0 +1,109 @@
+"""How a loader's memory is spent, and how long its runs are."""
+
+import math
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from lumen_store.errors import InputError
+from lumen_store.plan.cover import SLACK
+
+RUNS_A_WINDOW = 1024
+FEWEST_RUNS = 20
+"""Windows of fewer runs measurably hurt training on rows that are sorted by class."""
+
+_INDEX_BYTES = 24  # For each row of a window: its position, its place in the window, its turn.
+_RANK_RUNS = 100  # From this many runs a window, a rank's reads matter more than finer mixing.
+_SEQUENTIAL_BYTES = 64 << 20
+_SLAB_BYTES = 16 << 20
+_BLOCK_BYTES = 4 << 20
+_BLOCK_STEPS = 256
+_PLAN_BYTES = 128  # For each run, with room to spare: a plan is a small part of the budget.
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """How a dataset's rows lie. The default describes rows that are in memory.
+
+    Attributes:
+        row_bytes: What a row takes in a window.
+        chunk_rows: Rows that are stored together.
+        whole_chunks: Part of a chunk costs as much as all of it.
+        stored_rows: The rows of the stores underneath, selected or not.
+        room: Rows that a window holds for each that it serves, where it keeps the gaps between them.
+    """
+
+    row_bytes: float = 0
+    chunk_rows: int = 1
+    whole_chunks: bool = False
+    stored_rows: int = 0
+    room: float = 1
+
+
+def parse_bytes(memory: int | str) -> int:
+    """Return a size that is given in bytes, or as text such as "512MB" or "1.5 GiB"."""
+    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", str(memory).lower())
+    size = float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ") if match else 0
+    if isinstance(memory, float | np.floating) and math.isfinite(memory):
+        size = memory
+    if size < 1:
+        raise InputError(f'memory={memory!r} must be a number of bytes, or text such as "512MB" or "2GiB".')
+    return int(size)
+
+
+class Budget:
+    """Divides a loader's memory: a tenth for the threads' buffers, a tenth or more for finished batches, and
+    the rest for two windows, one served while the other is read. The threads have no say in the order.
+
+    Attributes:
+        window_rows: The most rows in a window, a whole number of batches.
+        sequential_rows: The rows in a window that is not shuffled, and so gains nothing from size.
+    """
+
+    def __init__(self, geometry: Geometry, memory: int, batch_size: int) -> None:
+        self.geometry, self._memory, self._batch_size = geometry, memory, batch_size
+        self._finished_bytes = max(0.1 * memory, min(4 * batch_size * geometry.row_bytes, 0.3 * memory))
+        self._held_bytes = geometry.row_bytes * geometry.room
+        window_bytes = (0.9 * memory - self._finished_bytes) / 2
+        chunk_bytes = geometry.chunk_rows * geometry.row_bytes * geometry.whole_chunks
+        self.window_rows = self._rows_in(window_bytes)
+        self.sequential_rows = self._rows_in(min(window_bytes, max(_SEQUENTIAL_BYTES, 8 * chunk_bytes)))
+
+    def _rows_in(self, size: float) -> int:
+        return max(1, int(size / (self._held_bytes + _INDEX_BYTES)) // self._batch_size) * self._batch_size
+
+    def run_rows(self, rows: int, world_size: int) -> int:
+        """Return how many stored rows are read together under `shuffle=True`. 1 means a full permutation."""
+        geometry, chunk = self.geometry, self.geometry.chunk_rows
+        # Ranks read only their own runs, even of rows that would fit, once there are enough chunks to mix.
+        few_chunks = world_size == 1 or geometry.stored_rows < RUNS_A_WINDOW * world_size * chunk
+        if not geometry.row_bytes or (rows <= self.window_rows and few_chunks):
+            return 1
+        wanted = min(self.window_rows, rows // world_size) * geometry.room / RUNS_A_WINDOW
+        if geometry.whole_chunks or (
+            world_size > 1 and not few_chunks and self.window_rows >= _RANK_RUNS * chunk
+        ):
+            wanted = max(wanted, chunk)
+        elif wanted >= math.sqrt(2):
+            wanted = max(wanted, min(chunk, geometry.stored_rows / max(1 << 17, self._memory // _PLAN_BYTES)))
+        else:
+            return 1
+        return max(1, int(chunk * 2.0 ** round(math.log2(wanted / chunk))))
+
+    def arena_bytes(self, rows: int) -> int:
+        """Return the size of a window's memory. Only the pages that get used become resident."""
+        return int(min(rows, self.window_rows) * self._held_bytes * SLACK) + (1 << 20)
+
+    def slab_bytes(self, threads: int) -> int:
+        """Return what one thread reads at a time. It may hold that twice: as stored, and decoded."""
+        return max(64 << 10, min(_SLAB_BYTES, self._memory // (20 * max(threads, 1))))
+
+    def blocks(self, made_bytes: int, threads: int) -> tuple[int, int]:
+        """Return the batches in one task, and how many tasks may be finished or under way."""
+        batch_bytes = self._batch_size * max(self.geometry.row_bytes, made_bytes, 1)
+        tasks = 2 * max(threads, 1) + 1
+        steps = max(
+            1, min(_BLOCK_STEPS, int(min(_BLOCK_BYTES, self._finished_bytes / (tasks + 2)) / batch_bytes))
+        )
+        return steps, max(1, min(tasks, int(self._finished_bytes / (steps * batch_bytes)) - 1))

@@ -1,0 +1,70 @@
+"""Which part of an epoch's order one rank serves, and in which steps."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from lumen_store.plan.order import Order, Span, share_edge
+
+
+class Spans:
+    """Spans of the order, counted as one sequence."""
+
+    def __init__(self, spans: Sequence[Span]) -> None:
+        self._spans = [span for span in spans if span[0] < span[1]]
+        self._edges = list(accumulate((stop - start for start, stop in self._spans), initial=0))
+        self.rows = self._edges[-1]
+
+    def between(self, start: int, stop: int) -> list[Span]:
+        """Return the spans that hold the items from `start` to `stop`."""
+        found, i = [], bisect_right(self._edges, start) - 1
+        while start < stop:
+            end = min(stop, self._edges[i + 1])
+            shift = self._spans[i][0] - self._edges[i]
+            found.append((start + shift, end + shift))
+            start, i = end, i + 1
+        return found
+
+
+class Share:
+    """One rank's rows of those that are left, cut into as many batches as every other rank's."""
+
+    def __init__(self, left: Spans, rank: int, world_size: int, batch_size: int, drop_last: bool) -> None:
+        self._spans = Spans(left.between(*(share_edge(left.rows, r, world_size) for r in (rank, rank + 1))))
+        self._batch_size, self._drop_last = batch_size, drop_last
+        fewest, most = left.rows // world_size, -(-left.rows // world_size)
+        self.steps = fewest // batch_size if drop_last else -(-most // batch_size)
+
+    def served(self, steps: int) -> int:
+        """Return how many rows the first `steps` batches hold."""
+        rows = min(steps * self._batch_size, self._spans.rows)
+        if 0 < steps == self.steps - 1 and rows == self._spans.rows:
+            return rows - self._batch_size // 2  # The last batch would be empty: the last two share the rows.
+        return rows
+
+    def unserved(self, steps: int) -> list[Span]:
+        """Return what is left after `steps` batches."""
+        return self._spans.between(self.served(steps), self._spans.rows)
+
+    def windows(self, order: Order, step: int) -> Iterator[tuple[range, list[Span]]]:
+        """Yield the steps and the spans of each window from `step` on."""
+        total = self.served(self.steps)
+        while step < self.steps:
+            start = end = self.served(step)
+            if start < total:
+                low, high = self._spans.between(start, total)[0]
+                end += min(high, order.window_end(low)) - low
+            stop = self.steps if end >= total else max(step + 1, end // self._batch_size)
+            yield range(step, stop), self._spans.between(start, self.served(stop))
+            step = stop
+
+
+def rows_left(rows: int, history: Sequence[Sequence[int]], batch_size: int, drop_last: bool) -> Spans:
+    """Return what is left of an epoch in which each (world size, steps) of `history` ran in turn."""
+    left = Spans([(0, rows)])
+    for world_size, steps in history:
+        shares = (Share(left, rank, world_size, batch_size, drop_last) for rank in range(world_size))
+        left = Spans([span for share in shares for span in share.unserved(steps)])
+    return left
