@@ -1,0 +1,156 @@
+"""A batcher that turns columns into model inputs."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from lumen_store.adapter.field import Field
+from lumen_store.adapter.fitting import Measure, fit_parts
+from lumen_store.adapter.part import Part
+from lumen_store.adapter.ready import ColumnPlace, ReadyField
+from lumen_store.dataset.base import Dataset
+from lumen_store.dataset.batch import collate
+from lumen_store.dataset.stats import Stats
+from lumen_store.errors import InputError
+from lumen_store.schema import Batch, Column, listing, require_columns
+
+_STATE_VERSION = 1
+
+
+class Adapter:
+    """Makes a dict with an entry for each `Field`. A loader reads only the columns that the fields name."""
+
+    def __init__(self, /, **fields: Field) -> None:
+        for name, field in fields.items():
+            if not isinstance(field, Field):
+                raise InputError(
+                    f"Adapter({name}=...) needs a Field, such as Field({field!r}), not {field!r}."
+                )
+        self._fields = fields
+        self._ready: dict[str, ReadyField] = {}
+
+    def fit(self, dataset: Dataset[Any], *, stats: Mapping[str, Stats] | None = None) -> Adapter:
+        """Return a ready copy, with the statistics of `dataset`'s rows, or those in `stats` by column."""
+        given = stats or {}
+        if not isinstance(given, Mapping) or not all(isinstance(one, Stats) for one in given.values()):
+            raise InputError(
+                "stats= must be a dict from a column's name to what `Dataset.stats` returns for it."
+            )
+        require_columns(given, self._inputs(), "stats")
+        return self._fitted(
+            dataset, functools.cache(lambda name, axes: given.get(name) or dataset.stats(name, axis=axes))
+        )
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        """The type and shape of each output."""
+        return {
+            name: column for field in self._require_ready().values() for name, column in field.columns.items()
+        }
+
+    def __call__(self, batch: Any) -> Batch:
+        """Convert a dict of columns, or a list of rows."""
+        columns = batch if type(batch) is dict else collate(batch)
+        fields = self._require_ready()
+        if isinstance(columns, list) and not columns:
+            return {
+                name: Dataset.from_arrays({name: []}, columns={name: one}).take([])[name]
+                for name, one in self.columns.items()
+            }
+        try:
+            return {name: cells for field in fields.values() for name, cells in field(columns).items()}
+        except (LookupError, TypeError):
+            require_columns(
+                self._inputs(), columns if isinstance(columns, Mapping) else {}, "The adapter's batch"
+            )
+            raise
+
+    def column_map(self, field: str, batch: Any) -> dict[str, ColumnPlace]:
+        """Return each column's `offset`, `count` and `shape` in each row of a field, given the adapter's input."""
+        if field not in self._require_ready():
+            raise InputError(f"There is no field {field!r}. The fields are {listing(self._fields)}.")
+        columns = collate(batch)
+        require_columns(
+            self._fields[field].columns, columns, "column_map needs the batch that goes into the adapter"
+        )
+        return self._ready[field].places(columns)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the fields and all that was fitted as JSON, to keep with a model."""
+
+        def options(field: Field) -> dict[str, Any]:
+            found = {
+                key: list(value) if isinstance(value, tuple) else value
+                for key, value in field._options().items()
+            }
+            # Strict JSON has no NaN.
+            return found | (
+                {} if math.isfinite(field.pad_value or 0) else {"pad_value": str(field.pad_value)}
+            )
+
+        fields = [
+            {"name": name, "options": options(ready.field), "parts": [part.to_json() for part in ready.parts]}
+            for name, ready in self._require_ready().items()
+        ]
+        return {"version": _STATE_VERSION, "fields": fields}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Become the ready adapter that `state` came from. This one must have the same fields, or none."""
+        ready = {}
+        try:
+            if state["version"] != _STATE_VERSION:
+                raise InputError(f"The adapter's state has version {state['version']}: upgrade lumen-store.")
+            for entry in state["fields"]:
+                parts, options = [Part.from_json(part) for part in entry["parts"]], dict(entry["options"])
+                if isinstance(options["pad_value"], str):
+                    options["pad_value"] = float(options["pad_value"])
+                ready[entry["name"]] = ReadyField(
+                    entry["name"], Field(*(part.name for part in parts), **options), parts
+                )
+        except (LookupError, TypeError) as error:
+            raise InputError(f"This is not an adapter's state_dict ({error!r}).") from error
+        fields = {name: one.field for name, one in ready.items()}
+        if self._fields and self._fields != fields:
+            raise InputError(
+                f"The state is of Adapter({fields}), not of {self!r}. Load it into an empty Adapter()."
+            )
+        self._fields, self._ready = fields, ready
+
+    def __repr__(self) -> str:
+        return f"Adapter({', '.join(f'{name}={field!r}' for name, field in self._fields.items())})"
+
+    def _inputs(self) -> dict[str, None]:
+        return dict.fromkeys(name for field in self._fields.values() for name in field.columns)
+
+    def _fitted(self, dataset: Dataset[Any], measure: Measure) -> Adapter:
+        if not self._fields:
+            raise InputError('The adapter has no fields. Give some, as in Adapter(x=Field("image")).')
+        other = Adapter(**self._fields)
+        other._ready = {
+            name: ReadyField(name, field, fit_parts(field, dataset, measure))
+            for name, field in self._fields.items()
+        }
+        if len(other.columns) < sum(len(field.columns) for field in other._ready.values()):
+            raise InputError(
+                "A padded field adds `<field>_shape`, and another field has that name. Rename one."
+            )
+        return other
+
+    def _require_ready(self) -> dict[str, ReadyField]:
+        if not self._ready:
+            raise InputError("The adapter is not ready. Use the copy that `adapter.fit(dataset)` returns.")
+        return self._ready
+
+    def _bind(self, dataset: Dataset[Any]) -> tuple[Adapter, tuple[str, ...]]:
+        """Return a ready adapter for a loader or a map, which never fit statistics, and the columns it reads."""
+
+        def refuse(name: str, axes: tuple[int, ...]) -> Stats:
+            raise InputError(
+                f"The adapter needs statistics of column {name!r}. Fit it to the training rows with "
+                "`fitted = adapter.fit(train)`, and use `fitted` for training and validation alike."
+            )
+
+        return (self if self._ready else self._fitted(dataset, refuse)), tuple(self._inputs())

@@ -1,0 +1,111 @@
+"""What a user asks of one model input."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+
+from lumen_store.errors import InputError
+from lumen_store.schema import Column, dtype_name, listing, whole_number
+
+
+class Field:
+    """One model input, made of one or more columns. Several are flattened and joined.
+
+    Args:
+        dtype: By default the columns' own, or `float32` when values are scaled, standardized or one-hot.
+        one_hot: `True`, or some of the columns. The width is the count of `classes`, else max - min + 1 over
+            the store. A missing class is all zeros.
+        scale: A factor.
+        standardize: After `scale`, and sparing one-hot columns: "global" (one mean and deviation a column),
+            "element", "channel", or `(mean, std)`. A constant feature gives zeros.
+        fill: What replaces NaN before `scale`: a number, or "mean".
+        flatten: Make each cell one axis.
+        layout: Move the channel axis first or last, adding it where there is none.
+        channel_axis: The cell's axis of channels, where the column doesn't say.
+        pad_value: Give variable cells as a padded array and `<field>_shape`, and not as a `Ragged`.
+        max_length: Cut each variable axis to this length.
+    """
+
+    def __init__(
+        self,
+        *columns: str,
+        dtype: Any = None,
+        one_hot: bool | Iterable[str] = False,
+        scale: float | None = None,
+        standardize: Literal["global", "element", "channel"] | tuple[Any, Any] | None = None,
+        fill: float | Literal["mean"] | None = None,
+        flatten: bool = False,
+        layout: Literal["channels_first", "channels_last"] | None = None,
+        channel_axis: int | None = None,
+        pad_value: float | None = None,
+        max_length: int | None = None,
+    ) -> None:
+        if (
+            not columns
+            or not all(isinstance(name, str) for name in columns)
+            or len(set(columns)) < len(columns)
+        ):
+            raise InputError(f"A Field takes the names of one or more different columns, not {columns!r}.")
+        chosen = [one_hot] if isinstance(one_hot, str) else one_hot if isinstance(one_hot, Iterable) else None
+        self.columns = columns
+        self.one_hot = tuple(columns * bool(one_hot) if chosen is None else chosen)
+        if strays := [name for name in self.one_hot if name not in columns]:
+            raise InputError(
+                f"one_hot names {listing(strays)}, but the field's columns are {listing(columns)}."
+            )
+        if layout not in (None, "channels_first", "channels_last"):
+            raise InputError(f'layout={layout!r} must be "channels_first" or "channels_last".')
+        self.dtype = None if dtype is None else dtype_name(Column(dtype))
+        self.scale = _number("scale", scale)
+        self.standardize = _checked_standardize(standardize)
+        self.fill = fill if fill == "mean" else _number("fill", fill)
+        self.flatten, self.layout, self.channel_axis = bool(flatten), layout, channel_axis
+        self.pad_value = _number("pad_value", pad_value, finite=False)
+        self.max_length = None if max_length is None else whole_number("max_length", max_length, 1)
+        if (self.scale is not None or self.standardize) and self.dtype and np.dtype(self.dtype).kind != "f":
+            raise InputError(
+                f"dtype={self.dtype} can't hold scaled or standardized values. Use a float type."
+            )
+
+    def _options(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "columns"}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Field) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+    def __repr__(self) -> str:
+        options = [
+            f"{k}={v!r}" for k, v in self._options().items() if v is not None and v is not False and v != ()
+        ]
+        return f"Field({', '.join([*map(repr, self.columns), *options])})"
+
+
+def _number(name: str, value: Any, *, finite: bool = True) -> Any:
+    if value is not None and not (
+        isinstance(value, Real | np.bool_) and (not finite or np.isfinite(float(value)))
+    ):
+        raise InputError(f"{name}={value!r} must be a {'finite ' * finite}number.")
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _checked_standardize(given: Any) -> Any:
+    if given is None or (isinstance(given, str) and given in ("global", "element", "channel")):
+        return given
+    try:
+        mean, std = (np.asarray(part, np.float64) for part in given)
+        if isinstance(given, str) or not (
+            np.isfinite(mean).all() and np.isfinite(std).all() and (std >= 0).all()
+        ):
+            raise ValueError
+    except (TypeError, ValueError):
+        raise InputError(
+            f'standardize={given!r} must be "global", "element", "channel", or (mean, std) with no negative std.'
+        ) from None
+    return mean.tolist(), std.tolist()

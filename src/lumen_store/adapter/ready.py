@@ -1,0 +1,134 @@
+"""A field that knows its columns, and builds its part of a batch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lumen_store.adapter.field import Field
+from lumen_store.adapter.part import Part
+from lumen_store.dataset.batch import as_ragged
+from lumen_store.errors import InputError
+from lumen_store.ragged import Ragged
+from lumen_store.schema import Batch, Cells, Column, is_string
+from lumen_store.spans import Array, Index, as_bytes, copy_spans, edges_of, gather_spans
+
+
+class ColumnPlace(NamedTuple):
+    """Where a column is in each row of a field: its first element, their count, and the shape that they had."""
+
+    offset: Index
+    count: Index  # type: ignore[assignment]
+    shape: Index
+
+
+class ReadyField:
+    """Converts each part, then joins, cuts and pads."""
+
+    def __init__(self, name: str, field: Field, parts: list[Part]) -> None:
+        self.name, self.field, self.parts = name, field, parts
+        computed = field.scale is not None or field.standardize or field.one_hot
+        own = (
+            parts[0].column.dtype
+            if len(parts) == 1
+            else np.result_type(*(part.column.dtype for part in parts))
+        )
+        self._dtype = np.dtype(field.dtype) if field.dtype else np.dtype(np.float32) if computed else own
+        self._flat = field.flatten or len(parts) > 1
+        self._variable = any(None in part.shape for part in parts)
+        if field.max_length and not self._variable:
+            raise InputError(f"Field {name!r}: max_length cuts variable axes, and these columns have none.")
+        column = self._column()
+        self.columns = {name: column}
+        if self._variable and field.pad_value is not None:
+            Ragged(np.empty(0, self._dtype), [0]).pad(field.pad_value)  # A value that doesn't fit fails now.
+            self.columns[f"{name}_shape"] = Column(np.int64, (len(column.shape),))
+
+    def _column(self) -> Column:
+        part, layout = self.parts[0], self.field.layout
+        if self._flat:
+            size = None if self._variable else sum(math.prod(one.shape) for one in self.parts)  # type: ignore[misc, arg-type]
+            return Column(self._dtype, (size,))
+        shape, axis = list(part.shape), None if part.codes else part.channel_axis
+        if layout:
+            channels = 1 if part.channel_axis is None else shape.pop(part.channel_axis)
+            axis = 0 if layout == "channels_first" else len(shape)
+            shape.insert(axis, channels)
+        if is_string(part.column):
+            return part.column
+        labels = not part.codes and self._dtype.kind in "iu"
+        return Column(self._dtype, shape, classes=part.column.classes if labels else None, channel_axis=axis)
+
+    def _converted(self, batch: Mapping[str, Any]) -> list[Cells]:
+        converted = []
+        for part in self.parts:
+            cells = batch[part.name] if isinstance(batch[part.name], Ragged) else np.asarray(batch[part.name])
+            if self.field.max_length and not self._flat:
+                cells = _cut(
+                    as_ragged(cells),
+                    [self.field.max_length if size is None else None for size in part.column.shape],
+                )
+            converted.append(part.convert(cells, self._dtype, self.field.layout))
+        return converted
+
+    def __call__(self, batch: Mapping[str, Any]) -> Batch:
+        field, converted = self.field, self._converted(batch)
+        cells = converted[0]
+        if not any(isinstance(one, Ragged) for one in converted) and not (
+            self._variable and (field.pad_value is not None or field.max_length)
+        ):
+            if self._flat:
+                flat = [one.reshape(len(one), math.prod(one.shape[1:])) for one in converted]  # type: ignore[union-attr]
+                cells = flat[0] if len(flat) == 1 else np.concatenate(flat, axis=1)
+            return {self.name: cells}
+        cells = _cut(_joined(converted), [field.max_length]) if self._flat else as_ragged(cells)
+        if field.pad_value is None:
+            return {self.name: cells}
+        sizes = self.columns[self.name].shape
+        if not len(cells):
+            return {
+                self.name: np.empty((0, *(size or 0 for size in sizes)), self._dtype),
+                f"{self.name}_shape": cells.shapes,
+            }
+        return {self.name: cells.pad(field.pad_value), f"{self.name}_shape": cells.shapes}
+
+    def places(self, batch: Mapping[str, Any]) -> dict[str, ColumnPlace]:
+        """See `Adapter.column_map`."""
+        places, limit = {}, self.field.max_length if self._flat else None
+        offset: Any = 0
+        for part, cells in zip(self.parts, self._converted(batch), strict=True):
+            shapes = as_ragged(cells).shapes
+            end = np.clip(offset + shapes.prod(axis=1), None, limit)
+            places[part.name], offset = ColumnPlace(offset + np.zeros_like(end), end - offset, shapes), end
+        return places
+
+
+def _joined(parts: list[Cells]) -> Ragged:
+    """Lay each row's cells end to end."""
+    cells = [as_ragged(part) for part in parts]
+    offsets = sum(one.offsets for one in cells)
+    values: Array = np.empty(offsets[-1], cells[0].dtype)
+    places, size = offsets[:-1].copy(), values.itemsize
+    for one in cells:
+        lengths = np.diff(one.offsets)
+        source = as_bytes(np.ascontiguousarray(one.values))
+        copy_spans(source, one.offsets[:-1] * size, as_bytes(values), places * size, lengths * size)
+        places += lengths
+    return Ragged(values, offsets)
+
+
+def _cut(cells: Ragged, limits: list[int | None]) -> Ragged:
+    shapes = np.minimum(
+        cells.shapes, [np.iinfo(np.int64).max if limit is None else limit for limit in limits]
+    )
+    if (shapes == cells.shapes).all():
+        return cells
+    if (shapes[:, 1:] == cells.shapes[:, 1:]).all():
+        return Ragged(*gather_spans(cells.values, cells.offsets[:-1], shapes.prod(axis=1)), shapes)
+    corner = tuple(slice(limit) for limit in limits)
+    return Ragged(
+        np.concatenate([cell[corner].reshape(-1) for cell in cells]), edges_of(shapes.prod(axis=1)), shapes
+    )

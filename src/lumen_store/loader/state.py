@@ -1,0 +1,67 @@
+"""Where a loader is, and the JSON that says so."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from lumen_store.errors import InputError
+from lumen_store.schema import whole_number
+
+_MEANINGS = {
+    "order_version": "the version of the ordering",
+    "rows": "the number of rows",
+    "data": "the fingerprint of the data (its rows, columns and chunks)",
+}
+
+
+@dataclass
+class Cursor:
+    """A place in an epoch.
+
+    Attributes:
+        step: The batches delivered under the present world size.
+        history: The [world size, steps] of earlier parts of this epoch that ran under others.
+    """
+
+    epoch: int = 0
+    step: int = 0
+    history: list[list[int]] = field(default_factory=list)
+
+    def to_state(self, settings: Mapping[str, Any], world_size: int) -> dict[str, Any]:
+        """Return the state, which is the same on every rank."""
+        history = [list(entry) for entry in self.history]
+        return {
+            **settings,
+            "world_size": world_size,
+            "epoch": self.epoch,
+            "step": self.step,
+            "history": history,
+        }
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any], settings: Mapping[str, Any], world_size: int) -> Cursor:
+        """Return where a loader with these settings goes on, or say how they differ from the state's."""
+        try:
+            differences = [
+                f"{_MEANINGS.get(key, key)} is {state[key]!r} in the state and {value!r} here"
+                for key, value in settings.items()
+                if state[key] != value
+            ]
+            phases = [*state["history"], [state["world_size"], state["step"]]]
+            history = [
+                [whole_number("world_size", size, 1), whole_number("step", steps, 0)]
+                for size, steps in phases
+            ]
+            epoch = whole_number("epoch", state["epoch"], 0)
+        except (LookupError, TypeError) as error:
+            raise InputError(f"This is not a loader's state_dict ({error!r}).") from error
+        if differences:
+            raise InputError(
+                f"The state can't be resumed here: {'; '.join(differences)}. "
+                "Make the loader as it was, or start an epoch afresh with set_epoch."
+            )
+        if history[-1][0] == world_size:
+            return cls(epoch, history[-1][1], history[:-1])
+        return cls(epoch, 0, [phase for phase in history if phase[1]])

@@ -1,0 +1,62 @@
+"""What `Reader.describe` returns."""
+
+from typing import Any
+
+from lumen_store.dataset.base import Dataset
+from lumen_store.dataset.stats import Stats
+from lumen_store.formats.table import Table
+from lumen_store.schema import Column, column_to_json
+
+
+def describe(dataset: Dataset[Any], table: Table) -> dict[str, Any]:
+    """Return a store's columns, sizes, marks and class counts as JSON."""
+    columns: dict[str, dict[str, Any]] = {}
+    for name, column in dataset.columns.items():
+        stored = table.columns[name]
+        reason = stored.slow_reason()
+        columns[name] = {
+            **column_to_json(column),
+            "compression": stored.facts.compression,
+            "chunk_rows": stored.facts.chunk_rows,
+            "bytes": stored.stored_bytes(),
+            "read_path": "library" if reason else "fast",
+            "read_path_reason": reason,
+        }
+    # A column of pixel labels would take a pass over most of the store.
+    labels = {
+        name: column
+        for name, column in dataset.columns.items()
+        if column.classes and name not in table.marks and all(size == 1 for size in column.shape)
+    }
+    return {
+        "path": table.address,
+        "format": table.format,
+        "format_version": table.format_version,
+        "rows": len(dataset),
+        "bytes": sum(column["bytes"] for column in columns.values()),
+        "columns": columns,
+        "marks": {
+            name: {**mark, "parts": _parts(dataset, name, labels)} for name, mark in table.marks.items()
+        },
+        "class_counts": {name: _by_class(column, dataset.stats(name)) for name, column in labels.items()},
+        "left_out": table.left_out,
+        "attrs": table.attrs,
+        "provenance": table.provenance,
+    }
+
+
+def _by_class(column: Column, stats: Stats) -> dict[str, int]:
+    assert column.classes is not None and stats.counts is not None
+    return dict(zip(column.classes, stats.counts.tolist(), strict=False))
+
+
+def _parts(dataset: Dataset[Any], mark: str, labels: dict[str, Column]) -> dict[str, Any]:
+    sizes = dataset._marked(mark).stats(mark, by=mark)
+    counts = {name: dataset.stats(name, by=mark) for name in labels}
+    return {
+        str(part): {
+            "rows": int(size.count),
+            "classes": {name: _by_class(column, counts[name][part]) for name, column in labels.items()},
+        }
+        for part, size in sizes.items()
+    }
