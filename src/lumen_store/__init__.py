@@ -1,1 +1,69 @@
-"""Convert datasets to Zarr or HDF5, mark folds in place, and stream shuffled batches."""
+"""Convert datasets to Zarr or HDF5, mark folds in place, and stream shuffled batches.
+
+What `__all__` lists, `lumen_store.torch` and the command line are public. All else is internal.
+"""
+
+from lumen_store.adapter import Adapter, Field
+from lumen_store.checks import audit, verify
+from lumen_store.converters import Skipped, Source, SourceInfo, convert, load_dataset
+from lumen_store.dataset import Dataset, collate, concat
+from lumen_store.errors import (
+    ColumnNotFoundError,
+    CorruptStoreError,
+    ExistsError,
+    FormatError,
+    InputError,
+    LumenStoreError,
+    LumenStoreWarning,
+    MissingExtraError,
+    NotFoundError,
+    RowIndexError,
+    StorageError,
+    StoreChangedError,
+    StoreLockedError,
+)
+from lumen_store.loader import DataLoader
+from lumen_store.marks import mark_folds, mark_split
+from lumen_store.ragged import Ragged
+from lumen_store.reader import Reader, open
+from lumen_store.schema import Column
+from lumen_store.writer import Writer, add_column
+
+__version__ = "1.0.0"
+
+__all__ = [
+    "Adapter",
+    "Column",
+    "ColumnNotFoundError",
+    "CorruptStoreError",
+    "DataLoader",
+    "Dataset",
+    "ExistsError",
+    "Field",
+    "FormatError",
+    "InputError",
+    "LumenStoreError",
+    "LumenStoreWarning",
+    "MissingExtraError",
+    "NotFoundError",
+    "Ragged",
+    "Reader",
+    "RowIndexError",
+    "Skipped",
+    "Source",
+    "SourceInfo",
+    "StorageError",
+    "StoreChangedError",
+    "StoreLockedError",
+    "Writer",
+    "add_column",
+    "audit",
+    "collate",
+    "concat",
+    "convert",
+    "load_dataset",
+    "mark_folds",
+    "mark_split",
+    "open",
+    "verify",
+]

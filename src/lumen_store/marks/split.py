@@ -1,0 +1,194 @@
+"""Marks each row as one part of a split."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from lumen_store.dataset.keys import read_keys
+from lumen_store.errors import ExistsError, InputError
+from lumen_store.formats.address import Address
+from lumen_store.marks.marking import Marking, flags, marking, no_marks
+from lumen_store.marks.report import BalanceReport
+from lumen_store.plan.quotas import checked_fractions
+from lumen_store.plan.randomness import Use
+from lumen_store.schema import listing, whole_number
+from lumen_store.spans import Array
+
+
+def mark_split(
+    path: Address,
+    fractions: Mapping[str, float],
+    *,
+    stratify: str | None = None,
+    group: str | None = None,
+    within: str | None = None,
+    seed: int = 0,
+    name: str = "split",
+    overwrite: bool = False,
+    extend: bool = False,
+    drop_folds: bool = False,
+    sidecar: Address | None = None,
+    columns: Iterable[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: bool = False,
+) -> BalanceReport:
+    """Divide a store's rows into named parts, in place.
+
+    Args:
+        fractions: Each part's share, such as `{"train": 0.8, "test": 0.2}`.
+        stratify: A column whose classes, or quantiles, each part gets its share of.
+        group: A column whose equal values stay in one part. With `within`, the split's by default.
+        within: Divide this part of the existing split, and leave the others as they are.
+        name: The column to write.
+        overwrite: Replace an existing split, or an earlier division of `within`.
+        extend: Mark the rows that were appended since, and move no other.
+        drop_folds: Remove the fold sets that would otherwise hold rows from outside their parts.
+        sidecar: Write to this store of ours, made if it is new, and leave `path` as it is.
+        columns: In another tool's file, arrays of the table, where others differ in length.
+    """
+    if not isinstance(fractions, Mapping) or not all(isinstance(part, str) and part for part in fractions):
+        raise InputError(
+            f'fractions={fractions!r} must be a dict by name, such as {{"train": 0.8, "test": 0.2}}.'
+        )
+    if not isinstance(within, str | None) or (overwrite and extend):
+        raise InputError("within= names one part, and overwrite and extend exclude each other.")
+    shares, seed = checked_fractions(fractions.values(), fractions), whole_number("seed", seed, 0)
+    with marking(path, name, (stratify, group), sidecar, columns, storage_options, progress) as job:
+        source = name if name in job.data.columns or not within else "split"
+        codes, names, record = _starting_point(job, source, within, overwrite, extend)
+        divisions = record.setdefault("divisions", {})
+        job.old = (divisions.get(within, {}) if within else record) if extend else {}
+        stratify, group = job.inherited(stratify=stratify, group=group)
+        group = group or record.get("group")
+
+        new = [part for part in fractions if part not in names]
+        taken = [part for part in fractions if part not in new and part != within]
+        undone = [part for part in divisions.get(within, {}).get("fractions", ()) if part in names]
+        if within and not extend and not overwrite and taken:
+            raise ExistsError(
+                f"{job.address}: {source!r} has the part {listing(taken)} already. "
+                "Choose another name, or pass overwrite=True."
+            )
+        if within and within not in names and not undone:
+            raise InputError(
+                f"{job.address}: {source!r} has no part {within!r}. Its parts are {listing(names)}."
+            )
+        pooled = (
+            [within, *(part for part in divisions.get(within, {}).get("own", ()) if overwrite)]
+            if within
+            else []
+        )
+        names += new
+        codes = codes.astype(no_marks(0, len(names)).dtype)
+        todo = flags(codes, [names.index(part) for part in pooled if part in names]) if within else codes < 0
+
+        marks, numbers = no_marks(len(codes), len(shares)), [names.index(part) for part in fractions]
+        if extend:
+            todo[: job.old.get("rows", 0)] = False
+            for part, number in enumerate(numbers):
+                marks[(codes == number) & ~todo] = part
+            _join_groups(job, codes, todo, None if within else group, numbers)
+        job.assign(
+            marks,
+            todo,
+            shares,
+            "parts",
+            stratify,
+            group,
+            "random",
+            (seed, Use.SPLIT, len(divisions) + bool(within)),
+        )
+        for part, number in enumerate(numbers):
+            chosen = todo & (marks == part)
+            if not extend and not chosen.any():
+                raise InputError(
+                    f"{job.address}: {shares[part]:g} of {np.count_nonzero(todo):,} rows leaves "
+                    f"{names[number]!r} empty. Give it a larger fraction."
+                )
+            codes[chosen] = number
+
+        made = {
+            "fractions": dict(zip(fractions, shares.tolist(), strict=True)),
+            "stratify": stratify,
+            "group": group,
+            "seed": seed,
+        }
+        if within:
+            own = sorted({*new, *divisions.get(within, {}).get("own", ())})
+            divisions[within] = {**made, "rows": record["rows"], "own": own}
+            record["group"] = record.get("group") or group
+        else:
+            record |= {**made, "rows": len(codes)}
+        codes, names = _without_empty(codes, names, [part for part in pooled if part not in fractions])
+        _guard_folds(job, codes, names, drop_folds)
+        return job.write(codes, names, record)
+
+
+def _starting_point(
+    job: Marking, source: str, within: str | None, overwrite: bool, extend: bool
+) -> tuple[Array, list[str], dict[str, Any]]:
+    """Return the parts that the rows have so far, their names, and how they came about."""
+    rows, exists = len(job.data), job.name in job.data.columns
+    if (
+        exists
+        and (job.old.get("kind", "split") != "split" or not (within or extend))
+        and not (overwrite and not within)
+    ):
+        raise ExistsError(
+            f"{job.address} has a column {job.name!r} already. Divide one part with within=, mark appended rows "
+            "with extend=True, replace it with overwrite=True, or choose another name=."
+        )
+    if not within and not extend:
+        return no_marks(rows, 1), [], {"kind": "split", "method": "random"}
+    if source not in job.data.columns:
+        raise InputError(f"{job.address} has no split to {'divide' if within else 'extend'}. Mark one first.")
+    old = job.data._marks.get(source, {})
+    record = {
+        "kind": "split",
+        "method": "source",
+        "rows": rows,
+        **old,
+        "divisions": dict(old.get("divisions", {})),
+    }
+    return *job.read_split(source), record
+
+
+def _join_groups(job: Marking, codes: Array, todo: Array, group: str | None, numbers: list[int]) -> None:
+    """Put appended rows in their group's part, where that is one that `fractions` doesn't name."""
+    if group is not None:
+        groups = read_keys(job.data, group).codes
+        elsewhere = (codes >= 0) & (groups >= 0) & ~flags(codes, numbers)
+        known = np.full(int(groups.max(initial=0)) + 2, -1, codes.dtype)
+        known[groups[elsewhere]] = codes[elsewhere]
+        codes[todo] = known[groups[todo]]
+        todo &= codes < 0
+
+
+def _without_empty(codes: Array, names: list[str], gone: list[str]) -> tuple[Array, list[str]]:
+    """Drop the names of parts that were divided away."""
+    kept = [name for number, name in enumerate(names) if name not in gone or (codes == number).any()]
+    if kept != names:
+        codes = np.array([kept.index(name) if name in kept else -1 for name in names] + [-1], codes.dtype)[
+            codes
+        ]
+    return codes, kept
+
+
+def _guard_folds(job: Marking, codes: Array, names: list[str], drop: bool) -> None:
+    for fold, mark in job.data._marks.items():
+        if mark["kind"] != "fold" or fold == job.name or mark.get("split") not in (None, job.name):
+            continue
+        # Folds that were made before any split must lie in the part that is trained on.
+        parts = mark.get("within") or ["train" if "train" in names else names[0]]
+        inside = flags(codes, [names.index(part) for part in parts if part in names])
+        if count := np.count_nonzero((read_keys(job.data, fold).codes >= 0) & ~inside):
+            if not drop or fold not in job.change.manifest.columns:
+                raise InputError(
+                    f"{job.address}: this split would put {count:,} rows from outside {listing(parts)} inside the "
+                    f"folds {fold!r}, where they would be trained on. Pass drop_folds=True (--drop-folds) to "
+                    "remove those folds, then mark folds again."
+                )
+            job.change.drop_column(fold)
