@@ -85,8 +85,8 @@ def identify(source: Any, kind: str | None, options: Mapping[str, Any]) -> Reque
     if kind is not None:
         raise InputError(f"kind={kind!r} applies to paths, not to a {type(source).__name__}.")
     if isinstance(source, Dataset):  # Before Arrow, since datasets export Arrow streams too.
-        local = isinstance(source, Reader) and not is_remote(source.path)
-        return Request("dataset", source, [Path(source.path)] if local else [])
+        path = source.path if isinstance(source, Reader) else None
+        return Request("dataset", source, [path] if isinstance(path, Path) else [])
     if isinstance(source, Source):
         return Request("custom", source)
     if isinstance(source, Mapping):

@@ -1,0 +1,36 @@
+"""`verify` and `audit`."""
+
+from typing import Annotated
+
+import typer
+
+import lumen_store as ls
+from lumen_store.cli.options import Sidecar, StorageOptions, Store, pairs, reading
+from lumen_store.cli.output import say
+
+
+def verify(store: Store, storage_options: StorageOptions = None) -> None:
+    """Check every chunk against its checksum. Exits with 1 on damage."""
+    report = ls.verify(store, storage_options=pairs(storage_options, "--storage-options"), progress=True)
+    say(report)
+    raise typer.Exit(0 if report.ok else 1)
+
+
+def audit(
+    store: Store,
+    columns: Annotated[list[str] | None, typer.Option(metavar="A,B", help="The columns to compare.")] = None,
+    label: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Equal rows should agree in it.")
+    ] = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Its groups should not straddle.")
+    ] = None,
+    sidecar: Sidecar = None,
+    storage_options: StorageOptions = None,
+) -> None:
+    """Find rows and groups that leak across splits and folds. Exits with 1 on a leak."""
+    report = ls.audit(
+        store, label=label, group=group, progress=True, **reading(columns, sidecar, storage_options)
+    )
+    say(report)
+    raise typer.Exit(0 if report.ok else 1)

@@ -1,0 +1,103 @@
+"""`split` and `kfold`."""
+
+from typing import Annotated, Any, cast
+
+import typer
+
+import lumen_store as ls
+from lumen_store.cli.options import Columns, Sidecar, StorageOptions, Store, names, reading, settings
+from lumen_store.cli.output import say
+
+Stratify = Annotated[str | None, typer.Option(metavar="COLUMN", help="Balance this column's values.")]
+Group = Annotated[str | None, typer.Option(metavar="COLUMN", help="Keep rows with one value together.")]
+Within = Annotated[
+    list[str] | None, typer.Option(metavar="PART", help="Divide only these parts of the split.")
+]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same marks.")]
+Name = Annotated[str, typer.Option(help="The column that holds the marks.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the marks of that name.")]
+Extend = Annotated[bool, typer.Option("--extend", help="Mark appended rows, and move no old one.")]
+
+
+def _parts(within: list[str] | None) -> Any:
+    parts = names(within)
+    return parts[0] if parts and len(parts) == 1 else parts
+
+
+def split(
+    store: Store,
+    fractions: Annotated[
+        list[str], typer.Argument(metavar="PART=FRACTION", help="Such as: train=0.8 valid=0.1 test=0.1")
+    ],
+    stratify: Stratify = None,
+    group: Group = None,
+    within: Within = None,
+    seed: Seed = 0,
+    name: Name = "split",
+    overwrite: Overwrite = False,
+    extend: Extend = False,
+    drop_folds: Annotated[
+        bool, typer.Option("--drop-folds", help="Remove folds that it would spoil.")
+    ] = False,
+    columns: Columns = None,
+    sidecar: Sidecar = None,
+    storage_options: StorageOptions = None,
+) -> None:
+    """Mark rows as train, valid, test or any other parts, in place."""
+    given = settings(fractions, "PART=FRACTION") or {}
+    try:
+        shares = {part: float(value) for part, value in given.items()}
+    except ValueError as error:
+        raise typer.BadParameter(f"each fraction must be a number such as 0.8 ({error}).") from error
+    report = ls.mark_split(
+        store,
+        shares,
+        stratify=stratify,
+        group=group,
+        within=_parts(within),
+        seed=seed,
+        name=name,
+        overwrite=overwrite,
+        extend=extend,
+        drop_folds=drop_folds,
+        progress=True,
+        **reading(columns, sidecar, storage_options),
+    )
+    say(report)
+
+
+def kfold(
+    store: Store,
+    k: Annotated[int, typer.Option("-k", "--k", help="The number of folds.")] = 5,
+    stratify: Stratify = None,
+    group: Group = None,
+    within: Within = None,
+    method: Annotated[
+        str, typer.Option(help="random rows, whole runs of rows, or ordered stretches.")
+    ] = "random",
+    seed: Seed = 0,
+    name: Name = "fold",
+    overwrite: Overwrite = False,
+    extend: Extend = False,
+    split: Annotated[str | None, typer.Option(metavar="COLUMN", help="The split to stay within.")] = None,
+    columns: Columns = None,
+    sidecar: Sidecar = None,
+    storage_options: StorageOptions = None,
+) -> None:
+    """Mark k folds for cross-validation, in place. Test rows are left out."""
+    report = ls.mark_folds(
+        store,
+        k,
+        stratify=stratify,
+        group=group,
+        within=_parts(within),
+        method=cast(Any, method),  # `mark_folds` checks it.
+        seed=seed,
+        name=name,
+        overwrite=overwrite,
+        extend=extend,
+        split=split,
+        progress=True,
+        **reading(columns, sidecar, storage_options),
+    )
+    say(report)

@@ -1,0 +1,80 @@
+"""`preview`: choose the samples and counts for a sheet."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+import lumen_store as ls
+from lumen_store.cli.options import Columns, Sidecar, StorageOptions, Store, class_column, reading
+from lumen_store.cli.output import plain, say
+
+_MOST_CLASSES = 120
+_MOST_BARS = 60
+
+
+def preview(
+    store: Store,
+    out: Annotated[Path, typer.Argument(metavar="OUT.png", help="The picture to write.")],
+    image: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of images.")] = None,
+    label: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of classes.")] = None,
+    samples: Annotated[int, typer.Option(min=1, max=32, metavar="N", help="Images of each class.")] = 8,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace OUT.png.")] = False,
+    columns: Columns = None,
+    sidecar: Sidecar = None,
+    storage_options: StorageOptions = None,
+) -> None:
+    """Draw sample images and the class balance into a PNG."""
+    from lumen_store.cli import sheet
+
+    if out.suffix.lower() != ".png":
+        raise ls.InputError(f"{out} must end in .png.")
+    if out.exists() and not overwrite:
+        raise ls.ExistsError(f"{out} exists. Pass --overwrite to replace it.")
+    with ls.open(store, **reading(columns, sidecar, storage_options)) as reader:
+        found = reader.describe()
+        label, image = class_column(found, label), _image_column(reader, image)
+        if label is None and image is None:
+            raise ls.InputError(f"{store} has neither images nor classes to draw. Try `lumen-store head`.")
+        counts = found["class_counts"][label] if label else {"all": len(reader)}
+        strips = []
+        for name, count in list(counts.items())[:_MOST_CLASSES]:
+            tiles = []
+            if image and count:
+                view = (reader.where(label, name) if label else reader).select(columns=[image])
+                rows = np.linspace(0, len(view) - 1, min(samples, len(view))).astype(int).tolist()
+                tiles = [sheet.tile(view[row][image], reader.columns[image].channel_axis) for row in rows]
+            strips.append(sheet.Strip(plain(name), count, tiles))
+    bars = [sheet.Bar("all rows", found["rows"], list(counts.values()))]
+    for name, mark in found["marks"].items():
+        for key, part in mark["parts"].items():
+            shares = [part["classes"].get(label, {}).get(c, 0) for c in counts] if label else [part["rows"]]
+            bars.append(sheet.Bar(plain(f"{name} {key}"), part["rows"], shares))
+    title = f"{plain(Path(store).name)}: {found['rows']:,} rows"
+    if label:
+        title += f", {len(counts):,} classes" + (
+            f" (the first {len(strips)})" if len(counts) > len(strips) else ""
+        )
+    if len(bars) > _MOST_BARS:
+        title += f", the first {_MOST_BARS - 1} of {len(bars) - 1:,} parts"
+    sheet.draw(title, strips, bars[:_MOST_BARS]).save(out, "PNG")
+    say(f"Wrote {out}.")
+
+
+def _image_column(reader: ls.Reader, image: str | None) -> str | None:
+    def drawable(name: str, column: ls.Column) -> bool:
+        if column.dtype is bytes:
+            return name == (image or "image")
+        channels: Any = (
+            column.shape[::2] if column.channel_axis is None else [column.shape[column.channel_axis]]
+        )
+        shaped = len(column.shape) == 2 or (
+            len(column.shape) == 3 and any(n in (1, 2, 3, 4) for n in channels)
+        )
+        return shaped and np.dtype(column.dtype).kind in "biuf"
+
+    found = [name for name, column in reader.columns.items() if drawable(name, column)]
+    if image is not None and image not in found:
+        raise ls.InputError(f"--image {image!r} is not a column of images. Those are: {found}.")
+    return image or ("image" if "image" in found else next(iter(found), None))

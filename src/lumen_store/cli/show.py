@@ -1,0 +1,126 @@
+"""`info` and `head`."""
+
+import json
+import sys
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from rich.filesize import decimal
+
+import lumen_store as ls
+from lumen_store.cli.options import Columns, Sidecar, StorageOptions, Store, reading
+from lumen_store.cli.output import plain, say, table
+
+_CLASSES_SHOWN = 30
+_VALUES_SHOWN = 6
+_TEXT_SHOWN = 60
+_COLUMNS_SIDE_BY_SIDE = 10
+
+
+def info(
+    store: Store,
+    as_json: Annotated[bool, typer.Option("--json", help="Print all of it as JSON.")] = False,
+    columns: Columns = None,
+    sidecar: Sidecar = None,
+    storage_options: StorageOptions = None,
+) -> None:
+    """Show columns, sizes and class counts."""
+    with ls.open(store, **reading(columns, sidecar, storage_options)) as reader:
+        found = reader.describe()
+    if as_json:
+        say(json.dumps(found, indent=2))
+        return
+    origin = f"format {found['format_version']}" if found["format_version"] else "another tool's"
+    kind = {"zarr": "Zarr", "hdf5": "HDF5"}[found["format"]]
+    say(f"{plain(store)}: {found['rows']:,} rows, {_size(found['bytes'])}, {kind} ({origin})\n")
+    header = ("column", "type", "shape", "classes", "compression", "size", "read path")
+    table(header, (_column_row(name, column) for name, column in found["columns"].items()))
+    for name, why in found["left_out"].items():
+        say(plain(f"Left out: {name}: {why}"))
+    labels = {name: counts for name, counts in found["class_counts"].items() if name not in found["marks"]}
+    for name, mark in found["marks"].items():
+        _show_mark(name, mark, labels)
+    if not found["marks"]:
+        for label, counts in labels.items():
+            say()
+            table((label, "rows"), _cut([[name, f"{count:,}"] for name, count in counts.items()]))
+    if found["attrs"]:
+        say(f"\nattrs: {_shortened(json.dumps(found['attrs'], ensure_ascii=False), 400)}")
+
+
+def _size(count: int | None) -> str:
+    return "" if count is None else decimal(count)
+
+
+def _column_row(name: str, column: dict[str, Any]) -> list[str]:
+    reason = f" ({column['read_path_reason']})" if column["read_path_reason"] else ""
+    return [
+        name,
+        column["dtype"],
+        str(tuple(column["shape"])),
+        f"{len(column['classes']):,}" if column["classes"] else "",
+        column["compression"] or "none",
+        _size(column["bytes"]),
+        column["read_path"] + reason,
+    ]
+
+
+def _show_mark(name: str, mark: dict[str, Any], labels: dict[str, dict[str, int]]) -> None:
+    parts = mark["parts"]
+    how = [
+        f"{key} {mark[key]}" for key in ("method", "stratify", "group", "seed") if mark.get(key) is not None
+    ]
+    say(f"\n{plain(', '.join([name, *how]))}")
+    rows = [["rows", *(f"{part['rows']:,}" for part in parts.values())]]
+    for label, classes in labels.items():
+        counts = [part["classes"].get(label, {}) for part in parts.values()]
+        rows += _cut(
+            [[f"{label} = {key}", *(f"{count.get(key, 0):,}" for count in counts)] for key in classes]
+        )
+    table(["", *map(str, parts)], rows)
+
+
+def _cut(rows: list[list[str]]) -> list[list[str]]:
+    if len(rows) <= _CLASSES_SHOWN:
+        return rows
+    more = f"{len(rows) - _CLASSES_SHOWN:,} more in --json"
+    return [*rows[:_CLASSES_SHOWN], [more, *[""] * (len(rows[0]) - 1)]]
+
+
+def head(
+    store: Store,
+    rows: Annotated[int, typer.Option("-n", "--rows", min=0, help="How many rows.")] = 5,
+    columns: Columns = None,
+    sidecar: Sidecar = None,
+    storage_options: StorageOptions = None,
+) -> None:
+    """Show the first rows."""
+    with ls.open(store, **reading(columns, sidecar, storage_options)) as reader:
+        lines = [["row", *reader.columns]]
+        for number in range(min(rows, len(reader))):
+            row = reader[number]
+            lines.append(
+                [str(number), *(_cell(row[name], column) for name, column in reader.columns.items())]
+            )
+    if len(lines[0]) > _COLUMNS_SIDE_BY_SIDE + 1 and len(lines[0]) > len(lines):
+        lines = [list(line) for line in zip(*lines, strict=True)]
+    table(lines[0], lines[1:])
+
+
+def _cell(value: Any, column: ls.Column) -> str:
+    if column.dtype is bytes:
+        return f"{len(value):,} bytes"
+    if column.dtype is str:
+        return _shortened(str(value), _TEXT_SHOWN)
+    if np.size(value) > _VALUES_SHOWN:
+        return f"{column.dtype} {np.shape(value)}"
+    if column.classes is not None and not column.shape:
+        return column.classes[value] if 0 <= value < len(column.classes) else "(missing)"
+    if not column.shape:
+        return str(value)
+    return " ".join(np.array2string(value, sys.maxsize, formatter={"all": str}).split())
+
+
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."

@@ -1,0 +1,124 @@
+import inspect
+import json
+import re
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from converters.makers import picture
+from PIL import Image
+
+import lumen_store as ls
+from lumen_store.cli.convert import convert
+from lumen_store.converters import drivers
+
+
+def test_every_driver_option_has_a_flag_that_reaches_convert(run, monkeypatch):
+    options = {option for kind in drivers.KINDS | drivers.OBJECTS for option in drivers.options_of(kind)}
+    assert options <= set(inspect.signature(convert).parameters)
+    given = {}
+    monkeypatch.setattr(ls, "convert", lambda *_, **keywords: given.update(keywords))
+    values = {"pack": ["a=b"], "dtypes": ["a=b"], "storage_options": ["a=b"], "header": []}
+    values |= {"encoded": [], "quotes": [], "ignore_case": []}
+    flags = [word for name in options for word in (f"--{name.replace('_', '-')}", *values.get(name, ["1"]))]
+    run("convert", "in", "out.zarr", *flags)
+    assert options <= set(given)
+
+
+def test_table_flags_shape_the_store(run):
+    Path("in.txt").write_text("title\np1\tp2\tid\tpet\n1\t2\t7\tdog\n3\t4\t8\tcat\n")
+    flags = "--skip-rows 1 --delimiter \\t --label pet --pack x=p1,p2 --dtypes id=str --compression x=lz4"
+    assert run("convert", "in.txt", "out.h5", *flags.split()).out.startswith("Wrote 2 rows")
+    with ls.open("out.h5") as dataset:
+        found = {name: cells.tolist() for name, cells in dataset[:].items()}
+        assert found == {"x": [[1, 2], [3, 4]], "id": ["7", "8"], "label": [1, 0]}
+        assert dataset.describe()["columns"]["x"]["compression"] == "lz4"
+
+
+def test_workers_convert_images(run):
+    picture(Path("in/cat/a.png"))
+    run("convert", "in", "out.zarr", "--workers", "2", "--size", "3x5", "--image-mode", "RGB")
+    with ls.open("out.zarr") as dataset:
+        assert dataset["image"].shape == (1, 3, 5, 3)
+
+
+def test_info_counts_classes_in_each_split_and_fold(run, path):
+    run("convert", "iris", path)
+    assert ["setosa", "50"] in run("info", path).rows()
+    run("split", path, "train=0.8", "test=0.2", "--stratify", "label")
+    run("kfold", path, "-k", "4", "--stratify", "label")
+    rows = run("info", path).rows()
+    assert ["label", "=", "setosa", "40", "10"] in rows
+    assert ["label", "=", "virginica", "10", "10", "10", "10"] in rows
+    with ls.open(path) as dataset:
+        assert json.loads(run("info", path, "--json").out) == dataset.describe()
+
+
+def test_marks_of_another_tools_file_go_to_a_sidecar(run):
+    with h5py.File("lab.h5", "w") as file:
+        file["x"], file["other"] = np.arange(12), np.arange(3)
+    before, flags = Path("lab.h5").read_bytes(), ["--columns", "x", "--sidecar", "marks.zarr"]
+    run("kfold", "lab.h5", "-k", "3", *flags)
+    assert ["rows", "4", "4", "4"] in run("info", "lab.h5", *flags).rows()
+    run("audit", "lab.h5", *flags)
+    assert Path("lab.h5").read_bytes() == before
+
+
+def test_head_names_classes_and_summarises_large_cells(run):
+    columns = {
+        "x": ls.Column("float32", (2,)),
+        "big": ls.Column("uint8", (9, 9)),
+        "y": ls.Column("int8", classes=["a", "b"]),
+    }
+    with ls.Writer("s.zarr", columns) as writer:
+        writer.extend({"x": [[0.1, 2]] * 3, "big": np.zeros((3, 9, 9), np.uint8), "y": [1, -1, 0]})
+    assert run("head", "s.zarr", "-n", "2").rows()[2:] == [
+        ["0", "[0.1", "2.0]", "uint8", "(9,", "9)", "b"],
+        ["1", "[0.1", "2.0]", "uint8", "(9,", "9)", "(missing)"],
+    ]
+
+
+def test_verify_and_audit_fail_when_they_find_something(run):
+    values = np.arange(1000, 1020)
+    ls.convert({"x": values}, "s.h5")
+    run("kfold", "s.h5", "-k", "2", "--method", "ordered")
+    run("audit", "s.h5")
+    run("verify", "s.h5")
+    Path("s.h5").write_bytes(Path("s.h5").read_bytes().replace(values.tobytes(), values[::-1].tobytes()))
+    assert "'x'" in run("verify", "s.h5", status=1).out
+    ls.convert({"x": np.tile(values, 2)}, "twice.h5")
+    run("kfold", "twice.h5", "-k", "2", "--method", "ordered")
+    run("audit", "twice.h5", status=1)
+
+
+@pytest.mark.parametrize("flags", [[], ["--encoded"]])
+def test_preview_shows_each_classes_own_images(run, flags):
+    for number, colour in enumerate(["red", "blue"]):
+        Path("in", str(number)).mkdir(parents=True)
+        Image.new("RGB", (8, 8 + number), colour).save(f"in/{number}/a.png")
+    run("convert", "in", "s.zarr", *flags)
+    run("preview", "s.zarr", "sheet.png")
+    with Image.open("sheet.png") as sheet:
+        red, blue = (
+            np.nonzero((np.asarray(sheet) == rgb).all(axis=2))[0] for rgb in ([255, 0, 0], [0, 0, 255])
+        )
+    assert min(len(red), len(blue)) > 2000
+    assert red.max() < blue.min()
+    assert "--overwrite" in run("preview", "s.zarr", "sheet.png", status=1).err
+
+
+def accuracies(result):
+    return [float(found) for found in re.findall(r"fold \d: accuracy ([\d.]+)%, [\d,]+ rows/s", result.out)]
+
+
+def test_the_demo_learns_iris_and_leaves_no_files(run, tmp_path):
+    found = accuracies(run("demo"))
+    assert (len(found), list(tmp_path.iterdir())) == (5, [])
+    assert np.mean(found) >= 93
+
+
+def test_the_demo_learns_mnist(run, data_dir):
+    found = accuracies(run("demo", data_dir / "mnist"))
+    assert len(found) == 5
+    assert min(found) >= 90
