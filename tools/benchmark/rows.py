@@ -64,7 +64,7 @@ class Rows:
         return self.cell_bytes + np.dtype(np.int64).itemsize
 
     def __str__(self) -> str:
-        return f"{self.count * self.row_bytes / 1e9:.3g} GB of {self.kind} rows"
+        return f"{self.count * self.row_bytes / 1e9:.3g} GB of {'token' if self.kind == 'tokens' else self.kind} rows"
 
     def labels(self, numbers: np.ndarray) -> np.ndarray:
         labels = _sample(self.source, self.kind)[1]

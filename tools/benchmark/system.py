@@ -25,6 +25,11 @@ def peak_mb() -> float:
     return int(proc("self/status", "VmHWM")) * 1024 / 1e6
 
 
+def reset_peak() -> None:
+    """Let the peak start from the present size, so that making test data doesn't count."""
+    Path("/proc/self/clear_refs").write_text("5")
+
+
 def disk_bytes() -> int:
     """Return what this process has fetched from the disk, by any kind of I/O."""
     return int(proc("self/io", "read_bytes"))

@@ -8,6 +8,7 @@ from benchmark.rows import Rows
 from benchmark.stores import label, ours, peer
 
 DEFAULT_MEMORY_MB = 512
+EPOCHS = 3
 
 
 def fits_ram(bench: Bench) -> None:
@@ -47,16 +48,18 @@ def _stream(bench: Bench, rows: Rows, form: str) -> None:
     whole, train, valid, slow = (
         label(form, part) for part in ("", "training fold", "validation fold", "5 ms steps")
     )
+    held = label(form, "memory")
     random, runs = (store.job("folds:mark", method=method) for method in ("random", "runs"))
     bench.compare(
         {
             disk: store.job("disk:sequential"),
-            whole: store.checked("streams:cold_epochs"),
+            whole: store.checked("streams:cold"),
             train: store.checked("streams:cold", random, fold=("random", "train")),
         }
     )
     bench.compare(
         {
+            held: store.job("streams:memory", epochs=EPOCHS),
             valid: store.checked("streams:cold", runs, fold=("runs", "valid")),
             # Long enough to pass from one window to the next twice, if each had half of the budget.
             slow: store.job("streams:slow_consumer", seconds=bench.seconds(15)),
@@ -67,12 +70,9 @@ def _stream(bench: Bench, rows: Rows, form: str) -> None:
     if bench.peers:
         best = bench.fastest(["annbatch, direct", "annbatch, buffered"])
         bench.find(form, f"`shuffle=True` / {best}", bench(whole) / np.median(bench(best)), at_least=3)
-    peaks = bench(whole, "peak_mb")
-    bench.find(form, "peak memory, MB", peaks[-1:], at_most=DEFAULT_MEMORY_MB + 150)
-    if bench.repeats > 1:
-        bench.find(
-            form, f"peak memory after {bench.repeats} epochs / after one", peaks[-1:] / peaks[0], at_most=1.05
-        )
+    peak = bench(held, "peak_mb")
+    bench.find(form, f"peak memory over {EPOCHS} epochs, MB", peak, at_most=DEFAULT_MEMORY_MB + 150)
+    bench.find(form, "that peak / the first epoch's", peak / bench(held, "first_peak_mb"), at_most=1.05)
     share = bench(train, "rows") / rows.count
     ratio = bench(train) / (bench(whole) * share)
     bench.find(form, "random training fold / (whole store × its share)", ratio, at_least=0.85)

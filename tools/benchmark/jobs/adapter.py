@@ -9,6 +9,8 @@ import lumen_store as ls
 from benchmark.rows import BATCH, Rows
 from benchmark.worker import Metrics
 
+FITTED = 16  # The rows that give the statistics.
+
 
 def channels_first(images: np.ndarray) -> np.ndarray:
     return images[:, None] if images.ndim == 3 else images.transpose(0, 3, 1, 2)
@@ -47,11 +49,13 @@ def standardize(rows: Rows, way: str, seconds: float) -> Iterator[Metrics]:
     cells, labels = rows.take(np.arange(BATCH))
     batch = {"data": cells, "label": labels}
     pixels = channels_first(cells)
-    mean, std = (reduce(pixels, axis=(0, 2, 3), keepdims=True) for reduce in (np.mean, np.std))
+    mean, std = (reduce(pixels[:FITTED], axis=(0, 2, 3), keepdims=True) for reduce in (np.mean, np.std))
     if way == "adapter":
         how = {"standardize": "channel", "channel_axis": 2} if cells.ndim == 4 else {"standardize": "global"}
         image = ls.Field("data", scale=1 / 255, layout="channels_first", **how)
-        convert = ls.Adapter(x=image, y=ls.Field("label")).fit(ls.Dataset.from_arrays(batch))
+        convert = ls.Adapter(x=image, y=ls.Field("label")).fit(
+            ls.Dataset.from_arrays(batch).select(np.arange(FITTED))
+        )
     else:
         function = globals()[way]
         gain, bias = (
@@ -63,7 +67,7 @@ def standardize(rows: Rows, way: str, seconds: float) -> Iterator[Metrics]:
 
     x = convert(batch)["x"]
     assert x.dtype == np.float32 and x.flags.c_contiguous and x.shape == pixels.shape
-    assert np.allclose(x[:8], (pixels[:8] - mean) / std, atol=1e-4), "The values are wrong."
+    assert np.allclose(x[-8:], (pixels[-8:] - mean) / std, atol=1e-4), "The values are wrong."
     while True:
         served, start = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - start) < seconds:

@@ -12,7 +12,6 @@ import numpy as np
 import zarr
 from numcodecs import blosc, zstd
 
-from benchmark import system
 from benchmark.contenders import lumen
 from benchmark.stores import Store
 from benchmark.worker import Metrics
@@ -39,10 +38,10 @@ def _chunks(store: Store) -> Iterator[bytes]:
         return
     array = zarr.open_array(store.path / "data", mode="r")
     entries = array.shards[0] // array.chunks[0]
-    for file in system.files(store.path / "data" / "c"):
+    for file in (store.path / "data").glob("c.*"):
         shard = file.read_bytes()
-        # A shard ends with an offset and a length for each chunk, and a checksum of those.
-        index = np.frombuffer(shard[-16 * entries - 4 : -4], "<i8").reshape(entries, 2)
+        # lumen-store starts a shard with the offset and the length of each chunk.
+        index = np.frombuffer(shard, "<i8", 2 * entries).reshape(entries, 2)
         yield from (shard[offset : offset + length] for offset, length in index.tolist() if length > 0)
 
 
@@ -51,6 +50,7 @@ def bare(store: Store) -> Metrics:
     chunk_rows = _chunk_rows(store)
     size = chunk_rows * store.rows.cell_bytes
     chunks = list(islice(_chunks(store), SAMPLE_BYTES // size))
+    assert chunks, "No chunk was found."
     decompress = {"lz4": blosc, "zstd": zstd}[store.options["compression"]].decompress
 
     def decode(part: list[bytes]) -> None:

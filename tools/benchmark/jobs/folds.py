@@ -15,6 +15,7 @@ from benchmark.worker import Metrics
 def mark(store: Store, method: str, stratify: str | None = None) -> Metrics:
     """Mark five folds in a column named for the method."""
     _load_modules(store)
+    system.reset_peak()
     start = time.perf_counter()
     ls.mark_folds(store.path, 5, method=method, stratify=stratify, name=method, overwrite=True)
     return {"seconds": time.perf_counter() - start, "peak_mb": system.peak_mb()}

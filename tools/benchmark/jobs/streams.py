@@ -97,25 +97,25 @@ def cached(store: Store, seconds: float, **options: Any) -> Iterator[Metrics]:
         yield consume(epoch, store.cap, seconds) | {"files": len(system.files(store.path))}
 
 
-def cold_epochs(store: Store, **options: Any) -> Iterator[Metrics]:
-    """Time one loader's epochs, each from the disk."""
+def cold(store: Store, **options: Any) -> Metrics:
+    """Time one epoch from the disk. It needs a new process, since mapped pages can't be dropped."""
     system.evict(store.path)
     before = system.disk_bytes()
-    epoch = contender(store).loader(store.path, store.rows, **options)
-    stored = sum(file.stat().st_size for file in system.files(store.path))
-    while True:
-        metrics = consume(epoch, store.cap)
-        read = system.disk_bytes() - before
-        own = stored * metrics["rows"] / store.rows.count
-        assert read > 0.8 * own, f"The run was not cold: {read:,} of {own:,.0f} bytes came from the disk."
-        yield metrics | {"read_bytes": read, "peak_mb": system.peak_mb()}
-        system.evict(store.path)
-        before = system.disk_bytes()
+    metrics = consume(contender(store).loader(store.path, store.rows, **options), store.cap)
+    read = system.disk_bytes() - before
+    own = sum(file.stat().st_size for file in system.files(store.path)) * metrics["rows"] / store.rows.count
+    assert read > 0.8 * own, f"The run was not cold: {read:,} of {own:,.0f} bytes came from the disk."
+    return metrics | {"read_bytes": read, "peak_mb": system.peak_mb()}
 
 
-def cold(store: Store, **options: Any) -> Metrics:
-    """Time one epoch from the disk, in a new process, since pages can't be dropped while they are mapped."""
-    return next(cold_epochs(store, **options))
+def memory(store: Store, epochs: int) -> Metrics:
+    """Measure the peak after one loader's first epoch and after its last."""
+    system.evict(store.path)
+    epoch, peaks = contender(store).loader(store.path, store.rows), []
+    for _ in range(epochs):
+        consume(epoch, store.cap)
+        peaks.append(system.peak_mb())
+    return {"first_peak_mb": peaks[0], "peak_mb": peaks[-1]}
 
 
 def remote(store: Store, **options: Any) -> Metrics:

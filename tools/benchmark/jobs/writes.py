@@ -19,6 +19,7 @@ from benchmark.worker import Metrics
 def _timed(store: Store) -> Iterator[Metrics]:
     system.remove(store.path)
     os.sync()  # Or this run pays for the last one's deletion.
+    system.reset_peak()
     metrics: Metrics = {}
     start = time.perf_counter()
     yield metrics
