@@ -59,7 +59,7 @@ def ours(bench: Bench, rows: Rows, form: str, compression: str | None = None) ->
     return replace(store, path=path, options={"compression": compression})
 
 
-def peer(bench: Bench, rows: Rows, name: str, *, cap: float = 1.5) -> Store:
+def peer(bench: Bench, rows: Rows, name: str, *, cap: float = 1) -> Store:
     contender, environment = PEERS[name]
     return Store(contender, bench.path(rows, f"-{contender}"), rows, environment, bench.seconds(cap))
 

@@ -26,7 +26,7 @@ def narrow(bench: Bench) -> None:
 
 def _against_all(bench: Bench, rows: Rows, *, of_map: float | None, of_peer: float) -> None:
     bench.title = f"Cached, {rows}"
-    seconds = bench.seconds(1)
+    seconds = bench.seconds(0.7)
     jobs = {"flat map": Store("flat", bench.path(rows, "-flat"), rows).job("streams:cached", seconds=seconds)}
     for form in bench.formats:
         for variant, shuffle in (("exact", "exact"), ("streamed", True)):
@@ -52,7 +52,7 @@ def _against_all(bench: Bench, rows: Rows, *, of_map: float | None, of_peer: flo
 def tokens(bench: Bench) -> None:
     rows, rival = bench.rows("tokens", gb=0.5), "Hugging Face datasets"
     bench.title = f"Cached, {rows} (50 to 500 `int32`)"
-    seconds = bench.seconds(1)
+    seconds = bench.seconds(0.7)
     jobs = {
         label(form, variant): ours(bench, rows, form).job("streams:cached", seconds=seconds, shuffle=shuffle)
         for form in bench.formats

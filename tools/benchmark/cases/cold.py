@@ -29,7 +29,7 @@ def large(bench: Bench, kind: str = "image") -> None:
     rows = bench.rows(kind, gb=1.3 * system.ram_bytes() / 1e9)
     bench.title = f"Cold, {rows}, {rows.count * rows.row_bytes / system.ram_bytes():.2g} times RAM"
     if bench.peers:
-        store = peer(bench, rows, "annbatch", cap=3)
+        store = peer(bench, rows, "annbatch", cap=2)
         bench.compare(
             {
                 "sequential read, annbatch's store": store.job("disk:sequential"),

@@ -19,3 +19,4 @@ def quality(bench: Bench) -> None:
         bench.find(form, "label entropy of a batch / a full permutation's", ratio, at_least=0.99)
         gap = abs(bench(label(form), "accuracy") - bench(FULL, "accuracy"))
         bench.find(form, "accuracy after an epoch: points from a full permutation's", gap, at_most=0.5)
+    bench.find("", "a full permutation's deviation between seeds, points", bench(FULL, "accuracy_std"))

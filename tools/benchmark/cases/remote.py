@@ -22,7 +22,7 @@ LATENCY = 0.030
 def s3(bench: Bench) -> None:
     from support.s3 import KEY, SECRET, serve_s3  # Needs moto, which no other case does.
 
-    rows = bench.rows("image", gb=1)
+    rows = bench.rows("image", gb=0.7)
     bench.title = f"S3 on loopback, {rows}"
     store, near, far = ours(bench, rows, "Zarr"), label("Zarr", "no delay"), label("Zarr", "30 ms")
     Worker(store.writing).run()

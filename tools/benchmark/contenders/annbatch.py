@@ -14,7 +14,7 @@ from benchmark.rows import BATCH, Batch, Rows
 # is a coarse shuffle: a window mixes 32 runs of rows, annbatch's default.
 CHUNK_BYTES = 1 << 20
 WINDOW_CHUNKS = 32
-SHARD_BYTES = 1 << 30
+SHARD_BYTES = 256 << 20
 
 zarr.config.set({"codec_pipeline.path": "zarrs.ZarrsCodecPipeline", "codec_pipeline.strict": True})
 
