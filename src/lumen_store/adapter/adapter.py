@@ -53,7 +53,7 @@ class Adapter:
 
     def __call__(self, batch: Any) -> Batch:
         """Convert a dict of columns, or a list of rows."""
-        columns = batch if type(batch) is dict else collate(batch)
+        columns: Any = batch if type(batch) is dict else collate(batch)
         fields = self._require_ready()
         if isinstance(columns, list) and not columns:
             return {

@@ -109,7 +109,7 @@ class ReadyField:
 def _joined(parts: list[Cells]) -> Ragged:
     """Lay each row's cells end to end."""
     cells = [as_ragged(part) for part in parts]
-    offsets = sum(one.offsets for one in cells)
+    offsets = np.sum([one.offsets for one in cells], axis=0)
     values: Array = np.empty(offsets[-1], cells[0].dtype)
     places, size = offsets[:-1].copy(), values.itemsize
     for one in cells:

@@ -245,7 +245,7 @@ def _strings(column: Column, given: Any) -> Ragged:
         if not isinstance(cell, str if column.dtype is str else bytes | bytearray | memoryview):
             raise _Refusal(f"expected {dtype_name(column)}, not {cell!r:.80}", row)
         try:
-            encoded.append(cell.encode() if isinstance(cell, str) else bytes(cell))  # type: ignore[call-overload]
+            encoded.append(cell.encode() if isinstance(cell, str) else bytes(cell))
         except UnicodeEncodeError:
             raise _Refusal(f"{cell!r:.80} is not valid Unicode. Store it as bytes", row) from None
     return from_strings(encoded)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -37,7 +37,8 @@ class Selection(View[T]):
 
     def __init__(self, parent: Dataset[T], rows: RowSet | Callable[[], RowSet], names: Names = None) -> None:
         self._parent, self._names = parent, names
-        self._recipe, self._found = (rows, None) if callable(rows) else (None, rows)
+        self._recipe: Callable[[], RowSet] | None = rows if callable(rows) else None
+        self._found: RowSet | None = None if callable(rows) else rows
         schema = schema_of(parent)
         self.columns = {name: schema[name] for name in names or schema if name in schema}
         self.attrs, self._marks, self._plain = dict(parent.attrs), dict(parent._marks), parent._plain
@@ -111,7 +112,7 @@ class Selection(View[T]):
         return self._parent._view(name, first, last + 1) if last - first == stop - 1 - start else None
 
 
-def _no_columns(item: object) -> None:
+def _no_columns(item: object) -> NoReturn:
     raise InputError(
         f"Columns can be picked only from rows that are dicts, not from a {type(item).__name__}."
     )

@@ -199,8 +199,7 @@ def scan_bounds(dataset: Dataset[Any], name: str) -> Bounds:
     column = column_named(dataset, name)
     bounds = empty_bounds(column)
     for _, cells in _blocks(dataset, name, column):
-        stored = (
-            conform(name, Column(column.dtype), cells.reshape(-1), "bounds") if is_string(column) else cells
-        )  # type: ignore[union-attr]
-        bounds = widened(bounds, column, stored)
+        if is_string(column) and not isinstance(cells, Ragged):
+            cells = conform(name, Column(column.dtype), cells.reshape(-1), "bounds")
+        bounds = widened(bounds, column, cells)
     return bounds

@@ -79,7 +79,8 @@ class StoredColumn(ABC):
         return pick(self.take(distinct, replace(context, arena=None)), order)
 
 
-def _native(values: Array) -> Array:
+def native(values: Array) -> Array:
+    """Return values in this machine's byte order."""
     return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
 
 
@@ -105,11 +106,11 @@ class FixedColumn(StoredColumn):
         return mapped.view(start, stop) if mapped and self._data.spec.dtype.isnative else None
 
     def read(self, starts: Index, stops: Index, context: ReadContext) -> Array:
-        return _native(self._data.read(starts, stops, context))
+        return native(self._data.read(starts, stops, context))
 
     def take(self, rows: Index, context: ReadContext) -> Cells:
         if len(rows) and (mapped := self._data.mapped(context)):
-            return _native(mapped.take(rows))
+            return native(mapped.take(rows))
         return self.read(rows, rows + 1, context) if self._wide else super().take(rows, context)
 
 
@@ -149,7 +150,7 @@ class VariableColumn(StoredColumn):
         self, starts: Index, stops: Index, lengths: Index, shapes: Array | None, context: ReadContext
     ) -> Ragged:
         values = self._arrays["values"]
-        shapes = lengths[:, None] if shapes is None else _native(shapes)
+        shapes = lengths[:, None] if shapes is None else native(shapes)
         assert self.facts.bounds is not None
         # Unchecked offsets would lead outside the map.
         inside = starts.min(initial=0) >= 0 and stops.max(initial=0) <= values.spec.rows
@@ -159,4 +160,4 @@ class VariableColumn(StoredColumn):
                 f"{self._label}: the offsets or shapes of its cells are damaged. "
                 "Run `lumen-store verify` to list all damage."
             )
-        return Ragged(_native(values.read(starts, stops, context)), edges_of(lengths), shapes)
+        return Ragged(native(values.read(starts, stops, context)), edges_of(lengths), shapes)

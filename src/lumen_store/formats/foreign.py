@@ -13,13 +13,14 @@ import numpy as np
 
 from lumen_store.errors import ColumnNotFoundError, FormatError, InputError, LumenStoreError, StorageError
 from lumen_store.formats.chunking import NOMINAL_CELL_BYTES, rows_per_chunk
-from lumen_store.formats.columns import Facts, FixedColumn, StoredColumn
+from lumen_store.formats.columns import Facts, FixedColumn, StoredColumn, native
 from lumen_store.ragged import Ragged
 from lumen_store.schema import (
     Cells,
     Column,
     cell_bytes,
     element_dtype,
+    fixed_shape,
     is_string,
     is_variable,
     listing,
@@ -160,7 +161,7 @@ class ForeignColumn(StoredColumn):
             if is_variable(column)
             else column.dtype
         )
-        out = np.empty((count, *(() if ragged else column.shape)), dtype)  # type: ignore[arg-type]
+        out = np.empty((count, *(() if ragged else fixed_shape(column))), dtype)
         if count:
             self._confirm()
             self._through_library(starts, stops, out, context)
@@ -180,7 +181,7 @@ class ForeignColumn(StoredColumn):
                 low, high = int(starts[a]), int(stops[b - 1])
                 wanted = expand(starts[a:b] - low, stops[a:b] - starts[a:b])
                 try:
-                    out[done : done + len(wanted)] = read(slice(low, high))[wanted]
+                    out[done : done + len(wanted)] = native(read(slice(low, high))[wanted])
                 except LumenStoreError:
                     raise
                 except Exception as error:  # Each codec has errors of its own.

@@ -96,6 +96,8 @@ class Snapshot:
 
     def _confirm(self, record: ColumnRecord) -> None:
         known, manifest = self._latest
+        if self.volume.pins_files:
+            return
         if manifest is not self.manifest or self.volume.version(self.format.ROOT) != known:
             self.volume.stable(self.format.ROOT, partial(self._now, record))
 

@@ -36,7 +36,7 @@ def marking(
     progress: bool,
 ) -> Iterator[Marking]:
     """Yield a marking under the store's lock, and commit it."""
-    check_column(name, Column(bool), None)
+    check_column(name, Column(bool))
     names = columns or [one for one in needed if one] or None
     with (
         editing(path, sidecar, names, storage_options) as (change, table),

@@ -20,7 +20,8 @@ def checked_fractions(fractions: Iterable[Any], given: object) -> Array:
         raise InputError(
             f"fractions={given!r} must be above 0 and add up to 1, but add up to {shares.sum():g}."
         )
-    return shares / shares.sum()
+    shares /= shares.sum()
+    return shares
 
 
 def quotas(sizes: Index, shares: Array, held: Index | None = None) -> Index:

@@ -103,7 +103,7 @@ class StoredArray:
             if getattr(failure.__cause__, "errno", None) != errno.EIO:
                 raise
             return "the disk can't read it"
-        return error and self._fault(error)
+        return self._fault(error) if error else None
 
     def _fault(self, error: ChunkError) -> str:
         name = self.layout.names[self.layout.files[error.chunk]]

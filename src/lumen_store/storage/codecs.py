@@ -21,7 +21,7 @@ def checksum(data: bytes | Bytes, previous: int = 0) -> int:
     """Return the CRC32C of `data`, continued from that of the bytes before it."""
     import google_crc32c
 
-    value: int = google_crc32c.extend(previous, data)  # type: ignore[no-untyped-call]
+    value: int = google_crc32c.extend(previous, data)
     return value
 
 

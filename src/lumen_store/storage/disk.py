@@ -33,8 +33,8 @@ def sync(path: Path) -> None:
 
 
 def make_folder(path: Path) -> None:
-    """Make one folder, unless it exists."""
-    path.mkdir(exist_ok=True)
+    """Make a folder and those above it, unless they exist."""
+    path.mkdir(parents=True, exist_ok=True)
 
 
 def rename(source: Path, target: Path) -> None:

@@ -20,33 +20,40 @@ _REQUESTS = 48  # In flight for one call.
 _ATTEMPTS = 4
 _RETRIES = {"max_retries": 5, "retry_timeout": timedelta(seconds=60)}
 
+_first_user: dict[str, int] = {}
+
 
 class RemoteVolume(Volume):
     """Each read asks for the version of the object that was first seen, so versions never mix."""
 
     gap = 64 << 10
+    pins_files = True
 
     def __init__(self, address: str, options: Mapping[str, Any] | None) -> None:
         super().__init__(address)
         self._obstore = require("obstore", "remote", f"Reading {address}")
-        self._options = {"retry_config": _RETRIES, **(options or {})}
-        self._stores: dict[int, Any] = {}
         self._tags: dict[str, str | None] = {}
+        try:
+            self._store = self._obstore.store.from_url(address, **{"retry_config": _RETRIES, **(options or {})})
+        except (self._obstore.exceptions.BaseError, ValueError, TypeError) as error:
+            raise InputError(f"{address} can't be opened: {_first_line(error)}. Check it and storage_options.") from error
 
     @property
     def store(self) -> Any:
-        """This process's client: a forked child must not share its parent's connections."""
-        if (process := os.getpid()) not in self._stores:
-            try:
-                self._stores[process] = self._obstore.store.from_url(self.address, **self._options)
-            except (self._obstore.exceptions.BaseError, ValueError, TypeError) as error:
-                raise InputError(
-                    f"{self.address} can't be opened: {_first_line(error)}. Check it and storage_options."
-                ) from error
-        return self._stores[process]
+        """obstore's client. Its threads don't survive a fork, and a request in the child would wait for ever."""
+        if _first_user.setdefault("process", os.getpid()) != os.getpid():
+            raise StorageError(
+                f"{self.address} can't be read in a process that was forked after a remote read. Start processes "
+                'with "spawn" or "forkserver" (multiprocessing_context= in PyTorch), or use lumen_store.DataLoader.'
+            )
+        return self._store
 
     def version(self, root: str) -> bytes:
-        return b""
+        try:
+            meta = self._request(root, lambda: self.store.head(root))
+        except FileNotFoundError:
+            return b""
+        return f"{meta['e_tag']} {meta['last_modified']}".encode()
 
     def size(self, name: str) -> int | None:
         try:

@@ -153,7 +153,7 @@ class _Lock:
         self._lock = filelock.FileLock(work / "lock", timeout=0, thread_local=False)
         while not self._lock.is_locked:
             try:
-                work.mkdir(parents=True, exist_ok=True)
+                disk.make_folder(work)
                 self._lock.acquire()
             except filelock.Timeout:
                 raise StoreLockedError(
@@ -170,11 +170,13 @@ class _Lock:
 
     def __exit__(self, *_: object) -> None:
         # Safe while it is held, since filelock retries when it has locked a file that has no name.
+        try:
+            with suppress(OSError):
+                disk.remove(self._work / "lock")
+        finally:
+            self._lock.release()
         with suppress(OSError):
-            os.unlink(self._work / "lock")
-        self._lock.release()
-        with suppress(OSError):
-            self._work.rmdir()
+            disk.remove(self._work)
 
 
 def _guard_checksum(path: Path, size: int) -> int:

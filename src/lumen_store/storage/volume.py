@@ -34,6 +34,9 @@ class Volume(ABC):
     gap = 8 << 10
     """Ranges at most this many bytes apart cost less as one read than as two."""
 
+    pins_files = False
+    """A read fails by itself if its file has been replaced since it was listed."""
+
     def __init__(self, address: str) -> None:
         self.address = address
 
@@ -208,7 +211,8 @@ class LocalVolume(Volume):
         It raises `OvertakenError` sooner than return bytes of a later commit, which a parser in C might
         not survive. A commit's first write is to the first page, so that page is checked after each read.
         """
-        known = [version, *(patch.old for patch in self._patches.get("", ()) if patch.offset == 0)]
+        first = [patch.old for patch in self._patches.get("", ()) if patch.offset == 0]
+        old, new = (np.frombuffer(data, np.uint8) for data in (first[0] if first else version, version))
         page = bytearray(len(version))
 
         def read_into(offset: int, buffer: memoryview) -> None:
@@ -216,7 +220,8 @@ class LocalVolume(Volume):
             buffer[count:] = bytes(len(buffer) - count)
             self._patch("", offset, buffer)
             system.read_at(file.fileno(), page, 0)
-            if page not in known:
+            # Under a pending journal the page may be old, new, or torn between the two.
+            if page != version and (len(old) != len(page) or ((old != page) & (new != page)).any()):
                 raise OvertakenError
 
         with open(self.path, "rb", buffering=0) as file:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -63,7 +63,7 @@ def check_destination(path: Address, overwrite: bool) -> Snapshot | None:
     return old
 
 
-def check_column(name: Any, column: Any, compression: Any) -> None:
+def check_column(name: Any, column: Any) -> None:
     """Refuse a column that can't be stored."""
     if not isinstance(name, str) or not name or name.encode(errors="replace").decode() != name:
         raise InputError(f"A column's name must be text that isn't empty, not {name!r}.")
@@ -73,8 +73,13 @@ def check_column(name: Any, column: Any, compression: Any) -> None:
         raise InputError(
             f"Column {name!r} has several strings in a cell, and a store holds one. Leave it out."
         )
-    if compression not in COMPRESSIONS:
-        raise InputError(f'compression={compression!r} must be None, "lz4", "zstd" or "gzip".')
+
+
+def check_compression(compression: Any) -> None:
+    """Refuse an unknown codec, alone or in a dict by column."""
+    for codec in compression.values() if isinstance(compression, Mapping) else [compression]:
+        if codec not in COMPRESSIONS:
+            raise InputError(f'compression={codec!r} must be None, "lz4", "zstd" or "gzip".')
 
 
 class Change:

@@ -18,7 +18,7 @@ from lumen_store.formats.table import Table, open_table
 from lumen_store.ragged import Ragged, pick
 from lumen_store.schema import MISSING_CLASS, Cells, Column, cell_bytes, fixed_shape, is_string, is_variable
 from lumen_store.spans import Index
-from lumen_store.writer.change import Change, check_column
+from lumen_store.writer.change import Change, check_column, check_compression
 from lumen_store.writer.writer import Compression
 
 _BLOCK_BYTES = 8 << 20
@@ -88,7 +88,8 @@ def add_column(
         sidecar: Write to this store of ours, made if it is new, and leave `path` as it is.
         columns: In another tool's file, arrays of the table, where others differ in length.
     """
-    check_column(name, column or Column(bool), compression)
+    check_column(name, column or Column(bool))
+    check_compression({name: compression})
     with editing(path, sidecar, columns, storage_options) as (change, table):
         if name in table.columns and not overwrite:
             raise ExistsError(
@@ -121,7 +122,7 @@ def _batches(values: Any, column: Column | None, expected: int) -> Iterator[Any]
     if not isinstance(values, list | tuple | range):
         return iter(values)
     # A list holds batches if its items have one axis more than a cell or, undeclared, add up to the rows.
-    items = list(values)
+    items: list[Any] = list(values)
     if not items or not all(isinstance(item, Ragged | list) or np.ndim(item) for item in items):
         return iter([items])
     if column is None:

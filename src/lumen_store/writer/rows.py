@@ -11,6 +11,7 @@ from lumen_store.schema import Cells, Column, cell_bytes, fixed_shape, is_string
 
 _BYTES = 4 << 20
 _ROWS = 4096
+_INTEGERS = frozenset({int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
 
 
 class RowBuffer:
@@ -88,13 +89,7 @@ class RowBuffer:
             low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
             if column.classes is not None:
                 low, high = max(low, -1), len(column.classes) - 1
-            return lambda cell: (
-                cell
-                if isinstance(cell, int | np.integer)
-                and type(cell) is not np.timedelta64
-                and low <= cell <= high
-                else checked(cell)
-            )
+            return lambda cell: cell if type(cell) in _INTEGERS and low <= cell <= high else checked(cell)
         if not shape and dtype.kind == "f":
             most = float(np.finfo(dtype).max)
             return lambda cell: (

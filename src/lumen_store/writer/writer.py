@@ -25,7 +25,7 @@ from lumen_store.schema import (
     require_columns,
     whole_number,
 )
-from lumen_store.writer.change import Change, check_column
+from lumen_store.writer.change import Change, check_column, check_compression
 from lumen_store.writer.chunks import ColumnWriter
 from lumen_store.writer.rows import RowBuffer
 
@@ -61,8 +61,7 @@ class Writer:
             raise InputError("columns must be a dict of name to Column, with at least one.")
         self._compression = compression
         self._chunk_rows = None if chunk_rows is None else whole_number("chunk_rows", chunk_rows, 1)
-        for codec in compression.values() if isinstance(compression, Mapping) else [compression]:
-            check_column("any", Column(bool), codec)
+        check_compression(compression)
         attrs = _as_json("attrs", attrs or {})
 
         self._change = change = Change(path, mode)
@@ -145,7 +144,7 @@ class Writer:
 
     def _check(self, columns: Mapping[str, Column]) -> None:
         for name, column in columns.items():
-            check_column(name, column, None)
+            check_column(name, column)
         if isinstance(self._compression, Mapping):
             require_columns(self._compression, columns, "compression")
 

@@ -1,8 +1,11 @@
 """File objects for h5py. Under them it takes no lock, and sees and makes only journaled changes."""
 
 import os
+import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 
 import h5py
@@ -26,7 +29,11 @@ LIBRARY_ERRORS = (
 
 
 class _File:
-    """The part of a file object that h5py uses. `failure` keeps an error that h5py would disguise."""
+    """The part of a file object that h5py uses.
+
+    It never raises, which could leave HDF5 unable to close the file. `failure` keeps the first error, for
+    the caller to raise once h5py has returned.
+    """
 
     def __init__(self, read_into: Callable[[int, Any], None], size: Callable[[], int]) -> None:
         self.failure: BaseException | None = None
@@ -47,15 +54,15 @@ class _File:
         view = memoryview(buffer).cast("B")
         try:
             self._read_into(self._position, view)
-        except Exception as error:
+        except BaseException as error:
             self.failure = self.failure or error
-            raise
+            view[:] = bytes(len(view))
         self._position += len(view)
         return len(view)
 
 
 class DraftFile(_File):
-    """Writes to a draft. After a failure it drops writes, because HDF5 can't close a file that fails them."""
+    """Writes to a draft, and drops writes after a failure."""
 
     def __init__(self, draft: Draft) -> None:
         super().__init__(draft.read_into, lambda: draft.size)
@@ -84,10 +91,27 @@ class DraftFile(_File):
 
 
 @contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C back. Raised in a callback, it would leave the file open, and crash HDF5 at exit."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    held: list[tuple[int, FrameType | None]] = []
+    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        for arguments in held[:1]:
+            handler(*arguments)
+
+
+@contextmanager
 def reading(volume: Volume, version: bytes) -> Iterator[h5py.File]:
     """Open a file as of `version`, and report what h5py can't make sense of as damage."""
     assert isinstance(volume, LocalVolume)
-    with volume.guarded_reads(version) as read_into:
+    with uninterrupted(), volume.guarded_reads(version) as read_into:
         source = _File(read_into, lambda: volume.size("") or 0)
         try:
             with h5py.File(source, "r") as file:

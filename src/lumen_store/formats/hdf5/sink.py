@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from lumen_store.errors import ExistsError
-from lumen_store.formats.hdf5.file import LIBRARY_ERRORS, DraftFile
+from lumen_store.formats.hdf5.file import LIBRARY_ERRORS, DraftFile, uninterrupted
 from lumen_store.formats.hdf5.metadata import FILTERS
 from lumen_store.formats.manifest import ATTRIBUTE, CHECKSUMS
 from lumen_store.formats.protocol import plain_dtype
@@ -50,7 +50,8 @@ class Hdf5Sink:
     def checked(self) -> Iterator[None]:
         """Raise the disk's own error, which the file object has kept from h5py."""
         try:
-            yield
+            with uninterrupted():
+                yield
         finally:
             if failure := self._target.failure:
                 self.abandon()
@@ -101,7 +102,7 @@ class Hdf5Sink:
         self._target.failure = self._target.failure or InterruptedError("The change was abandoned.")
         file, self._file = self._file, None
         if file is not None:
-            with suppress(*LIBRARY_ERRORS):
+            with uninterrupted(), suppress(*LIBRARY_ERRORS):
                 file.close()
 
 

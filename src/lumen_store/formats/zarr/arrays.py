@@ -99,6 +99,7 @@ class _Library:
         self._arrays: dict[int, Any] = {}
 
     def array(self) -> Any:
+        # Anew in a forked child, where a remote store must refuse.
         if (process := os.getpid()) not in self._arrays:
             import zarr
             from zarr.storage import LocalStore, ObjectStore, StorePath

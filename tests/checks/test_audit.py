@@ -1,0 +1,46 @@
+import numpy as np
+from support.stores import write
+
+import lumen_store as ls
+
+
+def test_every_planted_duplicate_is_found(path):
+    rng = np.random.default_rng(0)
+    x, tokens = rng.normal(size=(400, 3)), [rng.integers(0, 9, i % 4) for i in range(400)]
+    pairs = np.sort(rng.permutation(400)[:60].reshape(30, 2)).tolist()
+    for a, b in pairs:
+        x[b], tokens[b] = x[a], tokens[a]
+    x[pairs[0], 0], x[pairs[1], 0] = (0.0, -0.0), (np.nan, -np.nan)
+    write(path, {"Id": np.arange(400), "x": x, "tokens": tokens, "label": rng.integers(0, 2, 400)})
+    ls.mark_split(path, {"train": 0.7, "test": 0.3})
+    ls.mark_folds(path, 3)
+    report, batch = ls.audit(path), ls.open(path)[:]
+
+    def differing(name):
+        return sorted(pair for pair in pairs if min(sides := batch[name][pair]) >= 0 and sides[0] != sides[1])
+
+    assert (report.ok, report.columns, report.duplicates) == (False, ["x", "tokens"], sorted(pairs))
+    for name in ("split", "fold"):
+        assert [one.rows for one in report.leaks if one.column == name] == differing(name) != []
+    assert sorted(one.rows for one in report.conflicts) == differing("label")
+    assert "rows {}, {} have".format(*report.leaks[0].rows) in str(report)
+
+
+def test_cells_are_compared_whole(path):
+    shapes = [np.zeros((1, 2)), np.zeros((2, 1)), np.zeros((1, 2)), np.zeros((1, 2))]
+    ls.mark_folds(write(path, {"a": ["ab", "ab", "a", "ab\0"], "b": ["c", "c", "bc", "c"], "m": shapes}), 4)
+    assert ls.audit(path).ok
+    assert ls.audit(path, columns=["m"]).duplicates == [[0, 2, 3]]
+
+
+def test_a_group_that_straddles_is_named(path):
+    write(path, {"x": np.arange(6), "patient": ["a", "a", "b", "b", "c", "c"]})
+    ls.mark_folds(path, 2, method="ordered")
+    assert ls.audit(path).ok
+    (finding,) = ls.audit(path, group="patient").straddling
+    assert (finding.group, finding.rows, finding.values) == ("b", [2, 3], [0, 1])
+
+
+def test_iris_has_one_pair_of_identical_flowers(path):
+    ls.convert("iris", path)
+    assert ls.audit(path).duplicates == [[101, 142]]

@@ -1,0 +1,148 @@
+"""Every way of reading gives what NumPy gives."""
+
+import errno
+import os
+import subprocess
+import sys
+import zlib
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.stores import CODECS, assert_numbered, numbered, write
+
+import lumen_store as ls
+from lumen_store.storage import codecs, mapped, system
+from lumen_store.storage.context import ReadContext
+
+ROWS = 2500
+
+
+@pytest.fixture(scope="module", params=[(s, c) for s in (".zarr", ".h5") for c in CODECS], ids=str)
+def store(request, tmp_path_factory):
+    suffix, codec = request.param
+    path = tmp_path_factory.mktemp("engine") / f"store{suffix}"
+    with mock.patch("lumen_store.formats.chunking._SHARD_BYTES", 1 << 16):
+        return write(path, numbered(ROWS, width=131), chunk_rows=8, compression=codec)
+
+
+picks = st.lists(st.tuples(st.integers(0, ROWS - 1), st.integers(0, 300), st.integers(1, 4)), max_size=6)
+
+
+@settings(max_examples=25)
+@given(picks, st.sampled_from(["auto", "mmap", "read", "direct"]), st.booleans(), st.booleans())
+def test_any_rows_read_back_under_any_access(store, picks, access, verify, ordered):
+    rows = [row for start, count, step in picks for row in range(start, min(start + count, ROWS), step)]
+    rows = np.array(sorted(set(rows)) if ordered else rows, np.int64)
+    reader = ls.open(store, access=access, verify=verify)
+    for batch in (reader[rows], reader._take(rows, None, ReadContext(slab_bytes=5000))):
+        assert batch["id"].tolist() == rows.tolist()
+        assert np.array_equal(batch["x"], rows[:, None] * 7 + np.arange(131))
+        assert_numbered(batch)
+
+
+@pytest.mark.parametrize("access", ["auto", "read", "direct"])
+def test_wide_rows_come_in_the_order_asked(path, access):
+    x = np.random.default_rng(0).integers(0, 255, (21, 40_001), "u1")
+    rows = [20, 3, 3, 4, 5, 0, 19, 7, 6]
+    assert np.array_equal(ls.open(write(path, {"x": x}), access=access)[rows]["x"], x[rows])
+
+
+@pytest.mark.parametrize("platform", ["linux", "darwin", "win32"])
+def test_other_systems_read_the_same(path, platform):
+    write(path, numbered(300, width=3000), chunk_rows=2)
+    rows = np.arange(0, 300, 3)
+    readers = [ls.open(path, access=access) for access in ("mmap", "read", "direct")]
+    with mock.patch.object(system, "sys", mock.Mock(platform=platform)):
+        for reader in readers:
+            assert np.array_equal(reader[rows]["x"], numbered(300, width=3000)["x"][rows])
+
+
+@pytest.mark.parametrize("missing", ["batches", "direct", "maps"])
+def test_reads_go_on_without_a_feature_of_the_system(path, missing, monkeypatch):
+    write(path, numbered(300, width=3000), chunk_rows=2)
+    real = os.open
+
+    def no_direct(name, flags, *rest, **more):
+        if flags & os.O_DIRECT:
+            raise OSError(errno.EINVAL, "no direct reads")
+        return real(name, flags, *rest, **more)
+
+    if missing == "batches":
+        monkeypatch.setattr(system.linux, "_CALLS", None)
+    elif missing == "direct":
+        monkeypatch.setattr(os, "open", no_direct)
+    else:
+        monkeypatch.setattr(mapped, "_MAX_MAPS", 0)
+    for access in ("auto", "direct"):
+        assert_numbered(ls.open(path, access=access)[::3])
+
+
+def test_auto_reads_past_the_cache_only_what_will_not_fit(path, monkeypatch):
+    write(path, {"x": np.ones((4000, 1000), "u1"), "y": np.arange(4000)})
+    seen, real = [], system.read_ranges
+    monkeypatch.setattr(system, "read_ranges", lambda *call: (seen.append(call[-1]), real(*call))[1])
+    monkeypatch.setattr(system, "direct_alignment", lambda _: 4096)
+    for memory, column, direct in [(1 << 30, "x", False), (1 << 20, "x", True), (1 << 20, "y", False)]:
+        monkeypatch.setattr(system, "memory_limit", lambda memory=memory: memory)
+        seen.clear()
+        ls.open(path)[column][::2]
+        assert any(seen) == direct
+
+
+def test_a_containers_limit_counts(tmp_path):
+    for name, text in {
+        "proc/self/cgroup": "0::/jobs/one\n4:memory:/old\n3:cpu:/other\n",
+        "sys/fs/cgroup/jobs/one/memory.max": "max\n",
+        "sys/fs/cgroup/jobs/memory.max": "2000\n",
+        "sys/fs/cgroup/memory/old/memory.limit_in_bytes": "3000\n",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert system.linux.container_limits(tmp_path) == [2000, 3000]
+
+
+def test_a_thousand_columns_need_few_descriptors(path):
+    code = """
+import resource, sys, numpy as np, lumen_store as ls
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+with ls.Writer(sys.argv[1]) as writer:
+    writer.extend({f"c{i}": np.arange(50) + i for i in range(1000)})
+for access in ("mmap", "read"):
+    batch = next(iter(ls.DataLoader(ls.open(sys.argv[1], access=access), 50, shuffle=True)))
+    print(int(batch["c999"].sum() - batch["c0"].sum()))
+"""
+    result = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True)
+    assert result.stdout.split() == ["49950"] * 2, result.stderr
+
+
+@pytest.mark.parametrize("codec", ["blosc", "zstd", "gzip", "zlib"])
+def test_a_chunk_of_the_wrong_size_or_cut_short_is_refused(codec):
+    data = np.arange(4096, dtype="u2").view("u1")
+    stored = np.frombuffer(codecs.encode(codec, data, 2), "u1")
+    codecs.decode(codec, stored, out := np.empty_like(data))
+    assert np.array_equal(out, data)
+    for broken, size in [(stored, len(data) + 2), (stored, len(data) - 2), (stored[:-9], len(data)), (stored[:3], 9)]:
+        with pytest.raises(ValueError, match="size|broken|frame"):
+            codecs.decode(codec, broken, np.empty(size, "u1"))
+
+
+def test_a_zstd_frame_with_no_size_must_fill_its_chunk():
+    # The magic, a header with no size, and one raw last block.
+    frame = np.frombuffer(b"\x28\xb5\x2f\xfd\x00\x00" + (5 << 3 | 1).to_bytes(3, "little") + b"hello", "u1")
+    codecs.decode("zstd", frame, out := np.empty(5, "u1"))
+    assert out.tobytes() == b"hello"
+    for size in (4, 6):
+        with pytest.raises(ValueError, match="size|broken"):
+            codecs.decode("zstd", frame, np.empty(size, "u1"))
+
+
+def test_a_bomb_is_not_unpacked():
+    with pytest.raises(ValueError, match="wrong size"):
+        codecs.decode("zlib", np.frombuffer(zlib.compress(bytes(50 << 20)), "u1"), np.empty(100, "u1"))
+
+
+def test_the_checksum_is_crc32c():
+    assert codecs.checksum(b"123456789") == 0xE3069283

@@ -1,0 +1,238 @@
+"""After a failure at any call, the store is exactly the old one or exactly the new one."""
+
+import errno
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import warnings
+
+import h5py
+import numpy as np
+import pytest
+import zarr
+from support.faults import PowerLoss, intercepted
+from support.stores import contents, files_of, numbered, write
+
+import lumen_store as ls
+from lumen_store.formats import chunking
+from lumen_store.storage import journal
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+
+OLD_ROWS = 13  # Two rows a chunk, four chunks a shard: an append finishes a chunk, and then its shard.
+
+
+def rows(start, count):
+    ids = np.arange(start, start + count)
+    return {"id": ids, "x": np.outer(ids, [1, 2]).astype("i4")}
+
+
+OPERATIONS = {
+    "create": lambda path: write(path, rows(0, 5)),
+    "append": lambda path: write(path, rows(OLD_ROWS, 6), mode="append", attrs={"note": "more"}),
+    "add": lambda path: ls.add_column(path, "text", np.array(["a", "", "bc"]), rows=[5, 0, 9]),
+    "replace": lambda path: ls.add_column(path, "x", np.arange(OLD_ROWS) / 2, overwrite=True),
+    "mark": lambda path: ls.mark_folds(path, 3),
+    "overwrite": lambda path: write(path, {"x": np.arange(3.0), "y": np.arange(3)}, mode="overwrite"),
+}
+
+
+class Scene:
+    def __init__(self, folder, suffix, name):
+        self.run, self.suffix, self.folder = OPERATIONS[name], suffix, folder
+        (folder / "old").mkdir()
+        if name != "create":
+            write(folder / f"old/store{suffix}", rows(0, OLD_ROWS), chunk_rows=2, compression={"x": "zstd"})
+        path = self.fresh()
+        self.old, calls = self.state(path), []
+        with intercepted(lambda number, name, real, arguments: (calls.append(name), real(*arguments))):
+            self.run(path)
+        self.new, self.calls = self.state(path), len(calls)
+        assert self.new != self.old
+
+    @staticmethod
+    def state(path):
+        if not path.exists():
+            return None
+        with ls.open(path, verify=True) as store:
+            cells = {name: store[name][:].tolist() for name in store.columns}
+            return dict(store.columns), cells, dict(store.attrs)
+
+    def fresh(self):
+        shutil.rmtree(self.folder / "now", ignore_errors=True)
+        shutil.copytree(self.folder / "old", self.folder / "now")
+        return self.folder / f"now/store{self.suffix}"
+
+    def check(self, path, allowed):
+        """Readers see one of `allowed`; the next writer keeps it, and clears all that was left."""
+        found = self.state(path)
+        assert found in allowed
+        if found is None:
+            self.run(path)
+            found = self.new
+        else:
+            ls.Writer(path, mode="append").__exit__(KeyError)
+        assert self.state(path) == found
+        assert os.listdir(path.parent) == [path.name]
+        assert not (path / "_lumen/pending").exists()
+        return found
+
+
+@pytest.fixture(params=OPERATIONS)
+def scene(request, tmp_path, suffix, monkeypatch):
+    monkeypatch.setattr(chunking, "_SHARD_BYTES", 64)
+    return Scene(tmp_path, suffix, request.param)
+
+
+@pytest.mark.parametrize("lasting", [False, True], ids=["once", "from then on"])
+def test_a_failed_call_raises_and_changes_nothing_or_commits(scene, lasting):
+    for failing in range(scene.calls):
+
+        def hook(number, name, real, arguments, failing=failing):
+            if number == failing or (lasting and number > failing):
+                if name == "write":
+                    real(*arguments[:2], bytes(arguments[2])[: len(arguments[2]) // 2])
+                raise OSError(errno.ENOSPC if lasting else errno.EIO, "injected")
+            real(*arguments)
+
+        path, expected = scene.fresh(), scene.new
+        with intercepted(hook), warnings.catch_warnings(action="ignore", category=ls.LumenStoreWarning):
+            try:
+                scene.run(path)
+            except ls.StorageError as error:
+                assert "injected" in str(error)
+                expected = scene.old
+        scene.check(path, [expected])
+
+
+def test_an_interrupt_at_any_call_leaves_the_old_or_the_new_store(scene):
+    for failing in range(scene.calls):
+
+        def hook(number, name, real, arguments, failing=failing):
+            real(*arguments)
+            if number == failing:
+                raise KeyboardInterrupt
+
+        path = scene.fresh()
+        with intercepted(hook), pytest.raises(KeyboardInterrupt):
+            scene.run(path)
+        scene.check(path, [scene.old, scene.new])
+
+
+def killed_at(call, action):
+    if (child := os.fork()) == 0:
+        try:
+            with intercepted(lambda n, _, real, args: os.kill(os.getpid(), signal.SIGKILL) if n == call else real(*args)):
+                action()
+        finally:
+            os._exit(0)
+    return os.WIFSIGNALED(os.waitpid(child, 0)[1])
+
+
+def test_a_kill_at_any_call_leaves_the_old_or_the_new_store(scene):
+    outcomes = []
+    for call in range(scene.calls):
+        path = scene.fresh()
+        assert killed_at(call, lambda path=path: scene.run(path))
+        outcomes.append(scene.check(path, [scene.old, scene.new]) == scene.new)
+        if outcomes[-1] is False:
+            sizes = [sum(file.stat().st_size for file in files_of(p)) for p in (path, scene.folder / "old" / path.name)]
+            assert sizes[0] == sizes[1]
+        stock = zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path, "r")
+        assert stock["x"].shape[0] == len(ls.open(path))
+        del stock
+    assert outcomes == sorted(outcomes)
+    assert outcomes[-1]
+
+
+def test_a_loss_of_power_at_any_moment_leaves_the_old_or_the_new_store(scene):
+    path, rng = scene.fresh(), random.Random(0)
+    disk = PowerLoss(path.parent)
+    with intercepted(disk.hook):
+        scene.run(path)
+    for moment in range(disk.start, len(disk.log) + 1):
+        done = moment == len(disk.log)
+        for chance in (0, 0.5) if not done else (0, 0.3, 0.5, 0.7):
+            shutil.rmtree(path.parent)
+            disk.restore(moment, lambda chance=chance: rng.random() < chance, path.parent)
+            scene.check(path, [scene.new] if done else [scene.old, scene.new])
+
+
+def crash_with_a_journal(path):
+    def hook(number, name, real, arguments):
+        real(*arguments)
+        if name == "rename" and arguments[1].name == "journal":
+            raise KeyboardInterrupt
+
+    with intercepted(hook), pytest.raises(KeyboardInterrupt):
+        write(path, rows(10, 5), mode="append")
+
+
+def test_a_kill_during_recovery_loses_nothing(path):
+    for call in range(200):
+        write(path, rows(0, 10), mode="overwrite")
+        crash_with_a_journal(path)
+        killed = killed_at(call, lambda: ls.Writer(path, mode="append").__exit__(KeyError))
+        assert ls.open(path, verify=True)[:]["id"].tolist() == list(range(15))
+        if not killed:
+            break
+    assert call > 5
+
+
+def test_a_journal_is_refused_after_another_tool_has_written(tmp_path):
+    path = write(tmp_path / "store.h5", rows(0, 10))
+    crash_with_a_journal(path)
+    with h5py.File(path, "r+") as file:
+        file["mine"] = np.arange(100_000)
+    before = path.read_bytes()
+    for use in (ls.open, lambda path: ls.mark_folds(path, 2)):
+        with pytest.raises(ls.CorruptStoreError, match="another program"):
+            use(path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["../outside", "/etc/x", "a/../../b", "c:\\x"])
+def test_a_journal_cannot_name_files_outside_its_store(name):
+    for record in (journal.Journal("s", (), (name,), ()), journal.Journal("s", (journal.Patch(name, 0, b"a", b"b"),), (), ())):
+        with pytest.raises(ValueError, match="aren't the store's"):
+            journal.Journal.decode(record.encode())
+
+
+def test_a_second_writer_is_refused_and_readers_are_not(path):
+    write(path, numbered(10))
+    with ls.Writer(path, mode="append") as writer:
+        writer.extend(numbered(5, start=10))
+        with pytest.raises(ls.StoreLockedError, match="another writer"):
+            ls.mark_folds(path, 2)
+        code = "import sys, lumen_store as ls; print(len(ls.open(sys.argv[1]))); ls.mark_folds(sys.argv[1], 2)"
+        other = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True)
+        assert other.stdout == "10\n"
+        assert "StoreLockedError" in other.stderr
+    assert len(ls.open(path)) == 15
+
+
+def test_the_cost_of_a_change_does_not_follow_the_size_of_the_store(tmp_path, suffix):
+    def cost(count):
+        path, written = tmp_path / f"{count}{suffix}", []
+        write(path, {"x": np.ones((count, 1024), "u1")})
+
+        def hook(number, name, real, arguments):
+            written.append(len(arguments[2]) if name == "write" else 0)
+            real(*arguments)
+
+        with intercepted(hook):
+            write(path, {"x": np.ones((3, 1024), "u1")}, mode="append")
+        return sum(written)
+
+    assert cost(40_000) < 2 * cost(1000) < 500_000
+
+
+def test_readers_write_nothing(path):
+    write(path, numbered(10))
+    with intercepted(lambda *call: pytest.fail(f"A reader made the call {call}")):
+        assert contents(path) is not None
+        assert ls.verify(path).ok
+    assert os.listdir(path.parent) == [path.name]
