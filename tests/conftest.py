@@ -5,7 +5,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
-    "quick", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
 
@@ -27,3 +32,10 @@ def suffix(request):
 def path(tmp_path, suffix):
     """Where to put a store, once for each format."""
     return tmp_path / f"store{suffix}"
+
+
+def pytest_sessionfinish(session):
+    """CI installs every extra and has the data, so there a skipped test is a failure."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("LUMEN_STORE_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -7,7 +7,11 @@ import lumen_store as ls
 from lumen_store.spans import gather_spans
 
 
-@given(st.integers(1, 3).flatmap(lambda rank: st.lists(st.tuples(*[st.integers(0, 4)] * rank), min_size=1, max_size=6)))
+@given(
+    st.integers(1, 3).flatmap(
+        lambda rank: st.lists(st.tuples(*[st.integers(0, 4)] * rank), min_size=1, max_size=6)
+    )
+)
 def test_pad_and_indexing_equal_a_loop(shapes):
     cells = [np.arange(1, np.prod(shape) + 1, dtype="i2").reshape(shape) for shape in shapes]
     ragged, expected = ls.Ragged.from_list(cells), np.full((len(cells), *np.max(shapes, axis=0)), -1)

@@ -6,8 +6,6 @@ import numpy as np
 
 from lumen_store.spans import Array
 
-_EXACT_INTEGERS = 1 << 53
-
 
 class Misfit(Exception):
     """The element at the flat position `index` can't be held by the type."""
@@ -23,9 +21,8 @@ def cast_exactly(given: Any, dtype: np.dtype[Any]) -> Array:
     if hasattr(given, "filled") and np.ma.is_masked(given):
         raise Misfit(int(np.ma.getmaskarray(given).argmax()), np.ma.masked)
     values = np.asarray(given)
-    if isinstance(given, list | tuple) and values.dtype.kind == "f" and dtype.kind in "iu" and values.size:
-        # NumPy rounds long integers that share a list with floats.
-        values = np.array(given, object) if np.abs(values).max() >= _EXACT_INTEGERS else values
+    if isinstance(given, list | tuple) and _may_have_changed(values, dtype):
+        values = np.fromiter(given, object) if values.ndim == 1 else np.array(given, object)
     if values.dtype == dtype or not values.size:
         return values if values.dtype == dtype else np.empty(values.shape, dtype)
     if values.dtype == object or (dtype.kind == "M" and values.dtype.kind in "UT"):
@@ -52,6 +49,14 @@ def cast_exactly(given: Any, dtype: np.dtype[Any]) -> Array:
     if not fits.all():
         raise Misfit(index := int(fits.argmin()), values.flat[index])
     return cast
+
+
+def _may_have_changed(values: Array, dtype: np.dtype[Any]) -> bool:
+    """Say whether making one array of a list may have rounded long integers, or wrapped far dates."""
+    if values.dtype.kind == "f" and dtype.kind in "iuf":
+        exact = 2.0 ** (np.finfo(dtype if dtype.kind == "f" else np.float64).nmant + 1)
+        return bool((np.isfinite(values) & (np.abs(values) >= np.float64(exact))).any())
+    return values.dtype.kind in "Mm" and values.ndim == 1
 
 
 def _same_integers(floats: Array, integers: Array) -> Array:

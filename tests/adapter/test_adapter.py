@@ -27,15 +27,21 @@ def convert(arrays, field, columns=None):
 @pytest.mark.parametrize(("mode", "axes"), [("global", None), ("element", 0), ("channel", (0, 1, 2))])
 @pytest.mark.parametrize("layout", [None, "channels_first", "channels_last"])
 def test_standardize_and_layout_equal_numpy(mode, axes, layout):
-    x = convert({"i": IMAGES}, ls.Field("i", scale=1 / 255, standardize=mode, layout=layout, channel_axis=-1))["x"]
+    x = convert(
+        {"i": IMAGES}, ls.Field("i", scale=1 / 255, standardize=mode, layout=layout, channel_axis=-1)
+    )["x"]
     expected = (IMAGES - IMAGES.mean(axes)) / IMAGES.std(axes)
-    assert x == pytest.approx(expected.transpose(0, 3, 1, 2) if layout == "channels_first" else expected, abs=1e-5)
+    assert x == pytest.approx(
+        expected.transpose(0, 3, 1, 2) if layout == "channels_first" else expected, abs=1e-5
+    )
     assert (x.dtype, x.flags.c_contiguous) == (np.float32, True)
 
 
 def test_given_moments_follow_the_scale_and_go_by_channel():
     field = ls.Field("i", scale=0.5, standardize=([1, 2, 3], [4, 5, 6]), channel_axis=2, flatten=True)
-    assert convert({"i": IMAGES}, field)["x"] == pytest.approx(((IMAGES / 2 - [1, 2, 3]) / [4, 5, 6]).reshape(40, -1))
+    assert convert({"i": IMAGES}, field)["x"] == pytest.approx(
+        ((IMAGES / 2 - [1, 2, 3]) / [4, 5, 6]).reshape(40, -1)
+    )
 
 
 def test_a_channel_axis_is_added_where_there_is_none():
@@ -45,7 +51,9 @@ def test_a_channel_axis_is_added_where_there_is_none():
 
 
 def test_a_constant_feature_gives_zeros_and_a_large_offset_keeps_its_digits():
-    x = convert({"f": np.array([[0.1, 1e12], [0.1, 1e12 + 1], [0.1, 1e12 + 2]])}, ls.Field("f", standardize="element"))["x"]
+    x = convert(
+        {"f": np.array([[0.1, 1e12], [0.1, 1e12 + 1], [0.1, 1e12 + 2]])}, ls.Field("f", standardize="element")
+    )["x"]
     assert x == pytest.approx(np.array([[0, -1], [0, 0], [0, 1]]) * 1.5**0.5)
 
 
@@ -78,7 +86,11 @@ def test_a_cast_that_changes_a_value_is_refused():
 
 def test_variable_cells_stay_ragged_or_are_cut_and_padded():
     tokens = [np.arange(n) for n in (3, 0, 5)]
-    assert [cell.tolist() for cell in convert({"t": tokens}, ls.Field("t", max_length=4))["x"]] == [[0, 1, 2], [], [0, 1, 2, 3]]
+    assert [cell.tolist() for cell in convert({"t": tokens}, ls.Field("t", max_length=4))["x"]] == [
+        [0, 1, 2],
+        [],
+        [0, 1, 2, 3],
+    ]
     batch = convert({"t": tokens}, ls.Field("t", scale=2, pad_value=np.nan, max_length=4))
     assert np.nan_to_num(batch["x"], nan=-1).tolist() == [[0, 2, 4, -1], [-1] * 4, [0, 2, 4, 6]]
     assert batch["x_shape"].tolist() == [[3], [0], [4]]
@@ -92,13 +104,17 @@ def test_images_of_mixed_sizes_are_standardized_by_channel(axis):
     x = convert({"i": [np.moveaxis(cell, 2, axis) for cell in cells]}, field, {"i": column})["x"]
     pixels = np.concatenate([cell.reshape(-1, 3) for cell in cells])
     for found, cell in zip(x, cells, strict=True):
-        assert found == pytest.approx(((cell[:3, :3] - pixels.mean(0)) / pixels.std(0)).transpose(2, 0, 1), abs=1e-5)
+        assert found == pytest.approx(
+            ((cell[:3, :3] - pixels.mean(0)) / pixels.std(0)).transpose(2, 0, 1), abs=1e-5
+        )
 
 
 @pytest.mark.parametrize("name", ["fixed", "ragged", "mnist_tiny"])
 def test_libcws_rows_give_its_bounds_and_its_adapters_output(data_dir, path, name):
     facts = json.loads((data_dir / f"cw/{name}.json").read_text())
-    schema = {c["label"]: ls.Column(c["dtype"], [size or None for size in c["dimV"]]) for c in facts["columns"]}
+    schema = {
+        c["label"]: ls.Column(c["dtype"], [size or None for size in c["dimV"]]) for c in facts["columns"]
+    }
     with ls.Writer(path, schema) as writer:
         for row in facts["rows"]:
             writer.append({key: np.reshape(cell["data"], cell["shape"]) for key, cell in row.items()})
@@ -119,12 +135,19 @@ def test_libcws_rows_give_its_bounds_and_its_adapters_output(data_dir, path, nam
 
 
 def test_held_out_rows_leave_the_fit_bit_for_bit_the_same(path):
-    ls.mark_folds(write(path, {"f": RNG.normal(size=(300, 3)), "r": [RNG.normal(size=i % 9) for i in range(300)]}), 3)
+    ls.mark_folds(
+        write(path, {"f": RNG.normal(size=(300, 3)), "r": [RNG.normal(size=i % 9) for i in range(300)]}), 3
+    )
     adapter = ls.Adapter(a=ls.Field("f", standardize="element"), b=ls.Field("r", standardize="global"))
     before, batch = adapter.fit(ls.open(path).fold(1)[0]).state_dict(), ls.open(path)[:]
     held = batch["fold"] == 1
     ls.add_column(path, "f", np.where(held[:, None], 1e6, batch["f"]), overwrite=True)
-    ls.add_column(path, "r", [np.ones(500) if out else cell for out, cell in zip(held, batch["r"], strict=True)], overwrite=True)
+    ls.add_column(
+        path,
+        "r",
+        [np.ones(500) if out else cell for out, cell in zip(held, batch["r"], strict=True)],
+        overwrite=True,
+    )
     assert adapter.fit(ls.open(path).fold(1)[0]).state_dict() == before
 
 
@@ -137,7 +160,9 @@ def test_given_stats_spare_the_pass(mode):
 
 
 def test_converting_on_load_equals_converting_each_batch(path):
-    store = ls.open(write(path, {"i": IMAGES, "t": [np.arange(i % 3) for i in range(40)]})).select(slice(5, None))
+    store = ls.open(write(path, {"i": IMAGES, "t": [np.arange(i % 3) for i in range(40)]})).select(
+        slice(5, None)
+    )
     adapter = ls.Adapter(x=ls.Field("i", standardize="global"), t=ls.Field("t", dtype="f4"))
     with pytest.raises(ls.InputError, match=r"adapter.fit\(train\)"):
         ls.DataLoader(store, batcher=adapter)

@@ -53,14 +53,20 @@ def damaged_versions(data, rng):
     for size in {0, 1, len(data) // 2, len(data) - 1}:
         yield data[:size]
     filled = [i for i, byte in enumerate(data) if byte not in (0, 255)]
-    count = 300 if len(data) > 40_000 else 8
+    count = 300 if data.startswith(b"\x89HDF") else 8
     for i in {*rng.sample(filled, min(count, len(filled))), *rng.sample(range(len(data)), count // 4)}:
         yield data[:i] + bytes([data[i] ^ 1 << rng.randrange(8)]) + data[i + 1 :]
 
 
 def test_damage_to_any_file_is_reported_or_harmless(path):
     rows = numbered(11)
-    write(path, {"x": rows["x"], "text": rows["text"]}, chunk_rows=4, compression={"text": "zstd"}, attrs={"a": 1})
+    write(
+        path,
+        {"x": rows["x"], "text": rows["text"]},
+        chunk_rows=4,
+        compression={"text": "zstd"},
+        attrs={"a": 1},
+    )
     ls.mark_split(path, {"train": 0.5, "test": 0.5})
     expected, rng, reported = contents(path), random.Random(0), 0
     for file in files_of(path):

@@ -38,7 +38,13 @@ def test_the_folds_stats_merge_into_each_training_sets(path):
 def test_a_missing_class_is_counted_apart(path):
     store = ls.open(write(path, {"y": [2, -1, 0, 2]}, {"y": ls.Column("i1", classes=list("abcd"))}))
     stats = store.stats("y")
-    assert (stats.counts.tolist(), stats.missing, stats.count, stats.min, store.bounds("y").min) == ([1, 0, 2, 0], 1, 3, 0, 0)
+    assert (stats.counts.tolist(), stats.missing, stats.count, stats.min, store.bounds("y").min) == (
+        [1, 0, 2, 0],
+        1,
+        3,
+        0,
+        0,
+    )
     assert store.select([]).stats("y").count == 0
 
 
@@ -51,4 +57,9 @@ def test_variable_cells_have_stats_on_their_fixed_axes(path):
     with pytest.raises(ls.InputError, match="must include those that vary"):
         store.stats("x", axis=0)
     for bounds in (store.select([0]).bounds("x"), ls.Dataset.from_arrays({"x": cells}).bounds("x")):
-        assert (bounds.min, bounds.max, bounds.max_shape, bounds.max_size) == (joined.min(), joined.max(), (2, 3, 3), 18)
+        assert (bounds.min, bounds.max, bounds.max_shape, bounds.max_size) == (
+            joined.min(),
+            joined.max(),
+            (2, 3, 3),
+            18,
+        )

@@ -13,14 +13,27 @@ from support.stores import CODECS, assert_numbered, flat, numbered, plain, serve
 import lumen_store as ls
 from lumen_store.dataset.rowsets import RowMask
 
-TYPES = ["bool", "int8", "uint64", "float16", "float64", "complex64", "datetime64[s]", "timedelta64[ms]", str, bytes]
+TYPES = [
+    "bool",
+    "int8",
+    "uint64",
+    "float16",
+    "float64",
+    "complex64",
+    "datetime64[s]",
+    "timedelta64[ms]",
+    str,
+    bytes,
+]
 
 
 @st.composite
 def columns(draw, count):
     dtype = draw(st.sampled_from(TYPES))
     if dtype in (str, bytes):
-        return ls.Column(dtype), draw(st.lists(st.text() if dtype is str else st.binary(), min_size=count, max_size=count))
+        return ls.Column(dtype), draw(
+            st.lists(st.text() if dtype is str else st.binary(), min_size=count, max_size=count)
+        )
     shape = draw(st.lists(st.sampled_from([None, None, 0, 1, 3]), max_size=3))
     shapes = st.tuples(*(st.integers(0, 3) if size is None else st.just(size) for size in shape))
     return ls.Column(dtype, shape), [draw(arrays.arrays(dtype, shapes)) for _ in range(count)]
@@ -34,12 +47,20 @@ def unchanged(rows):
 @given(st.data())
 def test_random_schemas_read_back_through_random_chains_of_views(data):
     count = data.draw(st.integers(0, 20))
-    drawn = {name: data.draw(columns(count)) for name in data.draw(st.sets(st.sampled_from("abc"), min_size=1))}
+    drawn = {
+        name: data.draw(columns(count)) for name in data.draw(st.sets(st.sampled_from("abc"), min_size=1))
+    }
     drawn["id"] = ls.Column("int64"), list(range(count))
     schema, cells = ({name: pair[i] for name, pair in drawn.items()} for i in (0, 1))
-    options = {"compression": data.draw(st.sampled_from(CODECS)), "chunk_rows": data.draw(st.sampled_from([None, 1, 3]))}
+    options = {
+        "compression": data.draw(st.sampled_from(CODECS)),
+        "chunk_rows": data.draw(st.sampled_from([None, 1, 3])),
+    }
     with tempfile.TemporaryDirectory() as folder:
-        path, cut = Path(folder, "s" + data.draw(st.sampled_from([".zarr", ".h5"]))), data.draw(st.integers(0, count))
+        path, cut = (
+            Path(folder, "s" + data.draw(st.sampled_from([".zarr", ".h5"]))),
+            data.draw(st.integers(0, count)),
+        )
         with ls.Writer(path, schema, **options) as writer:
             for i in range(cut):
                 writer.append({name: values[i] for name, values in cells.items()})
@@ -49,14 +70,21 @@ def test_random_schemas_read_back_through_random_chains_of_views(data):
         for step in data.draw(st.lists(st.integers(0, 8), max_size=4)):
             if step < 3:
                 mask = arrays.arrays(bool, len(rows))
-                numbers = st.lists(st.integers(-len(rows), len(rows) - 1), max_size=20) if len(rows) else st.just([])
+                numbers = (
+                    st.lists(st.integers(-len(rows), len(rows) - 1), max_size=20)
+                    if len(rows)
+                    else st.just([])
+                )
                 index = data.draw([st.slices(len(rows)), mask, numbers][step])
                 view, rows = view.select(index), rows[index]
             elif step == 3:
                 wanted = data.draw(st.lists(st.integers(0, 20)))
                 view, rows = view.where("id", wanted), rows[np.isin(rows, wanted)]
             elif step == 4:
-                view, rows = ls.concat([view, ls.open(path).select(slice(0, 7))]), np.append(rows, np.arange(count)[:7])
+                view, rows = (
+                    ls.concat([view, ls.open(path).select(slice(0, 7))]),
+                    np.append(rows, np.arange(count)[:7]),
+                )
             elif step < 7:
                 view = view.map(unchanged, batched=step == 5, columns=schema)
             else:
@@ -67,7 +95,10 @@ def test_random_schemas_read_back_through_random_chains_of_views(data):
 
         assert plain(view[:]) == expected(rows)
         assert [row["id"] for row in view] == rows.tolist()
-        shuffle, memory = data.draw(st.sampled_from([False, True, "exact"])), data.draw(st.sampled_from([300, "1GB"]))
+        shuffle, memory = (
+            data.draw(st.sampled_from([False, True, "exact"])),
+            data.draw(st.sampled_from([300, "1GB"])),
+        )
         seen = []
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr("lumen_store.loader.loader.FEWEST_RUNS", 0)
@@ -82,7 +113,9 @@ def test_a_mask_finds_what_numpy_finds(seed, density):
     rng = np.random.default_rng(seed)
     flags = rng.random(rng.integers(1, 40_000)) < density
     mask, ones = RowMask(np.array_split(flags, 7)), np.flatnonzero(flags)
-    runs = np.concatenate([np.arange(start, min(start + 9, len(ones))) for start in rng.integers(0, len(ones) + 1, 4)])
+    runs = np.concatenate(
+        [np.arange(start, min(start + 9, len(ones))) for start in rng.integers(0, len(ones) + 1, 4)]
+    )
     for positions in (runs, rng.permutation(len(ones)), rng.permutation(len(ones))[:5]):
         assert np.array_equal(mask.lookup(positions), ones[positions])
     cuts = np.append(rng.integers(0, len(flags), 9), len(flags))
@@ -94,7 +127,9 @@ def store(path):
     return ls.open(write(path, numbered(30), chunk_rows=4))
 
 
-@pytest.mark.parametrize("index", [[3, 1, 1, -1], [], slice(None, None, -4), np.arange(30) % 3 == 0, range(2, 9), np.uint8([2])])
+@pytest.mark.parametrize(
+    "index", [[3, 1, 1, -1], [], slice(None, None, -4), np.arange(30) % 3 == 0, range(2, 9), np.uint8([2])]
+)
 def test_indices_act_as_in_numpy(store, index):
     assert store[index]["id"].tolist() == np.arange(30)[index].tolist()
     assert_numbered(store[index])
@@ -124,7 +159,18 @@ def test_a_batch_belongs_to_its_caller_and_outlives_the_reader(store):
 
 @pytest.mark.parametrize(
     "index",
-    [3, -1, slice(2, 20, 3), (slice(None), 2), ([5, 1], [0, 3]), (..., 1), (..., 2, 1), (4, ...), (), np.array([[1, 2], [3, 3]])],
+    [
+        3,
+        -1,
+        slice(2, 20, 3),
+        (slice(None), 2),
+        ([5, 1], [0, 3]),
+        (..., 1),
+        (..., 2, 1),
+        (4, ...),
+        (),
+        np.array([[1, 2], [3, 3]]),
+    ],
     ids=str,
 )
 def test_a_column_is_indexed_as_an_array(store, index):
@@ -141,10 +187,27 @@ def test_views_keep_marks_that_they_do_not_show(path):
 
 
 def test_where_takes_class_names_text_and_times(path):
-    schema = {"label": ls.Column("int8", classes=["cat", "dog"]), "t": ls.Column(str), "day": ls.Column("M8[D]"), "f": ls.Column("f4")}
-    rows = {"label": [1, -1, 0], "t": ["a", "a\0", "b"], "day": ["2024-01-01", "NaT", "2024-01-02"], "f": [0.1, np.nan, 2]}
+    schema = {
+        "label": ls.Column("int8", classes=["cat", "dog"]),
+        "t": ls.Column(str),
+        "day": ls.Column("M8[D]"),
+        "f": ls.Column("f4"),
+    }
+    rows = {
+        "label": [1, -1, 0],
+        "t": ["a", "a\0", "b"],
+        "day": ["2024-01-01", "NaT", "2024-01-02"],
+        "f": [0.1, np.nan, 2],
+    }
     store = ls.open(write(path, rows, schema))
-    for column, values, row in [("label", "dog", 0), ("label", -1, 1), ("t", "a", 0), ("day", "2024-01-02", 2), ("f", 0.1, 0), ("f", np.nan, 1)]:
+    for column, values, row in [
+        ("label", "dog", 0),
+        ("label", -1, 1),
+        ("t", "a", 0),
+        ("day", "2024-01-02", 2),
+        ("f", 0.1, 0),
+        ("f", np.nan, 1),
+    ]:
         assert [one["t"] for one in store.where(column, values)] == [rows["t"][row]]
     for column, value in [("label", "bird"), ("label", 2), ("t", 3), ("f", "2")]:
         with pytest.raises(ls.InputError, match=column):
@@ -161,7 +224,9 @@ def test_random_split_is_disjoint_complete_and_seeded(store):
 
 
 def test_concat_refuses_columns_that_differ():
-    first, second = (ls.Dataset.from_arrays({"y": [0]}, columns={"y": ls.Column("i8", classes=[name])}) for name in "ab")
+    first, second = (
+        ls.Dataset.from_arrays({"y": [0]}, columns={"y": ls.Column("i8", classes=[name])}) for name in "ab"
+    )
     with pytest.raises(ls.InputError, match="'y' is .*'a'.* in dataset 0"):
         ls.concat([first, second])
 
@@ -178,7 +243,9 @@ class Squares(ls.Dataset):
 
 def test_a_users_class_gets_the_views_and_the_loader():
     squares = Squares()
-    view = ls.concat([squares.select([9, 1]), squares.map(lambda item: (-item[0], item[1]))]).select(slice(0, 5))
+    view = ls.concat([squares.select([9, 1]), squares.map(lambda item: (-item[0], item[1]))]).select(
+        slice(0, 5)
+    )
     assert [item[0] for item in view] == [9, 1, 0, -1, -2]
     assert (squares.get(10), squares.get(-1)[0], repr(squares)) == (None, 9, "<Squares: 10 rows>")
     numbers, values = next(iter(ls.DataLoader(squares, 10, shuffle=True)))
@@ -196,7 +263,11 @@ def test_a_users_take_serves_whole_batches():
 
 def test_collate_stacks_each_kind():
     batch = ls.collate([{"n": i, "t": "ab"[i], "v": np.ones(i), "b": b"\0", "o": None} for i in range(2)])
-    assert (batch["n"].tolist(), batch["t"].tolist(), batch["v"].offsets.tolist()) == ([0, 1], ["a", "b"], [0, 0, 1])
+    assert (batch["n"].tolist(), batch["t"].tolist(), batch["v"].offsets.tolist()) == (
+        [0, 1],
+        ["a", "b"],
+        [0, 0, 1],
+    )
     assert (batch["b"].tolist(), batch["o"].tolist()) == ([b"\0"] * 2, [None] * 2)
 
 
@@ -212,7 +283,9 @@ def test_a_chain_of_views_keeps_the_streaming_path(path, monkeypatch):
 
     store = ls.open(write(path, {"id": np.arange(8192)}, chunk_rows=16, compression="zstd"))
     backwards = store.select(np.arange(4096)[::-1])
-    view = ls.concat([backwards, store.select(slice(4096, None))]).map(unchanged).select(np.arange(8192) % 7 > 0)
+    view = (
+        ls.concat([backwards, store.select(slice(4096, None))]).map(unchanged).select(np.arange(8192) % 7 > 0)
+    )
     calls, real = itertools.count(), codecs.decode
     monkeypatch.setattr(codecs, "decode", lambda *call: (next(calls), real(*call)))
     assert len(set(flat(served(ls.DataLoader(view, 8, shuffle=True, memory=80_000))))) == len(view)
@@ -224,7 +297,9 @@ def test_arrow_and_dask_read_a_dataset(path):
 
     dask = pytest.importorskip("dask.array")
     cells = [np.arange(6 * i).reshape(i, 2, 3) for i in range(30)]
-    store = ls.open(write(path, {**numbered(30), "deep": cells, "day": np.arange(30).astype("M8[D]")})).select(slice(1, None))
+    store = ls.open(
+        write(path, {**numbered(30), "deep": cells, "day": np.arange(30).astype("M8[D]")})
+    ).select(slice(1, None))
     table = pa.table(store)
     for name in store.columns:
         assert table[name].to_pylist() == [np.asarray(cell).tolist() for cell in store[name]]

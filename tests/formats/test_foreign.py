@@ -41,9 +41,15 @@ def test_every_array_of_the_real_samples_reads_or_is_refused_by_name(data_dir):
                 continue
             cells, read = ls.open(folder / file, columns=[column])[column][:], read + 1
             if isinstance(cells, ls.Ragged) or cells.dtype.kind == "T":
-                theirs = zarr.open_array(folder / file, mode="r") if name == "." else h5py.File(folder / file)[name]
+                theirs = (
+                    zarr.open_array(folder / file, mode="r")
+                    if name == "."
+                    else h5py.File(folder / file)[name]
+                )
                 theirs = theirs if name == "." or isinstance(cells, ls.Ragged) else theirs.asstr()
-                assert [np.asarray(cell).tolist() for cell in cells] == [np.asarray(cell).tolist() for cell in theirs[:]]
+                assert [np.asarray(cell).tolist() for cell in cells] == [
+                    np.asarray(cell).tolist() for cell in theirs[:]
+                ]
             else:
                 assert list(cells.shape) == facts["shape"]
                 assert hashlib.sha256(cells.tobytes()).hexdigest()[:16] == facts["sha256_16"], (file, name)
@@ -177,7 +183,11 @@ def test_references_to_other_files_are_refused(tmp_path, name):
     with h5py.File(tmp_path / "other.h5", "w") as file:
         file["x"] = X
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        file["x"], file["link"], file["soft"] = X, h5py.ExternalLink(tmp_path / "other.h5", "x"), h5py.SoftLink("/link")
+        file["x"], file["link"], file["soft"] = (
+            X,
+            h5py.ExternalLink(tmp_path / "other.h5", "x"),
+            h5py.SoftLink("/link"),
+        )
         file.create_dataset("external", (23,), "u1", external=[(tmp_path / "other.h5", 0, 23)])
         layout = h5py.VirtualLayout(X.shape, "i4")
         layout[:] = h5py.VirtualSource(tmp_path / "other.h5", "x", X.shape)
@@ -204,7 +214,12 @@ def test_a_reader_holds_no_lock_and_notices_another_tools_change(tmp_path):
 def theirs(path):
     group = zarr.open_group(path) if path.suffix == ".zarr" else h5py.File(path, "w")
     create = group.create_array if path.suffix == ".zarr" else group.create_dataset
-    for name, data in {"lab/x": X, "id": np.arange(23), "kind": np.arange(23) % 2, "notes": np.arange(4)}.items():
+    for name, data in {
+        "lab/x": X,
+        "id": np.arange(23),
+        "kind": np.arange(23) % 2,
+        "notes": np.arange(4),
+    }.items():
         create(name, data=data)
     group.attrs["by"] = "a lab"
     return path
@@ -228,7 +243,9 @@ def test_marks_and_columns_go_to_a_sidecar_and_the_file_never_changes(theirs, su
     ls.mark_folds(theirs, 3, columns=["id"], sidecar=side)
     ls.add_column(theirs, "score", np.arange(23) / 2, columns=["id"], sidecar=side)
     store = pickle.loads(pickle.dumps(ls.open(theirs, columns=["lab/x", "id", "score"], sidecar=side)))
-    held_out = [row for _, valid in store.folds() for row in flat(served(ls.DataLoader(valid, 4, shuffle=True)))]
+    held_out = [
+        row for _, valid in store.folds() for row in flat(served(ls.DataLoader(valid, 4, shuffle=True)))
+    ]
     assert sorted(held_out) == store.split("train")["id"][:].tolist()
     assert store[7]["score"] == 3.5
     assert ls.audit(theirs, columns=["lab/x"], sidecar=side).ok

@@ -53,7 +53,9 @@ def test_stock_libraries_read_every_type_after_appends(path, codec):
 
 
 def test_a_variable_column_is_a_group_of_plain_arrays(path):
-    group = stock(write(path, {"t": ["é", "", "ab"], "m": [np.ones((1, 2)), np.ones((0, 3)), np.ones((2, 1))]}))
+    group = stock(
+        write(path, {"t": ["é", "", "ab"], "m": [np.ones((1, 2)), np.ones((0, 3)), np.ones((2, 1))]})
+    )
     assert group["t/values"][:].tobytes().decode() == "éab"
     assert group["t/offsets"][:].tolist() == [0, 2, 2, 4]
     assert group["m/shapes"][:].tolist() == [[1, 2], [0, 3], [2, 1]]
@@ -75,7 +77,22 @@ print(array.read().result().sum(), int(data["x"].sum()), data.sizes["row"])
 
 
 def test_any_name_is_a_column_and_stays_inside_the_store(path):
-    names = ["m/s", "m_s", "Größe", "x", "X", "..", "../up", "zarr.json", "__a", "_lumen", "con", " ", "a\nb", "é" * 300]
+    names = [
+        "m/s",
+        "m_s",
+        "Größe",
+        "x",
+        "X",
+        "..",
+        "../up",
+        "zarr.json",
+        "__a",
+        "_lumen",
+        "con",
+        " ",
+        "a\nb",
+        "é" * 300,
+    ]
     write(path, {name: [number] for number, name in enumerate(names)})
     assert ls.open(path)[0] == {name: number for number, name in enumerate(names)}
     assert os.listdir(path.parent) == [path.name]
@@ -113,7 +130,9 @@ def test_unknown_keys_and_other_tools_attributes_are_kept(path):
     assert stock(path).attrs["theirs"] == stock(path)["x"].attrs["unit"] == "m"
 
 
-@pytest.mark.parametrize("change", [{"rows": 2}, {"rows": 1 << 60}, {"columns": None}, {"attrs": {"a": 1}}, {"marks": 3}])
+@pytest.mark.parametrize(
+    "change", [{"rows": 2}, {"rows": 1 << 60}, {"columns": None}, {"attrs": {"a": 1}}, {"marks": 3}]
+)
 def test_edited_metadata_is_refused(path, change):
     root_attribute(write(path, numbered(3)), lambda manifest: manifest.update(change))
     with pytest.raises(ls.CorruptStoreError, match="metadata"):
@@ -150,7 +169,18 @@ def test_real_mnist_reads_the_same_everywhere(data_dir, path):
     stats = train.stats("image")
     assert (len(store), int(train["image"][:].sum(dtype=np.int64))) == (70_000, 1_567_298_545)
     assert (stats.mean / 255, stats.std / 255) == pytest.approx((0.13066048, 0.30810780), abs=1e-8)
-    assert train.stats("label").counts.tolist() == [5923, 6742, 5958, 6131, 5842, 5421, 5918, 6265, 5851, 5949]
+    assert train.stats("label").counts.tolist() == [
+        5923,
+        6742,
+        5958,
+        6131,
+        5842,
+        5421,
+        5918,
+        6265,
+        5851,
+        5949,
+    ]
     for name in store.columns:
         assert np.array_equal(group[name][:], store[name])
 

@@ -22,7 +22,9 @@ def stores(tmp_path_factory):
     paths = {}
     for suffix, codec in itertools.product([".zarr", ".h5"], [None, "lz4"]):
         path = tmp_path_factory.mktemp("loader") / f"s{suffix}"
-        ls.mark_folds(write(paths.setdefault((suffix, codec), path), numbered(ROWS), chunk_rows=8, compression=codec), 5)
+        ls.mark_folds(
+            write(paths.setdefault((suffix, codec), path), numbered(ROWS), chunk_rows=8, compression=codec), 5
+        )
     return paths
 
 
@@ -34,13 +36,17 @@ def stores(tmp_path_factory):
     st.sampled_from(SHUFFLES),
     st.booleans(),
 )
-def test_an_epoch_serves_each_row_once_in_an_order_that_only_the_plan_decides(stores, codec, side, size, memory, shuffle, drop):
+def test_an_epoch_serves_each_row_once_in_an_order_that_only_the_plan_decides(
+    stores, codec, side, size, memory, shuffle, drop
+):
     orders = []
     for suffix, access, threads in [(".zarr", "auto", None), (".h5", "direct", 0)]:
         view = ls.open(stores[suffix, codec], access=access)
         view = view if side is None else view.fold(2)[side]
         view = view.select(slice(0, 40 * size))
-        loader = ls.DataLoader(view, size, shuffle=shuffle, memory=memory, drop_last=drop, threads=threads, row_key="row")
+        loader = ls.DataLoader(
+            view, size, shuffle=shuffle, memory=memory, drop_last=drop, threads=threads, row_key="row"
+        )
         batches = list(loader)
         for batch in batches:
             assert_numbered(batch)
@@ -58,8 +64,10 @@ def test_orders_are_pinned(stores):
     """A change here breaks saved states: raise `plan.order.VERSION` with it."""
     view = ls.open(stores[".zarr", "lz4"]).fold(0)[0]
     loaders = [ls.DataLoader(view, 16, shuffle=True, seed=3, memory=memory) for memory in ("40kB", "1GB")]
-    digests = [hashlib.sha256(str(served(loader)).encode()).hexdigest()[:12] for loader in loaders for _ in range(2)]
-    assert digests == PINNED
+    digests = [
+        hashlib.sha256(str(served(loader)).encode()).hexdigest()[:12] for loader in loaders for _ in range(2)
+    ]
+    assert digests == ["7e489af888ab", "d35205de9c92", "3f8d32c6ad2c", "c00315c45e09"]
 
 
 def test_epochs_and_seeds_give_different_orders(stores):
@@ -80,7 +88,9 @@ def jitter(row, rng):
 def test_a_loader_resumes_from_every_step(stores, shuffle, rank, world_size):
     def loader():
         view = ls.open(stores[".zarr", "lz4"]).fold(1)[0].select(slice(0, 100 * world_size))
-        return ls.DataLoader(view, 7, shuffle=shuffle, memory="8kB", transform=jitter, rank=rank, world_size=world_size)
+        return ls.DataLoader(
+            view, 7, shuffle=shuffle, memory="8kB", transform=jitter, rank=rank, world_size=world_size
+        )
 
     unbroken = loader()
     unbroken.set_epoch(3)
@@ -124,13 +134,20 @@ def test_a_state_from_other_data_or_settings_is_refused(stores, tmp_path):
     st.sampled_from(SHUFFLES),
     st.lists(st.tuples(st.integers(1, 5), st.integers(0, 6)), min_size=1, max_size=3),
 )
-def test_ranks_serve_each_row_once_in_equal_steps_through_changes_of_world_size(stores, rows, size, shuffle, phases):
+def test_ranks_serve_each_row_once_in_equal_steps_through_changes_of_world_size(
+    stores, rows, size, shuffle, phases
+):
     view, state, seen = ls.open(stores[".zarr", "lz4"], columns=["id"]).select(slice(0, rows)), None, []
     for number, (world_size, steps) in enumerate(phases):
-        ranks = [ls.DataLoader(view, size, shuffle=shuffle, memory=2000, rank=r, world_size=world_size, threads=0) for r in range(world_size)]
+        ranks = [
+            ls.DataLoader(view, size, shuffle=shuffle, memory=2000, rank=r, world_size=world_size, threads=0)
+            for r in range(world_size)
+        ]
         for loader in ranks if state else ():
             loader.load_state_dict(state)
-        taken = [served(itertools.islice(loader, None if number == len(phases) - 1 else steps)) for loader in ranks]
+        taken = [
+            served(itertools.islice(loader, None if number == len(phases) - 1 else steps)) for loader in ranks
+        ]
         assert len(set(map(len, taken))) == 1
         assert all(all(batches) or len(flat(batches)) < len(batches) for batches in taken)
         seen += flat(flat(taken))
@@ -143,7 +160,9 @@ def test_ranks_serve_each_row_once_in_equal_steps_through_changes_of_world_size(
 
 def test_with_drop_last_every_rank_takes_only_full_batches(stores):
     store = ls.open(stores[".h5", None])
-    taken = [served(ls.DataLoader(store, 16, shuffle=True, drop_last=True, rank=r, world_size=7)) for r in range(7)]
+    taken = [
+        served(ls.DataLoader(store, 16, shuffle=True, drop_last=True, rank=r, world_size=7)) for r in range(7)
+    ]
     assert [list(map(len, batches)) for batches in taken] == [[16] * 5] * 7
     assert len(set(flat(flat(taken)))) == 560
 
@@ -184,12 +203,12 @@ def test_a_resume_reads_no_more_than_a_window_of_what_it_skips(path, bytes_read)
 
 
 def test_a_fold_of_runs_reads_only_its_own_bytes_and_an_adapter_only_its_columns(path, bytes_read):
-    write(path, {"x": np.zeros((20_000, 1000), "u1"), "unused": np.zeros((20_000, 900), "u1")}, chunk_rows=32)
+    write(path, {"x": np.zeros((5000, 4096), "u1"), "unused": np.zeros((5000, 3000), "u1")}, chunk_rows=32)
     ls.mark_folds(path, 5, method="runs")
     valid = ls.open(path, access="read").fold(3)[1]
     bytes_read.clear()
     list(ls.DataLoader(valid, 64, shuffle=True, memory="3MB", batcher=ls.Adapter(x=ls.Field("x"))))
-    assert sum(bytes_read) < 1.2 * len(valid) * 1000
+    assert sum(bytes_read) < 1.2 * len(valid) * 4096
 
 
 def test_a_compressed_chunk_is_decoded_once_an_epoch(path, monkeypatch):
@@ -209,7 +228,10 @@ def test_sorted_mnist_is_mixed_within_a_tenth_of_its_size(data_dir, tmp_path):
     ls.convert(data_dir / "mnist", tmp_path / "mnist.zarr")
     train = ls.open(tmp_path / "mnist.zarr").split("train")
     store = ls.open(write(tmp_path / "sorted.zarr", train[np.argsort(train["label"][:], kind="stable")]))
-    streamed, full = (entropy(served(ls.DataLoader(store, 64, shuffle=s, memory=4_700_000), "label")) for s in (True, "exact"))
+    streamed, full = (
+        entropy(served(ls.DataLoader(store, 64, shuffle=s, memory=4_700_000), "label"))
+        for s in (True, "exact")
+    )
     assert streamed > 0.99 * full
 
 
@@ -217,7 +239,11 @@ def test_a_transform_draws_by_seed_epoch_and_row_whatever_the_batching(stores):
     def draws(view, size, epoch=0, **options):
         loader = ls.DataLoader(view, size, transform=jitter, **options)
         loader.set_epoch(epoch)
-        return {i: x[0] - 7 * i for batch in loader for i, x in zip(batch["id"].tolist(), batch["x"].tolist(), strict=True)}
+        return {
+            i: x[0] - 7 * i
+            for batch in loader
+            for i, x in zip(batch["id"].tolist(), batch["x"].tolist(), strict=True)
+        }
 
     store = ls.open(stores[".h5", None]).select(slice(0, 50))
     assert draws(store, 7) == draws(store.select(slice(None, None, -1)), 16, shuffle=True, threads=0)
@@ -235,7 +261,9 @@ def test_leaving_early_or_an_error_leaves_no_thread(stores):
         assert our_threads()
         break
     assert not our_threads()
-    loader = ls.DataLoader(store, 4, transform=lambda row, _: {"id": 1 // (int(row["id"]) - 41)}, memory="20kB")
+    loader = ls.DataLoader(
+        store, 4, transform=lambda row, _: {"id": 1 // (int(row["id"]) - 41)}, memory="20kB"
+    )
     with pytest.raises(ZeroDivisionError):
         list(loader)
     assert (our_threads(), loader.state_dict()["step"]) == ([], 10)
@@ -250,7 +278,9 @@ def test_an_error_in_a_reading_thread_reaches_the_caller(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"batch_size": 0}, {"shuffle": "yes"}, {"memory": "lots"}, {"rank": 1}, {"seed": -1}, {"threads": 1.5}], ids=str
+    "options",
+    [{"batch_size": 0}, {"shuffle": "yes"}, {"memory": "lots"}, {"rank": 1}, {"seed": -1}, {"threads": 1.5}],
+    ids=str,
 )
 def test_a_bad_argument_is_quoted(options):
     with pytest.raises(ls.InputError, match=f"{next(iter(options))}="):

@@ -28,10 +28,14 @@ def table(a, b):
 
 
 def sides_of_groups(batch, mark):
-    return max(len(set(batch[mark][batch["patient"] == name].tolist())) for name in set(batch["patient"].tolist()))
+    return max(
+        len(set(batch[mark][batch["patient"] == name].tolist())) for name in set(batch["patient"].tolist())
+    )
 
 
-@given(st.lists(st.integers(0, 5), min_size=7, max_size=200), st.integers(2, 7), st.sampled_from([16, 1 << 20]))
+@given(
+    st.lists(st.integers(0, 5), min_size=7, max_size=200), st.integers(2, 7), st.sampled_from([16, 1 << 20])
+)
 def test_stratified_folds_differ_by_at_most_one_row_in_size_and_in_each_class(labels, k, block):
     labels, marks = np.array(labels), np.full(len(labels), -1, "i1")
     with pytest.MonkeyPatch.context() as patch:
@@ -48,7 +52,8 @@ def test_folds_are_pinned_and_the_same_in_another_process(path):
     subprocess.run([sys.executable, "-c", code, path], check=True)
     ls.mark_folds(path, 3, stratify="y", seed=5, name="other")
     batch = ls.open(path)[:]
-    assert batch["fold"].tolist() == batch["again"].tolist() == PINNED != batch["other"].tolist()
+    pinned = [1, 0, 2, 1, 2, 0, 2, 1, 0, 2, 1, 1, 0, 0, 2, 1, 0, 0, 1, 2]
+    assert batch["fold"].tolist() == batch["again"].tolist() == pinned != batch["other"].tolist()
 
 
 def test_folds_cover_the_training_rows_and_inherit_the_splits_groups(path):
@@ -71,7 +76,9 @@ def test_grouped_folds_are_as_balanced_as_scikit_learns_and_never_split_a_group(
         k, count, classes = rng.integers(2, 7), rng.integers(8, 50), rng.integers(2, 6)
         groups = np.repeat(np.arange(count), rng.geometric(rng.uniform(0.05, 0.4), count))
         leanings = rng.dirichlet(np.full(classes, rng.uniform(0.3, 3)), count).cumsum(axis=1)
-        labels = np.unique((rng.random((len(groups), 1)) > leanings[groups]).sum(axis=1), return_inverse=True)[1]
+        labels = np.unique(
+            (rng.random((len(groups), 1)) > leanings[groups]).sum(axis=1), return_inverse=True
+        )[1]
         ours, theirs = np.full(len(groups), -1, "i1"), np.empty(len(groups), int)
         grouping.place_groups(ours, ours < 0, groups, labels, labels.max() + 1, np.full(k, 1 / k), (seed,))
         with warnings.catch_warnings(action="ignore"):
@@ -80,7 +87,9 @@ def test_grouped_folds_are_as_balanced_as_scikit_learns_and_never_split_a_group(
         assert set(ours) == set(range(k))
         assert ((table(groups, ours) > 0).sum(axis=1) == 1).all()
         counts = [table(labels, marks) for marks in (ours, theirs)]
-        scores.append([[(c / c.sum(1, keepdims=True)).std(1).mean(), (c.sum(0) / c.sum()).std()] for c in counts])
+        scores.append(
+            [[(c / c.sum(1, keepdims=True)).std(1).mean(), (c.sum(0) / c.sum()).std()] for c in counts]
+        )
     ours, theirs = np.mean(scores, axis=0)
     assert (ours <= theirs).all(), (ours, theirs)
 
@@ -104,7 +113,11 @@ def test_folds_of_runs_keep_chunks_or_groups_whole(path, group):
     ls.mark_folds(write(path, patients(2000), chunk_rows=8), 4, method="runs", group=group, stratify="y")
     batch = ls.open(path)[:]
     assert np.bincount(batch["fold"]).min() > 420
-    assert sides_of_groups(batch, "fold") == 1 if group else not np.ptp(batch["fold"].reshape(-1, 8), axis=1).any()
+    assert (
+        sides_of_groups(batch, "fold") == 1
+        if group
+        else not np.ptp(batch["fold"].reshape(-1, 8), axis=1).any()
+    )
 
 
 def test_forward_folds_train_only_on_the_past(path):
@@ -144,7 +157,11 @@ def test_the_report_warns_of_a_class_that_a_fold_lacks(path):
 def test_within_divides_one_part_and_can_be_redone(path):
     ls.mark_split(write(path, patients(100)), PARTS)
     test = ls.open(path).split("test")["value"][:]
-    assert ls.mark_split(path, {"train": 0.75, "valid": 0.25}, within="train").sizes == {"train": 60, "test": 20, "valid": 20}
+    assert ls.mark_split(path, {"train": 0.75, "valid": 0.25}, within="train").sizes == {
+        "train": 60,
+        "test": 20,
+        "valid": 20,
+    }
     with pytest.raises(ls.ExistsError, match="has the part 'valid' already"):
         ls.mark_split(path, {"train": 0.5, "valid": 0.5}, within="train")
     report = ls.mark_split(path, {"train": 0.5, "dev": 0.5}, within="train", overwrite=True)
@@ -155,7 +172,9 @@ def test_within_divides_one_part_and_can_be_redone(path):
 def test_a_split_that_would_put_test_rows_in_folds_is_refused_with_the_remedy(path):
     ls.mark_folds(write(path, patients(100)))
     for options in ({}, {"overwrite": True}):
-        with pytest.raises(ls.InputError, match="20 rows from outside 'train' inside the folds 'fold'.*drop_folds=True"):
+        with pytest.raises(
+            ls.InputError, match="20 rows from outside 'train' inside the folds 'fold'.*drop_folds=True"
+        ):
             ls.mark_split(path, PARTS, **options)
     ls.mark_split(path, PARTS, drop_folds=True)
     assert "fold" not in ls.open(path).columns
@@ -170,7 +189,11 @@ def test_appended_rows_warn_until_extend_marks_them_and_moves_no_other(path, gro
     ls.mark_folds(path, 4, stratify="y")
     before = ls.open(path)[:]
     write(path, patients(100, start=100), mode="append")
-    for use in (lambda store: store.split("train"), lambda store: store.fold(0)[0], lambda store: store.folds()[0][0]):
+    for use in (
+        lambda store: store.split("train"),
+        lambda store: store.fold(0)[0],
+        lambda store: store.folds()[0][0],
+    ):
         with pytest.warns(ls.LumenStoreWarning, match="100 rows were appended") as caught:
             assert len(use(ls.open(path))) < 100
         assert caught[0].filename == __file__
@@ -203,7 +226,10 @@ def test_cv_works_in_scikit_learn(path):
     ls.mark_folds(path, 4, stratify="label")
     train, model = ls.open(path).split("train"), LogisticRegression(max_iter=500)
     x, y = train["features"][:], train["label"][:]
-    expected = [model.fit(a["features"][:], a["label"][:]).score(b["features"][:], b["label"][:]) for a, b in train.folds()]
+    expected = [
+        model.fit(a["features"][:], a["label"][:]).score(b["features"][:], b["label"][:])
+        for a, b in train.folds()
+    ]
     assert cross_val_score(model, x, y, cv=train.cv()).tolist() == expected
     assert GridSearchCV(model, {"C": [1e-4, 1]}, cv=train.cv()).fit(x, y).best_params_ == {"C": 1}
     with pytest.raises(ls.InputError, match="X has 120 rows.* 150"):

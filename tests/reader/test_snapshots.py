@@ -80,7 +80,9 @@ class Store(RuleBasedStateMachine):
 
     @invariant()
     def equals_the_model(self):
-        assert {name: cells.tolist() for name, cells in ls.open(self.path, verify=True)[:].items()} == self.model
+        assert {
+            name: cells.tolist() for name, cells in ls.open(self.path, verify=True)[:].items()
+        } == self.model
 
 
 TestStore = Store.TestCase
@@ -136,7 +138,11 @@ def test_every_kind_of_worker_gets_the_same_bytes(path, method, monkeypatch):
     loaders = [ls.DataLoader(ls.open(path).fold(0)[0], 50, shuffle=True, memory="80kB") for _ in range(3)]
     expected, running = epoch(loaders[0]), iter(loaders[0])
     next(running)
-    pool = ThreadPoolExecutor(2) if method == "threads" else ProcessPoolExecutor(1, multiprocessing.get_context(method))
+    pool = (
+        ThreadPoolExecutor(2)
+        if method == "threads"
+        else ProcessPoolExecutor(1, multiprocessing.get_context(method))
+    )
     with pool:
         assert [[plain(batch) for batch in one] for one in pool.map(list, loaders[1:])] == [expected] * 2
 

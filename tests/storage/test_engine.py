@@ -124,7 +124,12 @@ def test_a_chunk_of_the_wrong_size_or_cut_short_is_refused(codec):
     stored = np.frombuffer(codecs.encode(codec, data, 2), "u1")
     codecs.decode(codec, stored, out := np.empty_like(data))
     assert np.array_equal(out, data)
-    for broken, size in [(stored, len(data) + 2), (stored, len(data) - 2), (stored[:-9], len(data)), (stored[:3], 9)]:
+    for broken, size in [
+        (stored, len(data) + 2),
+        (stored, len(data) - 2),
+        (stored[:-9], len(data)),
+        (stored[:3], 9),
+    ]:
         with pytest.raises(ValueError, match="size|broken|frame"):
             codecs.decode(codec, broken, np.empty(size, "u1"))
 

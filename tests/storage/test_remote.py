@@ -98,7 +98,9 @@ def test_a_missing_remote_store_is_named(s3):
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_is_told_to_spawn_and_does_not_hang(s3, published):
     store = ls.open(published[1], storage_options=s3.storage_options)
-    child = multiprocessing.get_context("fork").Process(target=pytest.raises, args=(ls.StorageError, store.get, 9))
+    child = multiprocessing.get_context("fork").Process(
+        target=pytest.raises, args=(ls.StorageError, store.get, 9)
+    )
     child.start()
     child.join(20)
     child.kill()

@@ -125,7 +125,9 @@ def test_an_interrupt_at_any_call_leaves_the_old_or_the_new_store(scene):
 def killed_at(call, action):
     if (child := os.fork()) == 0:
         try:
-            with intercepted(lambda n, _, real, args: os.kill(os.getpid(), signal.SIGKILL) if n == call else real(*args)):
+            with intercepted(
+                lambda n, _, real, args: os.kill(os.getpid(), signal.SIGKILL) if n == call else real(*args)
+            ):
                 action()
         finally:
             os._exit(0)
@@ -139,7 +141,10 @@ def test_a_kill_at_any_call_leaves_the_old_or_the_new_store(scene):
         assert killed_at(call, lambda path=path: scene.run(path))
         outcomes.append(scene.check(path, [scene.old, scene.new]) == scene.new)
         if outcomes[-1] is False:
-            sizes = [sum(file.stat().st_size for file in files_of(p)) for p in (path, scene.folder / "old" / path.name)]
+            sizes = [
+                sum(file.stat().st_size for file in files_of(p))
+                for p in (path, scene.folder / "old" / path.name)
+            ]
             assert sizes[0] == sizes[1]
         stock = zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path, "r")
         assert stock["x"].shape[0] == len(ls.open(path))
@@ -196,7 +201,10 @@ def test_a_journal_is_refused_after_another_tool_has_written(tmp_path):
 
 @pytest.mark.parametrize("name", ["../outside", "/etc/x", "a/../../b", "c:\\x"])
 def test_a_journal_cannot_name_files_outside_its_store(name):
-    for record in (journal.Journal("s", (), (name,), ()), journal.Journal("s", (journal.Patch(name, 0, b"a", b"b"),), (), ())):
+    for record in (
+        journal.Journal("s", (), (name,), ()),
+        journal.Journal("s", (journal.Patch(name, 0, b"a", b"b"),), (), ()),
+    ):
         with pytest.raises(ValueError, match="aren't the store's"):
             journal.Journal.decode(record.encode())
 
@@ -207,7 +215,9 @@ def test_a_second_writer_is_refused_and_readers_are_not(path):
         writer.extend(numbered(5, start=10))
         with pytest.raises(ls.StoreLockedError, match="another writer"):
             ls.mark_folds(path, 2)
-        code = "import sys, lumen_store as ls; print(len(ls.open(sys.argv[1]))); ls.mark_folds(sys.argv[1], 2)"
+        code = (
+            "import sys, lumen_store as ls; print(len(ls.open(sys.argv[1]))); ls.mark_folds(sys.argv[1], 2)"
+        )
         other = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True)
         assert other.stdout == "10\n"
         assert "StoreLockedError" in other.stderr

@@ -14,8 +14,7 @@ from lumen_store.errors import InputError, LumenStoreError, StorageError
 from lumen_store.formats.address import Address, local_path
 from lumen_store.progress import progress_bar
 from lumen_store.schema import Column
-from lumen_store.writer import Writer, check_destination
-from lumen_store.writer.change import check_column
+from lumen_store.writer import Writer, check_compression, check_destination
 from lumen_store.writer.writer import Compression
 
 _SKIPS_SHOWN = 10
@@ -85,8 +84,7 @@ def convert(
     """
     check_destination(dest, overwrite)
     check_executor(executor)
-    for codec in compression.values() if isinstance(compression, Mapping) else [compression]:
-        check_column("any", Column(bool), codec)
+    check_compression(compression)
     try:
         request = identify(source, kind, options)
         sidecar = [local_path(options["sidecar"])] if options.get("sidecar") else []

@@ -16,19 +16,20 @@ _VALUES_CHUNK_BYTES = 64 << 10  # Runs of rows start anywhere in these, so they 
 _SHARD_BYTES = 256 << 20
 
 
-def _power_of_two(near: float) -> int:
+def power_of_two(near: float) -> int:
+    """Return the nearest power of two, 1 or more."""
     return 1 << max(0, round(math.log2(near)))
 
 
 def rows_per_chunk(row_bytes: float) -> int:
     """Return the power of two that makes a chunk of about 256 kB."""
-    return _power_of_two(_CHUNK_BYTES / max(row_bytes, 8))
+    return power_of_two(_CHUNK_BYTES / max(row_bytes, 8))
 
 
 def store_chunk_rows(columns: Iterable[Column]) -> int:
     """Return the rows in a chunk of a new store's widest column."""
     sizes = [NOMINAL_CELL_BYTES if is_variable(column) else cell_bytes(column) for column in columns]
-    return min(rows_per_chunk(max(sizes)), _power_of_two(_ALL_COLUMNS_BYTES / max(sum(sizes), 1)))
+    return min(rows_per_chunk(max(sizes)), power_of_two(_ALL_COLUMNS_BYTES / max(sum(sizes), 1)))
 
 
 def new_arrays(column: Column, chunk_rows: int, *, exact: bool) -> dict[str, ArrayRecord]:
@@ -48,5 +49,5 @@ def new_arrays(column: Column, chunk_rows: int, *, exact: bool) -> dict[str, Arr
                 (rows * times for times in (4, 2) if rows * times * size <= _NARROW_CHUNK_BYTES), rows
             )
             rows = min(rows, rows_per_chunk(size))
-        records[part] = ArrayRecord(0, rows, min(most, _power_of_two(_SHARD_BYTES / (rows * size))))
+        records[part] = ArrayRecord(0, rows, min(most, power_of_two(_SHARD_BYTES / (rows * size))))
     return records

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from lumen_store.errors import CorruptStoreError, StoreChangedError
+from lumen_store.formats.chunking import power_of_two
 from lumen_store.formats.columns import Facts, FixedColumn, StoredColumn, VariableColumn
 from lumen_store.formats.manifest import ColumnRecord, Manifest, checksum_array
 from lumen_store.formats.protocol import Format
@@ -65,7 +66,7 @@ class Snapshot:
                 record.column, size, data.spec.chunk_rows, record.compression, record.bounds, digest
             )
             return FixedColumn(facts, data, stored)
-        chunk_rows = max(1, int(arrays["values"].spec.chunk_bytes / size))
+        chunk_rows = power_of_two(arrays["values"].spec.chunk_bytes / size)
         facts = Facts(record.column, size, chunk_rows, record.compression, record.bounds, digest)
         return VariableColumn(facts, self.label(record), arrays, stored)
 

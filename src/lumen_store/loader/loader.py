@@ -178,7 +178,9 @@ class DataLoader:
             WindowJob(recipe, order, stored, share, cursor.epoch, steps, spans, block_steps)
             for steps, spans in share.windows(order, cursor.step)
         )
-        streaming = self._shuffle != "exact" and rows > budget.window_rows
+        # A map suits rows that fit, unless the system's read-ahead would fetch mostly other rows.
+        fits = budget.geometry.stored_rows / 2 <= rows <= budget.window_rows
+        streaming = self._shuffle != "exact" and not fits
         context = ReadContext(streaming, budget.slab_bytes(threads), room=budget.geometry.room)
         if not threads:
             return in_this_thread(jobs, context, budget.arena_bytes(rows))

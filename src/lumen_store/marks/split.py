@@ -88,8 +88,12 @@ def mark_split(
         marks, numbers = no_marks(len(codes), len(shares)), [names.index(part) for part in fractions]
         if extend:
             todo[: job.old.get("rows", 0)] = False
-            for part, number in enumerate(numbers):
-                marks[(codes == number) & ~todo] = part
+            for number, part in enumerate(fractions):
+                # Rows that were divided off a part later still count towards its share.
+                offspring = [] if within else divisions.get(part, {}).get("own", [])
+                marks[
+                    flags(codes, [names.index(one) for one in (part, *offspring) if one in names]) & ~todo
+                ] = number
             _join_groups(job, codes, todo, None if within else group, numbers)
         job.assign(
             marks,

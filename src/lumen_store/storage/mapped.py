@@ -72,12 +72,11 @@ class MappedArray:
         if (origins != origins[0]).any():
             return None
         data = self._memory[origins[0] + start * spec.row_bytes : origins[0] + stop * spec.row_bytes]
-        rows = data.view(spec.dtype).reshape(stop - start, *spec.cell)
-        return rows if rows.flags.aligned else None
+        return data.view(spec.dtype).reshape(stop - start, *spec.cell)
 
     def take(self, rows: Index) -> Array:
         """Copy out rows, in any order."""
-        if self._whole is not None:
+        if self._whole is not None and self._whole.flags.aligned:  # `take` would copy all of any other.
             return self._whole.take(rows, axis=0)
         spec = self._spec
         places = self._origins.take(rows // spec.chunk_rows)

@@ -34,9 +34,13 @@ class RemoteVolume(Volume):
         self._obstore = require("obstore", "remote", f"Reading {address}")
         self._tags: dict[str, str | None] = {}
         try:
-            self._store = self._obstore.store.from_url(address, **{"retry_config": _RETRIES, **(options or {})})
+            self._store = self._obstore.store.from_url(
+                address, **{"retry_config": _RETRIES, **(options or {})}
+            )
         except (self._obstore.exceptions.BaseError, ValueError, TypeError) as error:
-            raise InputError(f"{address} can't be opened: {_first_line(error)}. Check it and storage_options.") from error
+            raise InputError(
+                f"{address} can't be opened: {_first_line(error)}. Check it and storage_options."
+            ) from error
 
     @property
     def store(self) -> Any:

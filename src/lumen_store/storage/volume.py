@@ -31,8 +31,8 @@ class OvertakenError(Exception):
 class Volume(ABC):
     """Files by their names inside one store. "" names a store that is one file."""
 
-    gap = 8 << 10
-    """Ranges at most this many bytes apart cost less as one read than as two."""
+    gap = PAGE - 1
+    """Ranges at most this many bytes apart are read as one. Here that never touches another page."""
 
     pins_files = False
     """A read fails by itself if its file has been replaced since it was listed."""
