@@ -9,18 +9,47 @@ from support.stores import assert_numbered, contents, numbered, write
 import lumen_store as ls
 
 MISFITS = [
-    ("uint8", 300), ("uint8", -1), ("uint8", np.int64(256)), ("int32", 1.5), ("int32", np.nan), ("int64", 2**63),
-    ("int64", 2.0**63), ("uint64", -1), ("int64", 2**70), ("float32", 1e39), ("float32", 2**24 + 1), ("float64", 2**53 + 1),
-    ("float64", 1j), ("bool", 2), ("int8", "1"), ("float32", None), ("M8[s]", 5),
-    ("M8[s]", np.datetime64(1500, "ms")), ("M8[s]", "yesterday"), ("M8[s]", datetime.datetime(2020, 1, 1, tzinfo=datetime.UTC)),
-    ("M8[ns]", np.datetime64("3000-01-01")), ("int64", np.timedelta64(1, "s")), (str, b"a"), (str, 1), (str, "\ud800"),
-    (bytes, "a"), ("int8", [1]),
-]  # fmt: skip
+    ("uint8", 300),
+    ("uint8", -1),
+    ("uint8", np.int64(256)),
+    ("int32", 1.5),
+    ("int32", np.nan),
+    ("int64", 2**63),
+    ("int64", 2.0**63),
+    ("uint64", -1),
+    ("int64", 2**70),
+    ("float32", 1e39),
+    ("float32", 2**24 + 1),
+    ("float64", 2**53 + 1),
+    ("float64", 1j),
+    ("bool", 2),
+    ("int8", "1"),
+    ("float32", None),
+    ("M8[s]", 5),
+    ("M8[s]", np.datetime64(1500, "ms")),
+    ("M8[s]", "yesterday"),
+    ("M8[s]", datetime.datetime(2020, 1, 1, tzinfo=datetime.UTC)),
+    ("M8[ns]", np.datetime64("3000-01-01")),
+    ("int64", np.timedelta64(1, "s")),
+    (str, b"a"),
+    (str, 1),
+    (str, "\ud800"),
+    (bytes, "a"),
+    ("int8", [1]),
+]
 FITS = [
-    ("uint8", 255.0, 255), ("float32", 0.1, np.float32(0.1)), ("float16", np.inf, np.inf), ("bool", 1, True),
-    ("uint64", 2**64 - 1, 2**64 - 1), ("int8", True, 1), ("complex64", 2, 2), (str, "a\0", "a\0"), (bytes, b"\0", b"\0"),
-    ("M8[s]", datetime.date(2020, 1, 2), np.datetime64("2020-01-02")), ("m8[s]", datetime.timedelta(minutes=1), np.timedelta64(60, "s")),
-]  # fmt: skip
+    ("uint8", 255.0, 255),
+    ("float32", 0.1, np.float32(0.1)),
+    ("float16", np.inf, np.inf),
+    ("bool", 1, True),
+    ("uint64", 2**64 - 1, 2**64 - 1),
+    ("int8", True, 1),
+    ("complex64", 2, 2),
+    (str, "a\0", "a\0"),
+    (bytes, b"\0", b"\0"),
+    ("M8[s]", datetime.date(2020, 1, 2), np.datetime64("2020-01-02")),
+    ("m8[s]", datetime.timedelta(minutes=1), np.timedelta64(60, "s")),
+]
 
 
 @pytest.mark.parametrize(("dtype", "value"), MISFITS, ids=ascii)
