@@ -37,7 +37,9 @@ def test_every_block_of_a_page_runs_in_order(page, tmp_path, request):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_has_its_target(page):
-    for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+    for name, anchor in re.findall(
+        r"\]\(([\w./-]*)(?:#([\w-]+))?\)", re.sub(r"(?s)```.*?```", "", page.read_text())
+    ):
         target = page.parent / name if name else page
         assert target.exists(), name
         if anchor:

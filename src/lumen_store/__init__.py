@@ -3,9 +3,9 @@
 What `__all__` lists, `lumen_store.torch` and the command line are public. All else is internal.
 """
 
-from lumen_store.adapter import Adapter, Field
-from lumen_store.checks import audit, verify
-from lumen_store.converters import Skipped, Source, SourceInfo, convert, load_dataset
+import importlib as _importlib
+import typing as _typing
+
 from lumen_store.dataset import Dataset, collate, concat
 from lumen_store.errors import (
     ColumnNotFoundError,
@@ -22,12 +22,17 @@ from lumen_store.errors import (
     StoreChangedError,
     StoreLockedError,
 )
-from lumen_store.loader import DataLoader
-from lumen_store.marks import mark_folds, mark_split
 from lumen_store.ragged import Ragged
 from lumen_store.reader import Reader, open
 from lumen_store.schema import Column
-from lumen_store.writer import Writer, add_column
+
+if _typing.TYPE_CHECKING:
+    from lumen_store.adapter import Adapter, Field
+    from lumen_store.checks import audit, verify
+    from lumen_store.converters import Skipped, Source, SourceInfo, convert, load_dataset
+    from lumen_store.loader import DataLoader
+    from lumen_store.marks import mark_folds, mark_split
+    from lumen_store.writer import Writer, add_column
 
 __version__ = "1.0.0"
 
@@ -67,3 +72,27 @@ __all__ = [
     "open",
     "verify",
 ]
+
+# What reading doesn't need is imported on first use, which keeps this import close to NumPy's.
+_LAZY = {
+    "adapter": ["Adapter", "Field"],
+    "checks": ["audit", "verify"],
+    "converters": ["Skipped", "Source", "SourceInfo", "convert", "load_dataset"],
+    "loader": ["DataLoader"],
+    "marks": ["mark_folds", "mark_split"],
+    "writer": ["Writer", "add_column"],
+}
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for package, names in _LAZY.items():
+            if name in names:
+                return globals().setdefault(
+                    name, getattr(_importlib.import_module(f"{__name__}.{package}"), name)
+                )
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -20,6 +20,10 @@ def cast_exactly(given: Any, dtype: np.dtype[Any]) -> Array:
     """Return `given` as an array of `dtype`, or raise `Misfit`. Only floats may be rounded, to floats."""
     if hasattr(given, "filled") and np.ma.is_masked(given):
         raise Misfit(int(np.ma.getmaskarray(given).argmax()), np.ma.masked)
+    if isinstance(given, list | tuple) and any(hasattr(kind, "filled") for kind in set(map(type, given))):
+        return cast_exactly(
+            np.ma.stack(given) if any(map(np.ma.is_masked, given)) else np.array(given), dtype
+        )
     values = np.asarray(given)
     if isinstance(given, list | tuple) and _may_have_changed(values, dtype):
         values = np.fromiter(given, object) if values.ndim == 1 else np.array(given, object)

@@ -51,8 +51,8 @@ class Column:
                 f"A {dtype.__name__} column holds one value a cell, so it can't have shape {axes}."
             )
         if channel_axis is not None:
-            if not -len(axes) <= channel_axis < len(axes):
-                raise InputError(f"channel_axis={channel_axis} is not an axis of shape {axes}.")
+            if channel_axis not in range(-len(axes), len(axes)):
+                raise InputError(f"channel_axis={channel_axis!r} is not an axis of shape {axes}.")
             channel_axis = operator.index(channel_axis) % len(axes)
         names = None if classes is None else _checked_classes(classes, dtype)
         vars(self).update(dtype=dtype, shape=axes, classes=names, channel_axis=channel_axis)
@@ -190,14 +190,18 @@ def require_columns(
     names: Iterable[str] | str, available: Mapping[str, Any], where: str = ""
 ) -> tuple[str, ...]:
     """Return `names` without repeats, having checked that each is in `available`."""
-    wanted = (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
+    wanted = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
     for name in wanted:
+        if not isinstance(name, str):
+            raise InputError(
+                f"Expected the name of a column, not {name!r:.60}. The columns are {listing(available)}."
+            )
         if name not in available:
             prefix = f"{where}: there" if where else "There"
             raise ColumnNotFoundError(
                 f"{prefix} is no column {name!r}. The columns are {listing(available)}."
             )
-    return wanted
+    return tuple(dict.fromkeys(wanted))
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

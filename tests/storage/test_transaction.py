@@ -246,3 +246,13 @@ def test_readers_write_nothing(path):
         assert contents(path) is not None
         assert ls.verify(path).ok
     assert os.listdir(path.parent) == [path.name]
+
+
+@pytest.mark.parametrize("name", ["x/c.0.0/c.0", "x", "absent"])
+def test_a_journal_that_patches_no_file_is_reported(tmp_path, name):
+    path = write(tmp_path / "store.zarr", rows(0, 3))
+    (path / "_lumen/pending").mkdir()
+    record = journal.Journal("s", (journal.Patch(name, 0, b"a", b"b"),), (), ())
+    (path / "_lumen/pending/journal").write_bytes(record.encode())
+    with pytest.raises(ls.CorruptStoreError, match="journal"):
+        ls.open(path)

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
 
 from lumen_store.adapter.field import Field
 from lumen_store.adapter.fitting import Measure, fit_parts
 from lumen_store.adapter.part import Part
 from lumen_store.adapter.ready import ColumnPlace, ReadyField
-from lumen_store.dataset.base import Dataset
+from lumen_store.dataset.base import Dataset, schema_of
 from lumen_store.dataset.batch import collate
 from lumen_store.dataset.stats import Stats
 from lumen_store.errors import InputError
-from lumen_store.schema import Batch, Column, listing, require_columns
+from lumen_store.schema import Batch, Bounds, Column, listing, require_columns
 
 _STATE_VERSION = 1
 
@@ -34,6 +34,10 @@ class Adapter:
 
     def fit(self, dataset: Dataset[Any], *, stats: Mapping[str, Stats] | None = None) -> Adapter:
         """Return a ready copy, with the statistics of `dataset`'s rows, or those in `stats` by column."""
+        if not isinstance(dataset, Dataset):
+            raise InputError(
+                f"fit needs one dataset, such as a fold's training rows, not a {type(dataset).__name__}."
+            )
         given = stats or {}
         if not isinstance(given, Mapping) or not all(isinstance(one, Stats) for one in given.values()):
             raise InputError(
@@ -41,7 +45,9 @@ class Adapter:
             )
         require_columns(given, self._inputs(), "stats")
         return self._fitted(
-            dataset, functools.cache(lambda name, axes: given.get(name) or dataset.stats(name, axis=axes))
+            dataset,
+            functools.cache(lambda name, axes: given.get(name) or dataset.stats(name, axis=axes)),
+            dataset.bounds,
         )
 
     @property
@@ -125,12 +131,12 @@ class Adapter:
     def _inputs(self) -> dict[str, None]:
         return dict.fromkeys(name for field in self._fields.values() for name in field.columns)
 
-    def _fitted(self, dataset: Dataset[Any], measure: Measure) -> Adapter:
+    def _fitted(self, dataset: Dataset[Any], measure: Measure, bounds: Callable[[str], Bounds]) -> Adapter:
         if not self._fields:
             raise InputError('The adapter has no fields. Give some, as in Adapter(x=Field("image")).')
         other = Adapter(**self._fields)
         other._ready = {
-            name: ReadyField(name, field, fit_parts(field, dataset, measure))
+            name: ReadyField(name, field, fit_parts(field, dataset, measure, bounds))
             for name, field in self._fields.items()
         }
         if len(other.columns) < sum(len(field.columns) for field in other._ready.values()):
@@ -147,10 +153,19 @@ class Adapter:
     def _bind(self, dataset: Dataset[Any]) -> tuple[Adapter, tuple[str, ...]]:
         """Return a ready adapter for a loader or a map, which never fit statistics, and the columns it reads."""
 
-        def refuse(name: str, axes: tuple[int, ...]) -> Stats:
+        def refuse(name: str, *_: object) -> NoReturn:
             raise InputError(
                 f"The adapter needs statistics of column {name!r}. Fit it to the training rows with "
                 "`fitted = adapter.fit(train)`, and use `fitted` for training and validation alike."
             )
 
-        return (self if self._ready else self._fitted(dataset, refuse)), tuple(self._inputs())
+        for part in (part for field in self._ready.values() for part in field.parts):
+            fitted, found = part.column.classes, getattr(schema_of(dataset).get(part.name), "classes", None)
+            if fitted and found and fitted[: len(found)] != found[: len(fitted)]:
+                raise InputError(
+                    f"The adapter was fitted to the classes {listing(fitted)} of {part.name!r}, and this dataset "
+                    f"numbers them {listing(found)}. Convert both together, so that they share one list."
+                )
+        # Behind a map, the bounds are only those of this view, and would differ from fold to fold.
+        bounds: Callable[[str], Bounds] = dataset.bounds if dataset._plain else refuse
+        return (self if self._ready else self._fitted(dataset, refuse, bounds)), tuple(self._inputs())

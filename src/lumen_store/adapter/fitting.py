@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +14,8 @@ from lumen_store.adapter.part import Part
 from lumen_store.dataset.base import Dataset
 from lumen_store.dataset.column import column_named
 from lumen_store.dataset.stats import Stats, reduced
-from lumen_store.errors import InputError
-from lumen_store.schema import Column, element_dtype, fixed_shape, is_string
+from lumen_store.errors import InputError, LumenStoreWarning
+from lumen_store.schema import Bounds, Column, element_dtype, fixed_shape, is_string
 from lumen_store.spans import Array
 
 Measure = Callable[[str, tuple[int, ...]], Stats]
@@ -23,9 +24,11 @@ Measure = Callable[[str, tuple[int, ...]], Stats]
 _WIDEST_ONE_HOT = 1 << 20
 
 
-def fit_parts(field: Field, dataset: Dataset[Any], measure: Measure) -> list[Part]:
+def fit_parts(
+    field: Field, dataset: Dataset[Any], measure: Measure, bounds: Callable[[str], Bounds]
+) -> list[Part]:
     """Return a field's parts."""
-    parts = [_part(field, name, dataset) for name in field.columns]
+    parts = [_part(field, name, column_named(dataset, name), bounds) for name in field.columns]
     numeric = [part for part in parts if not part.codes and not is_string(part.column)]
     for number, part in enumerate(numeric):
         scale = 1 if field.scale is None else field.scale
@@ -46,8 +49,7 @@ def fit_parts(field: Field, dataset: Dataset[Any], measure: Measure) -> list[Par
     return parts
 
 
-def _part(field: Field, name: str, dataset: Dataset[Any]) -> Part:
-    column = column_named(dataset, name)
+def _part(field: Field, name: str, column: Column, bounds_of: Callable[[str], Bounds]) -> Part:
     if is_string(column) or column.dtype.kind not in "biuf":
         arithmetic = (
             name in field.one_hot or field.scale is not None or field.standardize or len(field.columns) > 1
@@ -63,6 +65,9 @@ def _part(field: Field, name: str, dataset: Dataset[Any]) -> Part:
     if field.channel_axis is not None and column.shape:
         axis = Column(column.dtype, column.shape, channel_axis=field.channel_axis).channel_axis
     if name not in field.one_hot:
+        if field.layout and axis is None and len(column.shape) == 3 and column.shape[-1] == 3:
+            message = f"{name!r} {column.shape} gets a new channel axis. If it is colour, pass channel_axis=-1."
+            warnings.warn(message, LumenStoreWarning, stacklevel=2)
         return Part(name, column, axis)
     if element_dtype(column).kind not in "biu":
         raise InputError(f"one_hot needs whole numbers, and column {name!r} is {column!r}.")
@@ -70,7 +75,7 @@ def _part(field: Field, name: str, dataset: Dataset[Any]) -> Part:
         return Part(
             name, column, len(column.shape), (0, 2 if column.classes is None else len(column.classes))
         )
-    bounds = dataset.bounds(name)
+    bounds = bounds_of(name)
     if bounds.min is None or bounds.max - bounds.min >= _WIDEST_ONE_HOT:
         raise InputError(
             f"Column {name!r} has values from {bounds.min} to {bounds.max}, and a one-hot code is 1 to "

@@ -166,7 +166,11 @@ class Part:
         return out.astype(dtype, copy=False)
 
     def _cast(self, values: Array, dtype: np.dtype[Any]) -> Array:
-        if dtype.kind == "f" and values.dtype.kind in "biuf":
+        if (
+            dtype.kind == "f"
+            and (values.dtype.kind in "biu" or np.can_cast(values.dtype, dtype))
+            and dtype.itemsize > 2
+        ):
             return values.astype(dtype, order="C", copy=False)
         try:
             return cast_exactly(values, dtype)

@@ -15,11 +15,11 @@ from lumen_store.dataset.batch import size_of
 from lumen_store.dataset.keys import Keys, read_keys
 from lumen_store.errors import InputError
 from lumen_store.formats.address import Address
-from lumen_store.formats.table import open_table
+from lumen_store.formats.table import Table, open_table
 from lumen_store.progress import progress_bar
 from lumen_store.ragged import Ragged
 from lumen_store.reader import Reader
-from lumen_store.schema import listing, require_columns
+from lumen_store.schema import element_dtype, listing, require_columns
 from lumen_store.spans import Array, Index, as_bytes, group_edges
 
 # A column that names its row would make every row unique, and hide every duplicate.
@@ -49,7 +49,7 @@ class AuditReport:
         columns: Those that were compared.
         marks: The splits and folds that were checked.
         duplicates: Each set of identical rows, wherever they lie.
-        leaks: Identical rows on two sides of a split or fold.
+        leaks: Identical rows on two sides of a split or fold, and held-out rows inside folds.
         straddling: Groups on two sides of one.
         conflicts: Identical rows with different labels. They are no leak.
     """
@@ -73,7 +73,7 @@ class AuditReport:
             f"Sets of identical rows: {len(self.duplicates):,}.",
         ]
         for title, findings in (
-            ("Identical rows on two sides", self.leaks),
+            ("Rows on two sides", self.leaks),
             ("Groups on two sides", self.straddling),
             ("Identical rows with different labels", self.conflicts),
         ):
@@ -98,8 +98,8 @@ def audit(
     """Find identical rows and groups on two sides of any split or fold, and identical rows whose labels differ.
 
     Args:
-        columns: What makes a row. By default all but the marks, the label, the groups, and identifiers such as
-            `id` and `path`.
+        columns: What makes a row. By default all but the marks, the label, the groups, identifiers such as
+            `id` and `path`, and floats that were added later, such as predictions.
         label: By default the column `label`, if there is one.
         group: By default the one that each mark was made with.
     """
@@ -115,6 +115,8 @@ def audit(
         compared = [
             name for name in content if data.columns[name].shape or not _IDENTIFIER.fullmatch(name)
         ] or content
+        # Predictions that were written back differ between copies of a row, if the copies are in two folds.
+        compared = [name for name in compared if not _is_prediction(table, name)] or compared
     if not compared:
         raise InputError(f"{table.address} has only marks, labels and groups. Name the columns to compare.")
 
@@ -134,6 +136,7 @@ def audit(
         if -1 in sides.labels:
             sides.codes[sides.codes == sides.labels.index(-1)] = -1
         leaks += _disagreeing(name, rows, sets, sides, None)
+        leaks += _outside_their_parts(data, name, sides)
         if by := groups[name]:
             members = read_keys(data, by)
             known = np.argsort(members.codes, kind="stable")[np.count_nonzero(members.codes < 0) :]
@@ -148,6 +151,30 @@ def audit(
         straddling,
         conflicts,
     )
+
+
+def _is_prediction(table: Table, name: str) -> bool:
+    added = any(
+        name in one.columns and (one.sidecar_of or one.columns[name].generation > 1)
+        for one in table.manifests
+    )
+    return added and element_dtype(table.columns[name].facts.column).kind == "f"
+
+
+def _outside_their_parts(data: Reader, name: str, folds: Keys) -> Iterator[Finding]:
+    """Yield the rows in folds whose part of the split the folds should not cover."""
+    mark = data._marks.get(name, {})
+    split = mark.get("split") or "split"
+    if mark.get("kind") == "fold" and split in data._table.columns:
+        parts = read_keys(data, split)
+        strays = [
+            code
+            for code, part in enumerate(parts.labels)
+            if str(part) not in (mark.get("within") or ["train"])
+        ]
+        if len(rows := np.flatnonzero((folds.codes >= 0) & np.isin(parts.codes, strays))):
+            found = [parts.labels[code] for code in np.unique(parts.codes[rows])]
+            yield Finding(f"{name} and {split}", rows.tolist(), found)
 
 
 def _conflicts(data: Reader, label: str, rows: Index, sets: Index) -> list[Finding]:

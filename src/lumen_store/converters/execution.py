@@ -1,6 +1,5 @@
 """Running a source's pieces, here or on workers, with their outputs kept in order."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
@@ -10,11 +9,7 @@ from typing import Any
 from lumen_store.converters.source import Output, Piece
 from lumen_store.errors import InputError, StorageError
 from lumen_store.extras import require
-
-
-def cores() -> int:
-    """Return how many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from lumen_store.storage.system import cores
 
 
 def check_executor(executor: object) -> None:

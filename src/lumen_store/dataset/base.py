@@ -73,7 +73,8 @@ class Dataset(ABC, Generic[T]):
 
     def get(self, index: int) -> T | None:
         """Return one item, or `None` if `index` is out of range."""
-        return self[operator.index(index) % len(self)] if -len(self) <= index < len(self) else None
+        (row,) = one_row(index)
+        return self[row % len(self)] if -len(self) <= row < len(self) else None
 
     def take(self, rows: Any, *, mode: Literal["raise", "wrap"] = "raise") -> Any:
         """Return a batch: a dict of arrays from a dataset of columns, otherwise a list.
@@ -99,12 +100,7 @@ class Dataset(ABC, Generic[T]):
         """Return a view of the rows whose `column` is one of `values`, which may be class names."""
         from lumen_store.dataset.selection import where
 
-        return where(
-            self,
-            self if column in schema_of(self) or not schema_of(self) else self._marked(column),
-            column,
-            values,
-        )
+        return where(self, holding(self, column), column, values)
 
     def split(self, part: str | Iterable[str], *, name: str = "split") -> Dataset[T]:
         """Return a view of one or more parts of a split."""
@@ -288,8 +284,22 @@ class View(Dataset[T]):
     def __iter__(self) -> Iterator[T]:
         return (row for _, batch in self._scan(block_bytes=1 << 20) for row in rows_of(batch))
 
+    def __contains__(self, item: object) -> bool:
+        return (
+            item in self.columns
+            if self.columns and isinstance(item, str)
+            else any(item == row for row in self)
+        )
+
     def _title(self) -> str:
         return "Dataset"
+
+
+def holding(dataset: Dataset[Any], name: str) -> Dataset[Any]:
+    """Return a dataset's rows with the column `name`: its own if it may have one, or else the store's."""
+    schema = schema_of(dataset)
+    own = isinstance(name, str) and (name in schema if schema else name not in dataset._marks)
+    return dataset if own else dataset._marked(name)
 
 
 def one_row(index: Any) -> list[int]:

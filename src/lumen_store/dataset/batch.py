@@ -1,6 +1,6 @@
 """Batches: a dict of columns, or a list of items."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,13 @@ def size_of(batch: Any) -> int:
     if isinstance(batch, Mapping | tuple):
         return size_of(next(iter(batch.values() if isinstance(batch, Mapping) else batch), []))
     return len(batch)
+
+
+def sizes_in(batch: Any) -> set[int]:
+    """Return the numbers of rows in all of a batch's members."""
+    if isinstance(batch, Mapping | tuple):
+        return set().union(*map(sizes_in, batch.values() if isinstance(batch, Mapping) else batch))
+    return {len(batch) if isinstance(batch, Sized) and getattr(batch, "ndim", 1) != 0 else -1}
 
 
 def bytes_of(batch: Any) -> int:

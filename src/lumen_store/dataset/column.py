@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from lumen_store.dataset.base import Dataset, one_row, schema_of
 from lumen_store.dataset.batch import collate
@@ -22,13 +23,13 @@ from lumen_store.storage.context import DEFAULT
 def column_named(dataset: Dataset[Any], name: str) -> Column:
     """Return a column as declared or, where none are, as its first rows suggest."""
     if schema := schema_of(dataset):
-        return schema[require_columns(name, schema)[0]]
+        return schema[require_columns([name], schema)[0]]
     sample = collate(dataset._take(np.arange(min(len(dataset), 16)), None, DEFAULT))
     require_columns(name, sample if isinstance(sample, dict) else {})
     return infer_column(name, sample[name])
 
 
-class ColumnArray:
+class ColumnArray(NDArrayOperatorsMixin):
     """Reads only the rows that are indexed. A variable axis is `None` in `shape`."""
 
     def __init__(self, dataset: Dataset[Any], name: str) -> None:
@@ -93,6 +94,16 @@ class ColumnArray:
                 f"Column {self._name!r} is not in one piece of a mapped file, so it must be copied."
             )
         return np.asarray(self._take(np.arange(len(self))) if view is None else view, dtype)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        """Arithmetic and comparisons read the whole column."""
+        if any(isinstance(out, ColumnArray) for out in options.get("out", ())):
+            raise InputError(
+                f"Column {self._name!r} can't be changed in place. Use add_column(..., overwrite=True)."
+            )
+        return getattr(ufunc, method)(
+            *(np.asarray(x) if isinstance(x, ColumnArray) else x for x in inputs), **options
+        )
 
     def __repr__(self) -> str:
         return f"<column {self._name!r}: {self.shape} {self.dtype}>"

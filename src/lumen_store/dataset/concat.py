@@ -32,6 +32,13 @@ def concat(datasets: Iterable[Dataset[T]]) -> Dataset[T]:
     return Concatenation(parts)
 
 
+def _only(names: Names, batch: Any) -> Any:
+    """Drop the columns that a mapped part has returned unasked, so that all parts agree."""
+    return (
+        {name: batch[name] for name in names if name in batch} if names and isinstance(batch, dict) else batch
+    )
+
+
 class Concatenation(View[T]):
     """See `concat`."""
 
@@ -62,16 +69,21 @@ class Concatenation(View[T]):
     def _owners(self, rows: Index) -> Index:
         return np.searchsorted(self._edges, rows, "right") - 1
 
-    def _gather(self, owners: Index, places: Index, read: Callable[[int, Index], Any]) -> Any:
+    def _gather(
+        self, owners: Index, places: Index, read: Callable[[int, Index], Any], names: Names = None
+    ) -> Any:
         """Read each part's places, and put the rows back in the order that they were asked for."""
         present = np.unique(owners).tolist() or [0]
-        batch = join_batches([read(number, places[owners == number]) for number in present])
+        batch = join_batches([_only(names, read(number, places[owners == number])) for number in present])
         return batch if is_sorted(owners) else take_rows(batch, np.argsort(np.argsort(owners, kind="stable")))
 
     def _take(self, rows: Index, columns: Names, context: ReadContext) -> Any:
         owners, names = self._owners(rows), columns or tuple(self.columns) or None
         return self._gather(
-            owners, rows - self._edges[owners], lambda i, own: self._parts[i]._take(own, names, context)
+            owners,
+            rows - self._edges[owners],
+            lambda i, own: self._parts[i]._take(own, names, context),
+            names,
         )
 
     def _stage(self, rows: Index, columns: Names, context: ReadContext) -> Fetch:
@@ -81,7 +93,9 @@ class Concatenation(View[T]):
             mine = np.flatnonzero(owners == number)
             inner[mine] = np.arange(len(mine))
             fetches[number] = self._parts[number]._stage(rows[mine] - self._edges[number], names, context)
-        return lambda places: self._gather(owners[places], inner[places], lambda i, own: fetches[i](own))
+        return lambda places: self._gather(
+            owners[places], inner[places], lambda i, own: fetches[i](own), names
+        )
 
     def _geometry(self, columns: Names) -> Geometry:
         each = [part._geometry(columns) for part in self._parts]

@@ -1,6 +1,6 @@
 """Users' values, checked against their columns and put in the stored form."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping, Set, Sized
 from typing import Any
 
 import numpy as np
@@ -102,7 +102,7 @@ def conform(name: str, column: Column, given: Any, where: str, first_row: int = 
     """Return cells of one column in the stored form, in which text is `uint8` cells."""
     try:
         if (
-            isinstance(given, str | bytes | Mapping)
+            isinstance(given, str | bytes | Mapping | Set)
             or not isinstance(given, Sized)
             or getattr(given, "ndim", 1) == 0
         ):

@@ -44,14 +44,27 @@ def split(dataset: Dataset[T], part: str | Iterable[str], name: str) -> Dataset[
     return view
 
 
-def _fold_set(dataset: Dataset[Any], name: str) -> tuple[Dataset[Any], int]:
+def _fold_set(dataset: Dataset[Any], name: str, forward: bool = False) -> tuple[Dataset[Any], int]:
     source = _mark(dataset, name, "mark_folds", 5)
     column, mark = schema_of(source).get(name), dataset._marks.get(name, {})
     if mark.get("kind") == "split" or (
         column and (is_string(column) or element_dtype(column).kind not in "iu")
     ):
         raise InputError(f"Column {name!r} does not hold folds, which are the whole numbers 0, 1, ...")
+    if mark and mark.get("split") is None and _has_split(dataset):
+        message = f"The folds {name!r} were marked before the split, so they hold rows of every part. Mark them again."
+        warnings.warn(message, LumenStoreWarning, stacklevel=4)
+    if forward and mark.get("method") == "ordered" and mark.get("stratify"):
+        message = f"The folds {name!r} cut each class separately, so earlier folds hold some later rows."
+        warnings.warn(message, LumenStoreWarning, stacklevel=4)
     return source, int(mark.get("k") or (source.bounds(name).max or 0) + 1)
+
+
+def _has_split(dataset: Dataset[Any]) -> bool:
+    try:
+        return "split" in schema_of(dataset._marked("split"))
+    except ColumnNotFoundError:
+        return False
 
 
 def _sides(k: int, forward: bool) -> list[tuple[list[int], int]]:
@@ -68,7 +81,7 @@ def fold(dataset: Dataset[T], i: int, name: str) -> tuple[Dataset[T], Dataset[T]
 
 def folds(dataset: Dataset[T], name: str, forward: bool) -> list[tuple[Dataset[T], Dataset[T]]]:
     """See `Dataset.folds`."""
-    source, k = _fold_set(dataset, name)
+    source, k = _fold_set(dataset, name, forward)
     return [
         (where(dataset, source, name, train), where(dataset, source, name, i))
         for train, i in _sides(k, forward)
@@ -79,7 +92,7 @@ class FoldSplitter:
     """A view's folds, for the `cv` argument in scikit-learn. Rows in no fold are on neither side."""
 
     def __init__(self, dataset: Dataset[Any], name: str, forward: bool) -> None:
-        source, k = _fold_set(dataset, name)
+        source, k = _fold_set(dataset, name, forward)
         self._name, self._sides = name, _sides(k, forward)
         self._folds = np.concatenate([np.empty(0, np.int8), *scalars(source, name)])
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from lumen_store.dataset.base import Dataset, Fetch, Names, View
-from lumen_store.dataset.batch import collate, restack, rows_of, size_of
+from lumen_store.dataset.batch import collate, restack, rows_of, sizes_in
 from lumen_store.dataset.conform import conform_batch, handed_out, no_cells
 from lumen_store.errors import InputError
 from lumen_store.plan.budget import Geometry
@@ -51,9 +51,9 @@ class Mapped(View[Any]):
             return {name: handed_out(column, no_cells(column)) for name, column in self._declared.items()}
         if self._batched:
             result = self._fn(batch)
-            if size_of(result) != count:
+            if sizes_in(result) != {count}:
                 raise InputError(
-                    f"A batched map must return as many rows as it gets, not {size_of(result)} for {count}."
+                    f"A batched map must return as many rows as it gets ({count}), in every column."
                 )
         else:
             results = [self._fn(row) for row in rows_of(batch)]

@@ -22,7 +22,12 @@ class Items(View[T]):
     """See `Dataset.from_items`."""
 
     def __init__(self, items: Sequence[T]) -> None:
-        self._items = items if hasattr(items, "__getitem__") else list(items)
+        if isinstance(items, Mapping) or hasattr(items, "columns"):
+            raise InputError(
+                "from_items takes a sequence of items. For columns by name, use Dataset.from_arrays."
+            )
+        # A pandas Series would be indexed by label, and not by position.
+        self._items = items if hasattr(items, "__getitem__") and not hasattr(items, "iloc") else list(items)
 
     def __len__(self) -> int:
         return len(self._items)
@@ -41,6 +46,7 @@ class Arrays(View[Batch]):
         self.columns = {name: schema[name] for name in shown}
         self._bounded: Dataset[Any] | None = None
         """The view that was loaded, which knows the whole store's bounds."""
+        self._bounds: dict[str, Bounds] = {}
         self._origins: Index | None = None
 
     @classmethod
@@ -56,8 +62,14 @@ class Arrays(View[Batch]):
     def __len__(self) -> int:
         return len(next(iter(self._cells.values())))
 
+    def __getstate__(self) -> dict[str, Any]:
+        known = self._bounds if self._bounded is None else {name: self.bounds(name) for name in self.columns}
+        return {**vars(self), "_bounded": None, "_bounds": known}
+
     def bounds(self, column: str) -> Bounds:
-        return super().bounds(column) if self._bounded is None else self._bounded.bounds(column)
+        if self._bounded is not None:
+            return self._bounded.bounds(column)
+        return self._bounds.get(column) or super().bounds(column)
 
     def _take(self, rows: Index, columns: Names, context: ReadContext) -> Batch:
         return {name: pick(self._cells[name], rows) for name in columns or self.columns}
@@ -97,7 +109,7 @@ def load(dataset: Dataset[T]) -> Dataset[Any]:
     except InputError:
         return Items(rows_of(batch))  # Some values are objects.
     cells, shown = {name: batch[name] for name in schema}, list(schema)
-    for name in dataset._marks.keys() - schema.keys():
+    for name in dataset._marks:
         source = dataset._marked(name)
         cells[name], schema[name] = source._take(rows, (name,), STREAMING)[name], source.columns[name]
     loaded = Arrays(cells, schema, shown)

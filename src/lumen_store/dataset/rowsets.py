@@ -135,10 +135,19 @@ def _ones(words: Array) -> Index:
     return np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little").view(bool))
 
 
+def sliced(index: slice, count: int) -> range:
+    """Return the rows of a slice."""
+    try:
+        return range(count)[index]
+    except (TypeError, ValueError) as error:
+        raise RowIndexError(f"{index} must have whole numbers, and a step that isn't 0.") from error
+
+
 def row_numbers(index: Any, count: int, *, wrap: bool = False) -> Index:
     """Return what a slice, a mask or numbers pick out of `count` rows, as NumPy would."""
     if isinstance(index, slice):
-        return np.arange(*index.indices(count))
+        rows = sliced(index, count)
+        return np.arange(rows.start, rows.stop, rows.step)
     given = np.arange(index.start, index.stop, index.step) if isinstance(index, range) else np.asarray(index)
     if given.ndim != 1 or (given.dtype.kind not in "biu" and given.size):
         raise RowIndexError(
@@ -154,14 +163,14 @@ def row_numbers(index: Any, count: int, *, wrap: bool = False) -> Index:
     low, high = int(given.min()), int(given.max())
     if not count or (not wrap and (low < -count or high >= count)):
         raise RowIndexError(f"Row {low if low < -count else high:,} is out of range for {count:,} rows.")
-    rows = given.astype(np.int64) if given.dtype != np.uint64 else (given % count).astype(np.int64)
-    return rows % count if low < 0 or high >= count else rows
+    numbers = given.astype(np.int64) if given.dtype != np.uint64 else (given % count).astype(np.int64)
+    return numbers % count if low < 0 or high >= count else numbers
 
 
 def row_set(index: Any, count: int) -> RowSet:
     """Return the most compact set for an index."""
     if isinstance(index, slice):
-        return RowRange(range(*index.indices(count)))
+        return RowRange(sliced(index, count))
     if (
         isinstance(index, range)
         and index

@@ -21,6 +21,7 @@ from lumen_store.schema import (
     MISSING_CLASS,
     Bounds,
     Column,
+    element_dtype,
     is_string,
     listing,
     require_columns,
@@ -141,6 +142,12 @@ def where(dataset: Dataset[T], source: Dataset[Any], name: str, values: Any) -> 
 def _stored_values(name: str, column: Column, values: list[Any]) -> list[Any]:
     if any(size != 1 for size in column.shape):
         raise InputError(f"Column {name!r} has cells of shape {column.shape}; `where` needs one value a row.")
+    if (
+        element_dtype(column).kind != "b"
+        and len(values) > 2
+        and all(isinstance(v, bool | np.bool_) for v in values)
+    ):
+        raise InputError(f"where takes values of {name!r}, not a mask. Use select(mask).")
     if column.classes is not None:
         codes = {label: code for code, label in enumerate(column.classes)}
         for value in values:
@@ -180,6 +187,11 @@ def _matching(source: Dataset[Any], name: str, values: list[Any]) -> RowSet:
     def flags(cells: Array) -> Array:
         if cells.dtype.kind in "OT":
             return np.fromiter(map(set(values).__contains__, cells.tolist()), bool, len(cells))
+        if cells.dtype.kind not in "Mm" and any(isinstance(value, str | bytes) for value in values):
+            raise InputError(
+                f"Column {name!r} holds numbers, and has no class names here. Call where before map, or declare "
+                "the classes with map(fn, columns=...)."
+            )
         found = np.isin(cells, values, kind="sort" if len(values) < 12 else None)
         return found | (cells != cells) if any(value != value for value in values) else found
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.dataset.base import Dataset, schema_of
+from lumen_store.dataset.base import Dataset, holding
 from lumen_store.dataset.batch import collate
 from lumen_store.dataset.column import column_named
 from lumen_store.dataset.conform import conform, no_cells
@@ -174,7 +174,7 @@ def scan_stats(dataset: Dataset[Any], name: str, by: str | None, axis: int | Ite
 
     if by is None:
         return sum((measure(cells) for _, cells in _blocks(dataset, name, column)), measure(no_cells(column)))
-    source = dataset if by in schema_of(dataset) else dataset._marked(by)
+    source = holding(dataset, by)
     keys = column_named(source, by)
     if any(size != 1 for size in keys.shape):
         raise InputError(f"by={by!r} has cells of shape {keys.shape}; it must hold one value a row.")
@@ -187,7 +187,7 @@ def scan_stats(dataset: Dataset[Any], name: str, by: str | None, axis: int | Ite
             if (
                 key is not None
                 and key == key
-                and (key != MISSING_CLASS or not (keys.classes or by in dataset._marks))
+                and (key != MISSING_CLASS or not (keys.classes or by in (*dataset._marks, "fold", "split")))
             ):
                 found = measure(pick(cells, rows))
                 results[key] = results[key] + found if key in results else found

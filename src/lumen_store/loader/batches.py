@@ -46,7 +46,11 @@ class Recipe:
                 np.random.Generator(generator(self.seed, Use.TRANSFORM, epoch, row))
                 for row in origins.tolist()
             )
-            batch = restack(batch, list(map(self.transform, rows_of(batch), generators)))
+            # Not `map`, which would take a StopIteration from the transform for the end of the rows.
+            rows = [self.transform(row, rng) for row, rng in zip(rows_of(batch), generators, strict=True)]
+            if any(row is None for row in rows):
+                raise InputError("The transform returned None. It must return the row.")
+            batch = restack(batch, rows)
         if self.row_key and not self.key_last:
             batch = self._keyed(batch, origins)
         if self.batcher:

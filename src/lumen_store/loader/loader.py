@@ -66,6 +66,9 @@ class DataLoader:
                 f"DataLoader needs a Dataset, not a {type(dataset).__name__}. "
                 "Make one with open, Dataset.from_arrays or Dataset.from_items."
             )
+        for name, function in {"batcher": batcher, "transform": transform}.items():
+            if function is not None and not callable(function):
+                raise InputError(f"{name}={function!r} must be a function, or for a batcher an Adapter.")
         if shuffle not in (False, True, "exact"):
             raise InputError(f'shuffle={shuffle!r} must be False, True or "exact".')
         self.dataset = dataset

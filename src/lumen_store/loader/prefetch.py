@@ -34,7 +34,8 @@ def in_this_thread(
     for job in jobs:
         arena.reset()
         make = job.plan()(replace(context, arena=arena, threads=1))
-        yield from map(make, job.blocks())
+        for block in job.blocks():
+            yield make(block)
 
 
 def prefetched(

@@ -29,7 +29,7 @@ _RUNS_A_FOLD = 20
 def marking(
     path: Address,
     name: str,
-    needed: Iterable[str | None],
+    needed: Sequence[str | None],
     sidecar: Address | None,
     columns: Iterable[str] | None,
     storage_options: Mapping[str, Any] | None,
@@ -37,6 +37,10 @@ def marking(
 ) -> Iterator[Marking]:
     """Yield a marking under the store's lock, and commit it."""
     check_column(name, Column(bool))
+    if strays := [one for one in needed if not isinstance(one, str | None)]:
+        raise InputError(
+            f"stratify and group each take the name of one column, not a {type(strays[0]).__name__}."
+        )
     names = columns or [one for one in needed if one] or None
     with (
         editing(path, sidecar, names, storage_options) as (change, table),
@@ -60,7 +64,7 @@ class Marking:
         self.old: Mapping[str, Any] = data._marks.get(name, {})
         self._advance = advance
         self._strata: Keys | None = None
-        self._warnings: list[str] = []
+        self.warnings: list[str] = []
 
     def read_split(self, name: str) -> tuple[Array, list[str]]:
         """Return each row's part, or -1, and the parts' names."""
@@ -136,7 +140,7 @@ class Marking:
         groups, lost = keys.codes.astype(np.int64), keys.codes < 0
         groups[lost] = len(keys.labels) + np.arange(np.count_nonzero(lost))
         if count := np.count_nonzero(lost & todo):
-            self._warnings.append(f"{count:,} rows have no value in {name!r}; each is a group of its own.")
+            self.warnings.append(f"{count:,} rows have no value in {name!r}; each is a group of its own.")
         return groups
 
     def _runs(self, todo: Array, groups: Array | None, parts: int) -> Array:
@@ -169,7 +173,7 @@ class Marking:
         present = {keys.labels[i]: table[i] for i in np.flatnonzero(table[:-1].any(axis=1))} if keys else {}
         for number, part in enumerate(parts):
             if lacking := [name for name, counts in present.items() if not counts[number]]:
-                self._warnings.append(
+                self.warnings.append(
                     f"{self.name} {part!r} has no row of the class{'es' * (len(lacking) > 1)} {listing(lacking)}."
                 )
         self._advance(1)
@@ -181,7 +185,7 @@ class Marking:
                 for number, part in enumerate(parts)
             },
             len(marks) - int(table.sum()),
-            self._warnings,
+            self.warnings,
         )
 
 

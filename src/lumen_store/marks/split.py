@@ -59,6 +59,10 @@ def mark_split(
     with marking(path, name, (stratify, group), sidecar, columns, storage_options, progress) as job:
         source = name if name in job.data.columns or not within else "split"
         codes, names, record = _starting_point(job, source, within, overwrite, extend)
+        if job.old.get("group") and not (group or within or extend):
+            job.warnings.append(
+                f"The old split kept each {job.old['group']!r} together; this one has no group."
+            )
         divisions = record.setdefault("divisions", {})
         job.old = (divisions.get(within, {}) if within else record) if extend else {}
         stratify, group = job.inherited(stratify=stratify, group=group)
@@ -88,11 +92,11 @@ def mark_split(
         marks, numbers = no_marks(len(codes), len(shares)), [names.index(part) for part in fractions]
         if extend:
             todo[: job.old.get("rows", 0)] = False
-            for number, part in enumerate(fractions):
+            for number, parent in enumerate(fractions):
                 # Rows that were divided off a part later still count towards its share.
-                offspring = [] if within else divisions.get(part, {}).get("own", [])
+                offspring = [] if within else divisions.get(parent, {}).get("own", [])
                 marks[
-                    flags(codes, [names.index(one) for one in (part, *offspring) if one in names]) & ~todo
+                    flags(codes, [names.index(one) for one in (parent, *offspring) if one in names]) & ~todo
                 ] = number
             _join_groups(job, codes, todo, None if within else group, numbers)
         job.assign(

@@ -19,7 +19,7 @@ RESERVED = "_lumen"
 
 _MAGIC = b"lumenjn1"
 _HEAD = struct.Struct("<8sIQ")  # The magic, the CRC32C of all after the head, the length of the JSON.
-_PART = re.compile(r"(?!\.+$)[^/\\:\0]+")
+_PART = re.compile(r"(?!\.+$)[^/\\:\0\ud800-\udfff]{1,255}")
 
 
 def beside(store: Path) -> Path:
@@ -132,7 +132,9 @@ def pending(store: Path, work: Path) -> Journal | None:
         try:
             journal = Journal.decode(data)
             journal.check(store)
-        except (ValueError, FileNotFoundError) as error:
+        except (ValueError, OSError) as error:
+            if isinstance(error, PermissionError):
+                raise
             # A live writer may have applied this journal and the next while it was being checked.
             if data == previous:
                 raise CorruptStoreError(

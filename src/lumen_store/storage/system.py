@@ -27,7 +27,9 @@ _BATCH_FROM = 6
 
 def cores() -> int:
     """Return how many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def memory_limit() -> int:
@@ -37,7 +39,9 @@ def memory_limit() -> int:
         known = ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(ctypes.byref(kilobytes))
         return kilobytes.value * 1024 if known else 8 << 30
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([installed, *linux.container_limits()]) if sys.platform == "linux" else installed
+    if sys.platform == "linux":
+        return min([installed, *linux.container_limits()])
+    return installed
 
 
 def aligned_bytes(size: int) -> Bytes:

@@ -90,6 +90,8 @@ def add_column(
     """
     check_column(name, column or Column(bool))
     check_compression({name: compression})
+    if fill is not None and rows is None:
+        raise InputError("fill= is for the rows that rows= leaves out, and there is no rows=.")
     with editing(path, sidecar, columns, storage_options) as (change, table):
         if name in table.columns and not overwrite:
             raise ExistsError(
@@ -127,6 +129,14 @@ def _batches(values: Any, column: Column | None, expected: int) -> Iterator[Any]
         return iter([items])
     if column is None:
         arrays = not any(isinstance(item, list) for item in items)
+        if (
+            arrays
+            and sum(map(len, items)) == len(items) == expected
+            and any(len(item) != 1 for item in items)
+        ):
+            raise InputError(
+                "These arrays could be cells or batches of cells. Say which shape a cell has, with column=."
+            )
         return iter(
             items if sum(map(len, items)) == expected and (arrays or len(items) != expected) else [items]
         )

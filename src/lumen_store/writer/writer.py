@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import threading
 import warnings
 import weakref
 from collections.abc import Mapping
@@ -34,6 +35,8 @@ Compression = Literal["lz4", "zstd", "gzip"] | None
 
 class Writer:
     """Writes rows as one transaction, which a clean end of its `with` block, or `close`, commits.
+
+    Threads may share a writer; their calls take turns.
 
     Args:
         path: Its suffix picks the format: `.zarr`, `.h5` or `.hdf5`.
@@ -67,6 +70,7 @@ class Writer:
         self._change = change = Change(path, mode)
         self._finalizer = weakref.finalize(self, _forgotten, change, os.getpid())
         self._state = "open"
+        self._turn = threading.RLock()
         self._columns: dict[str, Column] = {}
         self._writers: dict[str, ColumnWriter] = {}
         self._buffer: RowBuffer | None = None
@@ -85,14 +89,19 @@ class Writer:
 
     def append(self, row: Mapping[str, Any]) -> None:
         """Add one row. A row that is refused leaves the writer usable."""
-        if self._state != "open" or self._buffer is None:
-            # The first row may have to fix the columns.
-            self.extend({name: [cell] for name, cell in row.items()} if isinstance(row, Mapping) else row)
-        elif self._buffer.add(self._with_marks(row, None) if self._optional else row):
-            self._write(None)
+        with self._turn:
+            if self._state != "open" or self._buffer is None:
+                # The first row may have to fix the columns.
+                self.extend({name: [cell] for name, cell in row.items()} if isinstance(row, Mapping) else row)
+            elif self._buffer.add(self._with_marks(row, None) if self._optional else row):
+                self._write(None)
 
     def extend(self, columns: Mapping[str, Any]) -> None:
         """Add many rows, as a dict of arrays. A refused call adds none, and leaves the writer usable."""
+        with self._turn:
+            self._extend(columns)
+
+    def _extend(self, columns: Mapping[str, Any]) -> None:
         self._require_open()
         if not isinstance(columns, Mapping) or not columns:
             raise InputError(f"{self._change.address}: expected a dict by column name, not {columns!r:.80}.")
@@ -105,8 +114,11 @@ class Writer:
 
     def close(self) -> None:
         """Commit the rows. Closing again does nothing."""
-        if self._state == "closed":
-            return
+        with self._turn:
+            if self._state != "closed":
+                self._commit()
+
+    def _commit(self) -> None:
         self._require_open()
         try:
             if not self._columns:
@@ -126,8 +138,10 @@ class Writer:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is None:
             self.close()
-        elif self._state == "open":
-            self._end("failed")
+        else:
+            with self._turn:
+                if self._state == "open":
+                    self._end("failed")
 
     def _annotate(
         self,
@@ -197,6 +211,12 @@ class Writer:
         """Fill in the marks that appended rows don't bring."""
         if not isinstance(given, Mapping):
             return given
+        for name in self._optional & given.keys():
+            k = self._change.manifest.marks[name].get("k")
+            if k and not np.isin(given[name], range(MISSING_CLASS, k)).all():
+                raise InputError(
+                    f"{self._change.address}: column {name!r} takes -1 or the folds 0 to {k - 1}."
+                )
         absent = MISSING_CLASS if count is None else np.full(count, MISSING_CLASS, np.int8)
         return {**dict.fromkeys(self._optional, absent), **given}
 
