@@ -285,3 +285,13 @@ def test_an_error_in_a_reading_thread_reaches_the_caller(tmp_path):
 def test_a_bad_argument_is_quoted(options):
     with pytest.raises(ls.InputError, match=f"{next(iter(options))}="):
         ls.DataLoader(ls.Dataset.from_items([1]), **options)
+
+
+def test_memory_is_reused_only_once_its_batch_is_gone(path, monkeypatch):
+    monkeypatch.setattr("lumen_store.storage.context._RECYCLED_FROM", 0)
+    store = ls.open(
+        write(path, {"x": np.arange(60, dtype="u1").repeat(40_000).reshape(60, -1), "id": np.arange(60)})
+    )
+    batches = enumerate(ls.DataLoader(store, 2, shuffle="exact", memory="1MB"))
+    kept = [(batch["id"][1], batch["x"][1, 5:]) for step, batch in batches if step % 3 == 0]
+    assert [set(cells) for _, cells in kept] == [{number} for number, _ in kept]

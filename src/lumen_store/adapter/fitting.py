@@ -66,7 +66,9 @@ def _part(field: Field, name: str, column: Column, bounds_of: Callable[[str], Bo
         axis = Column(column.dtype, column.shape, channel_axis=field.channel_axis).channel_axis
     if name not in field.one_hot:
         if field.layout and axis is None and len(column.shape) == 3 and column.shape[-1] == 3:
-            message = f"{name!r} {column.shape} gets a new channel axis. If it is colour, pass channel_axis=-1."
+            message = (
+                f"{name!r} {column.shape} gets a new channel axis. If it is colour, pass channel_axis=-1."
+            )
             warnings.warn(message, LumenStoreWarning, stacklevel=2)
         return Part(name, column, axis)
     if element_dtype(column).kind not in "biu":

@@ -109,9 +109,11 @@ class FixedColumn(StoredColumn):
         return native(self._data.read(starts, stops, context))
 
     def take(self, rows: Index, context: ReadContext) -> Cells:
+        if self._wide:
+            return self.read(rows, rows + 1, context)
         if len(rows) and (mapped := self._data.mapped(context)):
             return native(mapped.take(rows))
-        return self.read(rows, rows + 1, context) if self._wide else super().take(rows, context)
+        return super().take(rows, context)
 
 
 class VariableColumn(StoredColumn):

@@ -25,7 +25,8 @@ from lumen_store.plan.order import VERSION, Order, PermutedOrder, SpreadOrder
 from lumen_store.plan.share import Share, rows_left
 from lumen_store.schema import cell_bytes, require_columns, whole_number
 from lumen_store.spans import Index
-from lumen_store.storage.context import ReadContext, default_threads
+from lumen_store.storage import system
+from lumen_store.storage.context import ReadContext, Recycler, default_threads
 
 
 class DataLoader:
@@ -184,7 +185,10 @@ class DataLoader:
         # A map suits rows that fit, unless the system's read-ahead would fetch mostly other rows.
         fits = budget.geometry.stored_rows / 2 <= rows <= budget.window_rows
         streaming = self._shuffle != "exact" and not fits
-        context = ReadContext(streaming, budget.slab_bytes(threads), room=budget.geometry.room)
+        context = ReadContext(
+            streaming, budget.slab_bytes(threads), batches=Recycler(), room=budget.geometry.room
+        )
+        system.keep_freed_memory()
         if not threads:
             return in_this_thread(jobs, context, budget.arena_bytes(rows))
         return prefetched(jobs, context, budget.arena_bytes(rows), threads, ahead)

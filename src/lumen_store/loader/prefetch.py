@@ -10,7 +10,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, Protocol
 
+from lumen_store.spans import Bytes
 from lumen_store.storage.context import Arena, ReadContext
+from lumen_store.storage.system import aligned_bytes
 
 Make = Callable[[range], list[Any]]
 """Returns the batches of some steps of a window."""
@@ -30,10 +32,9 @@ def in_this_thread(
     jobs: Iterator[Job], context: ReadContext, arena_bytes: int
 ) -> Generator[list[Any], None, None]:
     """Yield the batches of each block, with no prefetch."""
-    arena = Arena(arena_bytes)
+    memory = aligned_bytes(arena_bytes)
     for job in jobs:
-        arena.reset()
-        make = job.plan()(replace(context, arena=arena, threads=1))
+        make = job.plan()(replace(context, arena=Arena(memory), threads=1))
         for block in job.blocks():
             yield make(block)
 
@@ -48,24 +49,23 @@ def prefetched(
         ThreadPoolExecutor(n, f"lumen-store-{name}") for name, n in sizes.items()
     ]
     context = replace(context, pool=readers, threads=threads, stop=stop)
-    arenas = [Arena(arena_bytes), Arena(arena_bytes)]
+    memories = [aligned_bytes(arena_bytes), aligned_bytes(arena_bytes)]
     pending: deque[Future[list[Any]]] = deque()
 
-    def stage(job: Job, arena: Arena, earlier: list[Future[Any]]) -> Make:
-        read = job.plan()
-        while earlier:
-            earlier.pop().exception()  # Unlike `wait`, this returns at once if the task is cancelled.
-        arena.reset()
-        return read(replace(context, arena=arena))
+    def stage(job: Job, memory: Bytes, earlier: list[Future[Any]]) -> Make:
+        def wait() -> None:
+            while earlier:
+                earlier.pop().exception()  # Raises at once if the task is cancelled.
+
+        make = job.plan()(replace(context, arena=Arena(memory, wait)))
+        earlier.clear()  # They hold finished batches.
+        return make
 
     def begin(earlier: Iterable[Future[Any]]) -> tuple[Job, Future[Make]] | None:
-        """Start the next window, which takes the arena of the last but one once that has been served."""
-        arenas.reverse()
-        return (
-            None
-            if (job := next(jobs, None)) is None
-            else (job, stagers.submit(stage, job, arenas[0], list(earlier)))
-        )
+        """Start the next window, which takes the memory of the last but one once that has been served."""
+        memories.reverse()
+        job = next(jobs, None)
+        return None if job is None else (job, stagers.submit(stage, job, memories[0], list(earlier)))
 
     try:
         window = begin([])

@@ -93,7 +93,7 @@ class Budget:
 
     def arena_bytes(self, rows: int) -> int:
         """Return the size of a window's memory. Only the pages that get used become resident."""
-        return int(min(rows, self.window_rows) * self._held_bytes * SLACK) + (1 << 20)
+        return int(min(rows, self.window_rows) * self._held_bytes * SLACK) + (64 << 10)
 
     def slab_bytes(self, threads: int) -> int:
         """Return what one thread reads at a time. It may hold that twice: as stored, and decoded."""

@@ -148,10 +148,12 @@ class Reader(View[Batch]):
                 rising, self._rows, geometry.chunk_rows, geometry.row_bytes, context.room
             )
             slots = slots if turns is None else turns if slots is None else slots[turns]
-            held = {name: one.read(starts, stops, context) for name, one in ahead.items()}
+            # Narrow columns first, so that their short reads overlap the last window's long ones.
+            by_width = sorted(ahead, key=lambda name: ahead[name].facts.row_bytes)
+            held = {name: ahead[name].read(starts, stops, context) for name in by_width}
         # Batches belong to their caller, and are made on threads that must not wait for their own pool.
         direct, wanted = (
-            replace(context, arena=None, pool=None, threads=1),
+            replace(context, arena=context.batches, pool=None, threads=1),
             rows if len(held) < len(stored) else None,
         )
 

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import TypeVar
+
+import numpy as np
 
 from lumen_store.spans import Bytes
 from lumen_store.storage import system
 from lumen_store.storage.system import PAGE
 
 T = TypeVar("T")
+
+_RECYCLED_FROM = 8 << 20
 
 
 def default_threads() -> int:
@@ -21,25 +26,55 @@ def default_threads() -> int:
 
 
 class Arena:
-    """Memory for one window after another. Fresh pages would cost more than the reads into them."""
+    """One window's memory. Fresh pages would cost more than the reads into them, so windows share `block`.
 
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._block: Bytes | None = None
-        self._used = 0
+    `wait` returns when the last window in `block` has been served. Until then, narrow columns go elsewhere.
+    """
 
-    def reset(self) -> None:
-        """Let the next window overwrite the last."""
-        self._used = 0
+    def __init__(self, block: Bytes, wait: Callable[[], None] = lambda: None) -> None:
+        self._block, self._wait = block, wait
+        self._used, self._elsewhere = 0, 0
 
     def allocate(self, size: int) -> Bytes:
-        """Return page-aligned bytes, from outside the arena once it is full."""
-        if self._used + size > self._size:
+        """Return page-aligned bytes, from outside the block once it is full."""
+        if not self._used and self._elsewhere + size <= len(self._block) // 32:
+            self._elsewhere += size
             return system.aligned_bytes(size)
-        if self._block is None:
-            self._block = system.aligned_bytes(self._size)
+        self._wait()
+        if self._used + size > len(self._block):
+            return system.aligned_bytes(size)
         start, self._used = self._used, self._used + size + -size % PAGE
         return self._block[start : start + size]
+
+
+class Recycler:
+    """Memory for batches too large for the allocator to keep. A block is reused once nothing refers to it."""
+
+    def __init__(self) -> None:
+        self._idle: deque[Bytes] = deque(maxlen=4)
+
+    def allocate(self, size: int) -> Bytes:
+        """Return page-aligned bytes that are the caller's for as long as it keeps them."""
+        if size < _RECYCLED_FROM:
+            return system.aligned_bytes(size)
+        try:
+            block = self._idle.pop()
+        except IndexError:
+            block = system.aligned_bytes(size)
+        return np.asarray(_Lease(block if len(block) >= size else system.aligned_bytes(size), self._idle))[
+            :size
+        ]
+
+
+class _Lease:
+    """The base of every view of a lent block."""
+
+    def __init__(self, block: Bytes, idle: deque[Bytes]) -> None:
+        self._block, self._idle = block, idle
+        self.__array_interface__ = block.__array_interface__
+
+    def __del__(self) -> None:
+        self._idle.append(self._block)
 
 
 @dataclass(frozen=True)
@@ -52,6 +87,7 @@ class ReadContext:
         threads: How many may read at once.
         pool: Threads to use, in place of new ones.
         arena: Where results go.
+        batches: Where rows go that are read batch by batch, and not ahead into `arena`.
         room: How many rows a window may hold for each that is wanted, to avoid a copy that closes the gaps.
         stop: Set to give up.
     """
@@ -60,7 +96,8 @@ class ReadContext:
     slab_bytes: int = 8 << 20
     threads: int | None = None
     pool: ThreadPoolExecutor | None = None
-    arena: Arena | None = None
+    arena: Arena | Recycler | None = None
+    batches: Recycler | None = None
     room: float = 1.0
     stop: threading.Event | None = None
 

@@ -77,7 +77,8 @@ class Fetch:
                 sources = begins[spans] + np.repeat(at - offsets[i], counts[i - slab[0]])
                 copy_spans(scratch, sources, self._out, self._places[spans], lengths[spans])
 
-        self._context.run(read_slab, self._slabs(sizes))
+        # Reads that need no scratch memory make longer slabs, which keep the disk's queue full.
+        self._context.run(read_slab, self._slabs(np.where(straight, sizes // 3, sizes)))
 
     def read_chunks(self) -> None:
         """Read, check and decode whole chunks; once each, if the spans are sorted."""

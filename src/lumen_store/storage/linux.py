@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import functools
 import os
 import platform
 import sys
@@ -94,6 +95,15 @@ def expect_scattered(fd: int) -> None:
 def start_writeback(fd: int, offset: int, length: int) -> None:
     """Let the disk work while the next chunks are prepared. A later fsync reports any error."""
     _libc.sync_file_range(fd, ctypes.c_int64(offset), ctypes.c_int64(length), _SYNC_FILE_RANGE_WRITE)
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each freed block of batches back to the kernel, only to fault it in again.
+
+    Its thresholds for that follow the largest block that the process has freed, up to 32 MiB.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def container_limits(root: Path = Path("/")) -> list[int]:

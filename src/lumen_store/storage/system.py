@@ -44,6 +44,12 @@ def memory_limit() -> int:
     return installed
 
 
+def keep_freed_memory() -> None:
+    """Ask the allocator to reuse blocks of a few megabytes, where it needs asking."""
+    if sys.platform == "linux":
+        linux.keep_freed_memory()
+
+
 def aligned_bytes(size: int) -> Bytes:
     """Return uninitialised memory that starts on a page, as direct reads need."""
     block = np.empty(size + PAGE, np.uint8)

@@ -16,10 +16,22 @@ def fits_ram(bench: Bench) -> None:
     bench.title = f"Cold, {rows}"
     for form in bench.formats:
         store, disk = ours(bench, rows, form), f"sequential read, {form}"
-        bench.compare({disk: store.job("disk:sequential"), label(form): store.checked("streams:cold")})
-        bench.find(
-            form, "`shuffle=True` / sequential direct read", bench(label(form)) / bench(disk), at_least=0.5
+        # A store that fits in RAM is read through the page cache, so that its later epochs need no disk.
+        cached = f"sequential read into the cache, {form}"
+        bench.compare(
+            {
+                disk: store.job("disk:sequential"),
+                cached: store.job("disk:sequential", direct=False),
+                label(form): store.checked("streams:cold"),
+            }
         )
+        bench.find(
+            form,
+            "`shuffle=True` / sequential read into the cache",
+            bench(label(form)) / bench(cached),
+            at_least=0.5,
+        )
+        bench.find(form, "`shuffle=True` / sequential direct read", bench(label(form)) / bench(disk))
         bench.find(form, "peak memory, MB", bench(label(form), "peak_mb"), at_most=700)
         bench.clear()
 

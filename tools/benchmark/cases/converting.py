@@ -39,7 +39,14 @@ def images(bench: Bench) -> None:
         for form in bench.formats:
             arguments = {"rows": rows, "folder": folder, "path": folder.with_suffix(FORMATS[form])}
             jobs[label(form, what)] = Job("images:convert", arguments, needs=needs)
+            if suffix == ".png":  # Such small images spend their time in Python, under its lock.
+                jobs[label(form, f"{what}, processes")] = Job(
+                    "images:convert", {**arguments, "processes": True}, needs=needs
+                )
         bench.compare(jobs)
         for form in bench.formats:
             ratio = bench(label(form, what)) / bench(bench.fastest(bare))
             bench.find(form, f"{what} / bare Pillow on all cores", ratio, at_least=0.8)
+            if suffix == ".png":
+                ratio = bench(label(form, f"{what}, processes")) / bench(bench.fastest(bare))
+                bench.find(form, f"{what}, with `--workers` / the same", ratio, at_least=0.8)

@@ -14,8 +14,8 @@ THREADS = 4
 BLOCK = 4 << 20
 
 
-def sequential(store: Store) -> Metrics:
-    """Read a store's files from start to end, past the page cache, with several large reads in flight."""
+def sequential(store: Store, direct: bool = True) -> Metrics:
+    """Read a store's files from start to end, past the page cache or through it, with several large reads in flight."""
     system.evict(store.path)
     buffers = [mmap.mmap(-1, BLOCK, mmap.MAP_PRIVATE) for _ in range(THREADS)]
     for buffer in buffers:
@@ -24,7 +24,7 @@ def sequential(store: Store) -> Metrics:
     with ExitStack() as stack, ThreadPoolExecutor(THREADS) as pool:
         blocks = []
         for file in system.files(store.path):
-            descriptor = os.open(file, os.O_RDONLY | os.O_DIRECT)
+            descriptor = os.open(file, os.O_RDONLY | (os.O_DIRECT if direct else 0))
             stack.callback(os.close, descriptor)
             blocks += [(descriptor, offset) for offset in range(0, file.stat().st_size, BLOCK)]
         queue = iter(blocks)

@@ -3,6 +3,7 @@
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -46,14 +47,16 @@ def decode(folder: Path, processes: bool) -> Metrics:
     return {"rate": len(files) / (time.perf_counter() - start)}
 
 
-def convert(rows: Rows, folder: Path, path: Path) -> Metrics:
+def convert(rows: Rows, folder: Path, path: Path, processes: bool = False) -> Metrics:
     # One row first, since the library puts off imports until their first use.
     system.remove(path)
     ls.convert({"image": rows.take(np.arange(1))[0]}, path)
     system.remove(path)
     system.warm(folder)
     start = time.perf_counter()
-    ls.convert(folder, path)
+    fork = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(system.cores(), fork) if processes else nullcontext() as pool:
+        ls.convert(folder, path, executor=pool)
     seconds = time.perf_counter() - start
     with ls.open(path) as dataset:
         assert len(dataset) == rows.count
