@@ -47,6 +47,7 @@ MISTAKES = {
     "name of one column": lambda ds: ls.mark_folds(ds.path, stratify=ds["label"][:]),
     "name of a column": lambda ds: ds.stats(["x"]),
     "whole numbers": lambda ds: ds[: len(ds) * 0.8],
+    "no sidecar at": lambda ds: ls.open(ds.path, sidecar=ds.path.with_stem("typo")),
     "from_arrays": lambda ds: ls.Dataset.from_items({"x": [1]}),
 }
 
@@ -130,3 +131,13 @@ def test_predictions_do_not_hide_duplicates_from_the_audit(path):
     ls.mark_folds(write(path, {"x": [1, 2, 1, 3]}), 2, method="ordered")
     ls.add_column(path, "score", np.arange(4.0))
     assert [leak.rows for leak in ls.audit(path).leaks] == [[0, 2]]
+
+
+def test_rows_with_no_label_and_folds_of_the_test_rows_are_noticed(path):
+    write(path, {"label": [0, 1, -1] * 10}, {"label": PETS})
+    assert "10 of the rows have no class" in ls.mark_split(path, {"train": 0.8, "test": 0.2}).warnings[-1]
+    ls.mark_folds(path, 2)
+    with pytest.warns(
+        ls.LumenStoreWarning, match="No row of this view is in a fold of 'fold', which covers 'train'"
+    ):
+        ls.open(path).split("test").folds()

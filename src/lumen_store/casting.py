@@ -80,7 +80,8 @@ def _one_by_one(values: Array, dtype: np.dtype[Any]) -> Array:
             plain = (
                 value.to_numpy() if hasattr(value, "to_numpy") else value
             )  # pandas' times have nanoseconds.
-            one = np.array(plain, dtype.kind + "8") if dtype.kind in "Mm" else np.array(plain)
+            unit = dtype if plain is None or str(plain).lower() in ("nat", "") else dtype.kind + "8"
+            one = np.array(plain, unit) if dtype.kind in "Mm" else np.array(plain)
             if one.dtype == object or one.ndim:
                 raise ValueError
             out[index] = cast_exactly(one, dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -126,6 +127,11 @@ def text_grid(shape: tuple[int, ...]) -> Column:
     column = Column(str)
     vars(column)["shape"] = _checked_shape(shape)
     return column
+
+
+def is_identifier(name: str) -> bool:
+    """Say whether a column's name suggests that it only tells rows apart."""
+    return re.fullmatch(r"(.*[\s_.-])?id|idx|index|row|path|file_?name", name, re.IGNORECASE) is not None
 
 
 def is_string(column: Column) -> bool:

@@ -131,7 +131,7 @@ def test_a_late_odd_image_widens_the_column_and_changes_no_pixel(root, path):
     assert columns["image"] == ls.Column("uint8", (None, None, 3), channel_axis=2)
     assert [cell.tolist() for cell in rows["image"]] == [cell.tolist() for cell in expected]
     assert "widened to RGB" in str(report)
-    assert "ragged" in str(report)
+    assert "Ragged" in str(report)
 
 
 def test_size_and_mode_give_one_shape(root, out):

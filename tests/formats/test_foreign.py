@@ -247,7 +247,7 @@ def test_marks_and_columns_go_to_a_sidecar_and_the_file_never_changes(theirs, su
         row for _, valid in store.folds() for row in flat(served(ls.DataLoader(valid, 4, shuffle=True)))
     ]
     assert sorted(held_out) == store.split("train")["id"][:].tolist()
-    assert store[7]["score"] == 3.5
+    assert store[7]["score"] == ls.open(theirs, sidecar=side)[7]["id"] / 2 == 3.5
     assert ls.audit(theirs, columns=["lab/x"], sidecar=side).ok
     assert [file.read_bytes() for file in files_of(theirs)] == before
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, StratifiedGroupKFold, cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
 from support.stores import contents, write
 
 import lumen_store as ls
@@ -224,13 +224,15 @@ def test_cv_works_in_scikit_learn(path):
     ls.convert("iris", path)
     ls.mark_split(path, PARTS, stratify="label")
     ls.mark_folds(path, 4, stratify="label")
-    train, model = ls.open(path).split("train"), LogisticRegression(max_iter=500)
+    train, model = ls.open(path).split("train"), KNeighborsClassifier()
     x, y = train["features"][:], train["label"][:]
     expected = [
         model.fit(a["features"][:], a["label"][:]).score(b["features"][:], b["label"][:])
         for a, b in train.folds()
     ]
     assert cross_val_score(model, x, y, cv=train.cv()).tolist() == expected
-    assert GridSearchCV(model, {"C": [1e-4, 1]}, cv=train.cv()).fit(x, y).best_params_ == {"C": 1}
+    assert GridSearchCV(model, {"n_neighbors": [90, 5]}, cv=train.cv()).fit(x, y).best_params_ == {
+        "n_neighbors": 5
+    }
     with pytest.raises(ls.InputError, match="X has 120 rows.* 150"):
         cross_val_score(model, x, y, cv=ls.open(path).cv())

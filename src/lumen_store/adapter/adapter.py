@@ -167,5 +167,7 @@ class Adapter:
                     f"numbers them {listing(found)}. Convert both together, so that they share one list."
                 )
         # Behind a map, the bounds are only those of this view, and would differ from fold to fold.
-        bounds: Callable[[str], Bounds] = dataset.bounds if dataset._plain else refuse
+        bounds: Callable[[str], Bounds] = refuse
+        if dataset._plain:
+            bounds = dataset.bounds
         return (self if self._ready else self._fitted(dataset, refuse, bounds)), tuple(self._inputs())

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -19,26 +18,33 @@ from lumen_store.formats.table import Table, open_table
 from lumen_store.progress import progress_bar
 from lumen_store.ragged import Ragged
 from lumen_store.reader import Reader
-from lumen_store.schema import element_dtype, listing, require_columns
+from lumen_store.schema import Column, element_dtype, is_identifier, listing, require_columns
 from lumen_store.spans import Array, Index, as_bytes, group_edges
 
-# A column that names its row would make every row unique, and hide every duplicate.
-_IDENTIFIER = re.compile(r"(.*[\s_.-])?id|idx|index|row|path|file_?name", re.IGNORECASE)
 _SHOWN = 20
+_ADVICE = (
+    "Rows leak. Take the copies out of the source and convert it again, or mark again with group= (--group), "
+    "a column in which rows that belong together have one value."
+)
 
 
 @dataclass(frozen=True)
 class Finding:
-    """Rows that belong together, but have different `values` in `column`. A group's finding has its name."""
+    """Rows that belong together, but have different `values` in `column`.
+
+    A group's finding has its name. `paths` are the files of the first few rows, where the store has them.
+    """
 
     column: str
     rows: Sequence[int]
     values: Sequence[Any]
     group: Any = None
+    paths: Sequence[str] = ()
 
     def __str__(self) -> str:
         group = "" if self.group is None else f"group {self.group!r}, "
-        return f"{group}rows {listing(self.rows, most=8)} have {self.column} {listing(self.values)}"
+        paths = f" ({listing(self.paths)})" if self.paths else ""
+        return f"{group}rows {listing(self.rows, most=8)}{paths} have {self.column} {listing(self.values)}"
 
 
 @dataclass(frozen=True)
@@ -80,9 +86,7 @@ class AuditReport:
             if findings:
                 lines += [f"{title}: {len(findings):,}", *(f"  {one}" for one in findings[:_SHOWN])]
                 lines += [f"  ... and {len(findings) - _SHOWN:,} more"] * (len(findings) > _SHOWN)
-        return "\n".join(
-            [*lines, "No leak." if self.ok else "Rows leak. Remove the copies, or mark again with group=."]
-        )
+        return "\n".join([*lines, "No leak." if self.ok else _ADVICE])
 
 
 def audit(
@@ -111,9 +115,10 @@ def audit(
     groups = {name: group or table.marks.get(name, {}).get("group") for name in marks}
     compared = list(table.shown)
     if columns is None:
+        # An identifier would make every row unique, and hide every duplicate.
         content = [name for name in compared if name not in (*marks, label, group, *groups.values())]
         compared = [
-            name for name in content if data.columns[name].shape or not _IDENTIFIER.fullmatch(name)
+            name for name in content if data.columns[name].shape or not is_identifier(name)
         ] or content
         # Predictions that were written back differ between copies of a row, if the copies are in two folds.
         compared = [name for name in compared if not _is_prediction(table, name)] or compared
@@ -142,6 +147,11 @@ def audit(
             known = np.argsort(members.codes, kind="stable")[np.count_nonzero(members.codes < 0) :]
             straddling += _disagreeing(name, known, members.codes[known], sides, members.labels)
     conflicts = _conflicts(data, label, rows, sets) if label and len(rows) else []
+    if "path" in table.columns and table.columns["path"].facts.column == Column(str):
+        files = data._marked("path")["path"]
+        leaks, conflicts = (
+            [replace(one, paths=files[one.rows[:4]].tolist()) for one in some] for some in (leaks, conflicts)
+        )
     return AuditReport(
         table.address,
         compared,

@@ -31,7 +31,7 @@ def info(
     if as_json:
         say(json.dumps(found, indent=2))
         return
-    origin = f"format {found['format_version']}" if found["format_version"] else "another tool's"
+    origin = f"store format {found['format_version']}" if found["format_version"] else "another tool's"
     kind = {"zarr": "Zarr", "hdf5": "HDF5"}[found["format"]]
     say(f"{plain(store)}: {found['rows']:,} rows, {_size(found['bytes'])}, {kind} ({origin})\n")
     header = ("column", "type", "shape", "classes", "compression", "size", "read path")
@@ -71,7 +71,7 @@ def _show_mark(name: str, mark: dict[str, Any], labels: dict[str, dict[str, int]
     how = [
         f"{key} {mark[key]}" for key in ("method", "stratify", "group", "seed") if mark.get(key) is not None
     ]
-    say(f"\n{plain(', '.join([name, *how]))}")
+    say(f"\n{plain(', '.join([name, *how]).replace('method source', 'as in the source'))}")
     rows = [["rows", *(f"{part['rows']:,}" for part in parts.values())]]
     for label, classes in labels.items():
         counts = [part["classes"].get(label, {}) for part in parts.values()]

@@ -21,7 +21,8 @@ def _mark(dataset: Dataset[Any], name: str, call: str, stacklevel: int) -> Datas
         source = dataset._marked(name)
     except ColumnNotFoundError as error:
         raise ColumnNotFoundError(
-            f"{error} Make the mark with `{call}`, or pass the name= of another."
+            f"{error} Make the mark with `{call}`, or pass the name= of another. "
+            "Marks in a sidecar need open(sidecar=...)."
         ) from None
     if count := dataset._unmarked_rows(name):
         warnings.warn(
@@ -51,6 +52,11 @@ def _fold_set(dataset: Dataset[Any], name: str, forward: bool = False) -> tuple[
         column and (is_string(column) or element_dtype(column).kind not in "iu")
     ):
         raise InputError(f"Column {name!r} does not hold folds, which are the whole numbers 0, 1, ...")
+    if mark and len(dataset) and not any((block >= 0).any() for block in scalars(source, name)):
+        message = (
+            f"No row of this view is in a fold of {name!r}, which covers {listing(mark.get('within') or ())}."
+        )
+        warnings.warn(message, LumenStoreWarning, stacklevel=4)
     if mark and mark.get("split") is None and _has_split(dataset):
         message = f"The folds {name!r} were marked before the split, so they hold rows of every part. Mark them again."
         warnings.warn(message, LumenStoreWarning, stacklevel=4)

@@ -152,7 +152,8 @@ def row_numbers(index: Any, count: int, *, wrap: bool = False) -> Index:
     if given.ndim != 1 or (given.dtype.kind not in "biu" and given.size):
         raise RowIndexError(
             "Rows are picked by a number, a slice, or a flat list of whole numbers or booleans; "
-            f"not by {type(index).__name__} of {given.dtype} with shape {given.shape}."
+            f"not by {type(index).__name__} of {given.dtype} with shape {given.shape}. "
+            "For columns, use select(columns=...)."
         )
     if given.dtype == bool:
         if len(given) != count:

@@ -120,6 +120,10 @@ def open_table(
     names = (
         None if columns is None else (columns,) if isinstance(columns, str) else tuple(dict.fromkeys(columns))
     )
+    if sidecar is not None and not is_remote(sidecar) and not local_path(sidecar).exists():
+        raise NotFoundError(
+            f"There is no sidecar at {sidecar}. Marking, or adding a column, with sidecar= makes one."
+        )
     side = None if sidecar is None else open_table(sidecar, verify=verify, storage_options=storage_options)
     tie = side.manifests[0].sidecar_of if side and side.manifests else None
     if side and tie is None:
@@ -139,7 +143,7 @@ def open_table(
         table.shown = tuple(stored)
     else:
         own = [name for name in names or () if not side or name not in side.columns]
-        table = _foreign(volume, format, location, own or None)
+        table = _foreign(volume, format, location, own or None, None if tie is None else tie["rows"])
 
     if side and tie is not None:
         samples = tie["samples"].items()
@@ -161,7 +165,9 @@ def open_table(
     return table
 
 
-def _foreign(volume: Volume, format: Format, location: str, names: Sequence[str] | None) -> Table:
+def _foreign(
+    volume: Volume, format: Format, location: str, names: Sequence[str] | None, length: int | None
+) -> Table:
     def state() -> object:
         if not isinstance(volume, LocalVolume):
             return None
@@ -183,7 +189,9 @@ def _foreign(volume: Volume, format: Format, location: str, names: Sequence[str]
         raise NotFoundError(
             f"There is no Zarr store at {volume.address}. Check the address and storage_options."
         )
-    chosen = choose(volume.address, arrays, names)
+    # A sidecar says which of the arrays make the table.
+    fitting = [array for array in arrays if array.rows == length] if length is not None and not names else []
+    chosen = choose(volume.address, fitting or arrays, names)
     rows = chosen[0].rows or 0
     shown = tuple(array.name for array in chosen)
     # Other arrays of this length stay within reach, for `where` and for marks.
@@ -192,5 +200,5 @@ def _foreign(volume: Volume, format: Format, location: str, names: Sequence[str]
     columns: dict[str, StoredColumn] = {
         a.name: ForeignColumn(volume.address, a, confirm) for a in (*chosen, *usable)
     }
-    left_out = {} if names else {array.name: array.refusal or "it labels another axis" for array in others}
+    left_out = {} if names else {array.name: array.refusal or "it has another length" for array in others}
     return Table(volume.address, location, format.NAME, None, rows, columns, shown, attrs, left_out=left_out)

@@ -65,7 +65,7 @@ class DataLoader:
         if not isinstance(dataset, Dataset):
             raise InputError(
                 f"DataLoader needs a Dataset, not a {type(dataset).__name__}. "
-                "Make one with open, Dataset.from_arrays or Dataset.from_items."
+                "Make one with open, Dataset.from_arrays or Dataset.from_items; a fold is a pair, (train, valid)."
             )
         for name, function in {"batcher": batcher, "transform": transform}.items():
             if function is not None and not callable(function):
@@ -161,9 +161,10 @@ class DataLoader:
         cuts, stored = self.dataset._runs(run_rows)
         cuts = cuts[np.append(True, cuts[1:] != cuts[:-1])]
         if rows > budget.window_rows and (runs := (len(cuts) - 1) * budget.window_rows / rows) < FEWEST_RUNS:
+            enough = 5 * FEWEST_RUNS * run_rows * (budget.geometry.row_bytes + 24) / 1e6
             warnings.warn(
                 f"memory={self._memory:,} is too small to mix these rows: a window holds {runs:.1f} runs of up to "
-                f"{run_rows:,} neighbours. Give it {FEWEST_RUNS / runs:.1f} times as much or more, or convert the "
+                f"{run_rows:,} neighbours. Give it {enough:.3g} MB or more, or convert the "
                 "data with smaller or uncompressed chunks.",
                 LumenStoreWarning,
                 stacklevel=4,

@@ -176,6 +176,11 @@ class Marking:
                 self.warnings.append(
                     f"{self.name} {part!r} has no row of the class{'es' * (len(lacking) > 1)} {listing(lacking)}."
                 )
+        if keys and (count := int(table[-1].sum())):
+            self.warnings.append(
+                f"{count:,} of the rows have no class or value (-1 or NaN), and are not in the counts by class. "
+                "Leave them out of training with where(column, classes)."
+            )
         self._advance(1)
         return BalanceReport(
             self.name,

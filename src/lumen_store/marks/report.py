@@ -38,5 +38,5 @@ class BalanceReport:
         if len(classes) > len(shown):
             lines.append(f"({len(classes) - len(shown):,} more classes are not shown)")
         if self.unmarked:
-            lines.append(f"{self.unmarked:,} rows are in none.")
+            lines.append(f"{self.unmarked:,} rows are not marked, such as those of a split's other parts.")
         return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])

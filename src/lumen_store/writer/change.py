@@ -48,7 +48,10 @@ def check_destination(path: Address, overwrite: bool) -> Snapshot | None:
     if not store.exists():
         return None
     if not overwrite:
-        raise ExistsError(f"{shown} exists. Choose another path, or ask to overwrite it (--overwrite).")
+        raise ExistsError(
+            f"{shown} exists. Choose another path, or replace it: overwrite=True in convert "
+            "(--overwrite), or mode='overwrite' in Writer."
+        )
     try:
         old = _ours(path)
     except (FormatError, CorruptStoreError) as error:

@@ -166,7 +166,10 @@ class ImageSource:
                 "image_mode= (--image-mode) picks another."
             )
         if self._cell and not self._cell.size:
-            notes.append("The images differ in size, so the column is ragged. size= (--size) resizes them.")
+            notes.append(
+                "The images differ in size, so batches will be Ragged, which most models can't take. "
+                "size= (--size) resizes them; or pad each batch with Field(pad_value=0)."
+            )
         unlabelled = sum(len(group.files) for group in found.groups if group.label is None)
         return SourceInfo(
             self._columns,

@@ -55,11 +55,11 @@ def _spellings(
             )
         names |= dict.fromkeys(values, votes.most_common(1)[0][0])
         if shared and len(values) > 1:
-            merged += sorted(values)
+            merged.append(" = ".join(map(repr, sorted(values))))
     if merged:
         advice = f" To tell cases apart, pass {option('ignore_case', False)}." * (ignore_case is None)
         notes.append(
             f"{where}: names that differ only in case, spacing or Unicode form are one class: "
-            f"{listing(merged)}.{advice}"
+            f"{'; '.join(merged[:12])}{'; ...' * (len(merged) > 12)}.{advice}"
         )
     return names

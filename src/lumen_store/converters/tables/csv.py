@@ -1,6 +1,7 @@
 """CSV, TSV and their kin."""
 
 import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -61,7 +62,9 @@ class CsvSource:
             raise InputError(f"header={header!r} must be True or False. To pass over rows, use skip_rows.")
         if date_format is not None:
             try:
-                datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(date_format), date_format)
+                # Python warns of a format with no year before it says what is wrong with it.
+                with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                    datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(date_format), date_format)
             except (ValueError, re.error) as error:
                 raise InputError(f"{option('date_format', date_format)} is no format: {error}") from error
         self._skip_rows = None if skip_rows is None else whole_number("skip_rows", skip_rows, 0)

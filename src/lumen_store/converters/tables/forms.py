@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -70,6 +70,7 @@ _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p
 DATE_FORMATS = [day + clock for day in _DAYS for clock in _CLOCKS]
 
 _HEAD = 8
+_UNIT = re.compile(r"[$€£¥] ?|\s?[%€°]$")
 
 
 def form_of(cell: str) -> str:
@@ -93,6 +94,8 @@ class Profile:
         first: The first cell of each form, in the order met: where it is, and its text.
         absent: The distinct cells that stand for no value.
         words: Some of the distinct cells that are no value, enough to tell a few from many.
+        units: The currency, percent and degree signs of amounts; "" for any other kind of amount.
+        bare: The forms that amounts have without their signs.
         formats: The date formats that fit every date which is not ISO's, if there is one.
     """
 
@@ -101,6 +104,8 @@ class Profile:
     absent: set[str] = field(default_factory=set)
     words: set[str] = field(default_factory=set)
     formats: list[str] | None = None
+    units: set[str] = field(default_factory=set)
+    bare: Counter[str] = field(default_factory=Counter)
 
     def add(self, later: "Profile") -> None:
         """Take in the profile of the next rows."""
@@ -108,6 +113,8 @@ class Profile:
         for form, cell in later.first.items():
             self.first.setdefault(form, cell)
         self.absent |= later.absent
+        self.units |= later.units
+        self.bare.update(later.bare)
         if len(self.words) <= FEW_WORDS:
             self.words |= later.words
         if later.formats is not None:
@@ -117,6 +124,14 @@ class Profile:
     def count(self, forms: set[str]) -> int:
         """Return how many cells have one of `forms`."""
         return sum(self.counts[form] for form in forms)
+
+    def without_units(self) -> "Profile":
+        """Return the profile that the column has once the signs of its amounts are gone."""
+        counts = self.counts + self.bare
+        del counts["amount"]
+        return replace(
+            self, counts=counts, first={**dict.fromkeys(self.bare, self.first["amount"]), **self.first}
+        )
 
     @property
     def is_text(self) -> bool:
@@ -137,6 +152,11 @@ def profile_of(cells: Arrow, place: Place, date_format: str | None) -> Profile:
         form = form_of(cell)
         profile.counts[form] += count
         firsts.setdefault(form, code)
+        if form == "amount":
+            sign = _UNIT.search(cell.strip())
+            bare = form_of(_UNIT.sub("", cell.strip(), 1))
+            profile.units.add(sign[0].strip() if sign and bare in NUMBERS else "")
+            profile.bare[bare] += count
         if form in ABSENT:
             profile.absent.add(cell)
         elif form == "date":

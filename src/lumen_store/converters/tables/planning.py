@@ -18,7 +18,15 @@ from lumen_store.converters.tables.options import Choice
 from lumen_store.converters.tables.readings import Judge, Reading, Spelling, marks_in, too_long
 from lumen_store.converters.tables.survey import Survey
 from lumen_store.errors import InputError
-from lumen_store.schema import MISSING_CLASS, Column, dtype_name, fixed_shape, is_variable
+from lumen_store.schema import (
+    MISSING_CLASS,
+    Column,
+    dtype_name,
+    fixed_shape,
+    is_identifier,
+    is_variable,
+    listing,
+)
 
 _FLOAT = np.dtype(np.float64)
 _MAX_NOTES = 20
@@ -60,7 +68,8 @@ class _Planner:
             if is_variable(recipe.column) or recipe.column.dtype.kind in "Mm":
                 raise InputError(
                     f"{self.where}: pack (--pack) joins numbers into {output!r}, but column {recipe.name!r} "
-                    f"is {recipe.column}. Leave it out of the pack, or if it holds classes, pass "
+                    f"is {recipe.column}. Leave it out of the pack; if it holds amounts, pass "
+                    f"{option('dtypes', {recipe.name: 'float64'})}; or if it holds classes, "
                     f"{option('categorical', [recipe.name])}."
                 )
         dtype = np.result_type(*{recipe.column.dtype for recipe in recipes})
@@ -70,6 +79,15 @@ class _Planner:
             long = summary.long or next(spelled, None)
             if long and dtype.kind == "f" and recipe.column.dtype.kind in "iu":
                 raise too_long(long, output)
+        self.notes.append(f"{output!r} is made of {listing(names)}.")
+        if identifiers := [name for name in names if is_identifier(name)]:
+            self.notes.append(
+                f"{listing(identifiers)} in {output!r} may only number the rows; a model can learn that."
+            )
+        if coded := [recipe.name for recipe in recipes if recipe.column.classes]:
+            self.notes.append(
+                f"In {output!r}, {listing(coded)} is only a class's number, or -1. For one-hot, keep it apart."
+            )
         return [replace(recipe, column=Column(dtype, recipe.column.shape)) for recipe in recipes]
 
     def recipe(self, name: str, *, packed: bool = False) -> Recipe:

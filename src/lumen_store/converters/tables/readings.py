@@ -1,7 +1,7 @@
 """Decide from a column's forms how its text is read, and read it so."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -57,6 +57,7 @@ class Reading:
     absent: tuple[str, ...] = ()
     decimal: str = "."
     date_format: str | None = None
+    unit: str = ""
 
     def read(self, cells: Arrow, place: Place) -> Arrow:
         """Return the values of `cells`, with nulls for the missing ones."""
@@ -80,6 +81,8 @@ class Reading:
             ]
             dates = [date.astimezone(UTC) if date.tzinfo else date for date in dates]
             return pa.array(dates, pa.timestamp("us")).cast(self.kind).take(encoded.indices)
+        if self.unit:
+            cells = pc.replace_substring(cells, self.unit, "", max_replacements=1)
         if self.decimal == ",":
             cells = pc.replace_substring(pc.replace_substring(cells, ".", ""), ",", ".")
         try:
@@ -123,6 +126,13 @@ class Judge:
             return self._dates()
         if filled and profile.counts["bool"] == filled and (asked or "numbers" in self.spelling.infers):
             return Reading(pa.bool_(), self._absent)
+        unit = next(iter(profile.units)) if len(profile.units) == 1 else ""
+        if asked and unit:
+            self.notes.append(
+                f"Column {self.name!r} is read without its {unit!r}; the numbers are as written."
+            )
+            numbers = replace(self, profile=profile.without_units())._numbers()
+            return numbers and replace(numbers, unit=unit)
         if asked:
             return self._numbers()
         if 2 * profile.count(ISO_DATES | {"date"}) > filled and "dates" in self.spelling.infers:
@@ -137,7 +147,11 @@ class Judge:
             if profile.count(NUMBERS) == filled:
                 return self._kept(NUMBERS, "is a number written as text", "float64")
             if "spaced" not in profile.counts or "amount" in profile.counts:
-                return self._kept({"amount", "word"}, "has a unit or a sign that no plain number has")
+                return self._kept(
+                    {"amount", "word"},
+                    "has a unit or a sign that no plain number has",
+                    "float64" if unit else None,
+                )
         if "numbers" in self.spelling.infers and set(profile.counts) == {"blank"}:
             return Reading(pa.float64(), self._absent)
         return None
@@ -255,7 +269,7 @@ class Judge:
                 f"{cell} may have the day or the month first. Pass {choices}, or {keep_as_text(self.name)}."
             )
         else:
-            example = option("date_format", "%d/%m/%y")
+            example = f"{option('date_format', '%d/%m/%y')} or {option('date_format', '%m/%d/%y')}"
             problem = f"{cell} looks like a date, but no known form fits them all. Name one, like {example}."
         if self.wanted:
             raise InputError(problem)
