@@ -65,7 +65,7 @@ def test_classes_are_sorted_and_spelled_once(labels, cells, classes, names):
 
 
 def test_classes_that_differ_in_case_are_never_settled_in_silence(labels):
-    assert "'Cat', 'cat'" in labels(["cat", "Cat"]).notes
+    assert "'Cat' = 'cat'" in labels(["cat", "Cat"]).notes
     with pytest.raises(InputError, match="'a', 'A' differ only in case.*--no-ignore-case"):
         labels(["a", "A"])
     assert labels(["a", "A"], ignore_case=False).values["label"] == ["a", "A"]
