@@ -10,11 +10,11 @@ import numpy as np
 from lumen_store.errors import CorruptStoreError
 from lumen_store.spans import Bytes
 from lumen_store.storage.layout import ArraySpec, Layout
-from lumen_store.storage.transaction import Transaction
 from lumen_store.storage.volume import Volume
 
 if TYPE_CHECKING:
     from lumen_store.formats.foreign import ForeignArray
+    from lumen_store.storage.transaction import Transaction
 
 
 class ArraySink(Protocol):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +12,6 @@ import numpy as np
 from lumen_store.errors import FormatError, InputError, NotFoundError, StoreChangedError
 from lumen_store.formats.address import SUFFIXES, Address, detect, is_remote, local_path
 from lumen_store.formats.columns import StoredColumn
-from lumen_store.formats.foreign import ForeignColumn, choose
 from lumen_store.formats.manifest import FORMAT_VERSION, Manifest
 from lumen_store.formats.protocol import Format, format_named
 from lumen_store.formats.snapshot import Snapshot
@@ -21,7 +19,6 @@ from lumen_store.ragged import Ragged
 from lumen_store.schema import require_columns
 from lumen_store.storage import system
 from lumen_store.storage.context import STREAMING
-from lumen_store.storage.remote import RemoteVolume
 from lumen_store.storage.volume import LocalVolume, Volume
 
 _SAMPLED_ROWS = 8
@@ -56,7 +53,12 @@ class Table:
     def configure(self, access: str) -> None:
         """Choose how each column is read. With "auto", those that won't fit in memory bypass the cache."""
         columns = sorted(self.columns.items(), key=lambda item: item[1].facts.row_bytes)
-        sizes = [column.facts.row_bytes * self.rows * (name in self.shown) for name, column in columns]
+        # Another tool's compressed size would take a listing of all its chunks.
+        sizes = [
+            (column.stored_bytes() if self.format_version else column.facts.row_bytes * self.rows)
+            * (name in self.shown)
+            for name, column in columns
+        ]
         memory = system.memory_limit()
         # Of a large store only the narrow columns stay cached: their many short reads cost the most.
         cached = memory / 8 if sum(sizes) > 0.8 * memory else memory
@@ -65,6 +67,8 @@ class Table:
 
     def sample_digest(self, name: str) -> str:
         """Return a hash of a few rows of a column, which a copy in any format shares."""
+        import hashlib
+
         rows = np.unique(np.linspace(0, self.rows - 1, min(self.rows, _SAMPLED_ROWS)).astype(np.int64))
         cells = self.columns[name].take(rows, STREAMING)
         values = cells.values if isinstance(cells, Ragged) else cells
@@ -94,6 +98,8 @@ def open_volume(address: Address, storage_options: Mapping[str, Any] | None) -> 
             raise FormatError(
                 f"{shown}: only Zarr is read remotely. Download the file, or convert it to Zarr."
             )
+        from lumen_store.storage.remote import RemoteVolume
+
         return RemoteVolume(shown.rstrip("/"), storage_options), format_named("zarr")
     path = local_path(address)
     if not path.exists():
@@ -168,6 +174,8 @@ def open_table(
 def _foreign(
     volume: Volume, format: Format, location: str, names: Sequence[str] | None, length: int | None
 ) -> Table:
+    from lumen_store.formats.foreign import ForeignColumn, choose
+
     def state() -> object:
         if not isinstance(volume, LocalVolume):
             return None
