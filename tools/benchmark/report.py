@@ -10,7 +10,11 @@ Results = dict[str, dict[str, Any]]  # By case.
 
 
 def number(value: float) -> str:
-    return f"{float(f'{value:.3g}'):,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+    return (
+        f"{float(f'{value:.3g}'):,.0f}"
+        if abs(value) >= 99.95
+        else f"{value:#.{5 if 1 < value < 1.005 else 3}g}"
+    )
 
 
 def figure(values: Sequence[float]) -> str:

@@ -16,6 +16,7 @@ from lumen_store.spans import Array, expand
 
 # Values this many deviations from zero would lose digits in float32 before the mean is taken off.
 _FAR_FROM_ZERO = 16
+_BLOCK_BYTES = 1 << 20
 
 
 @dataclass
@@ -77,22 +78,29 @@ class Part:
         if self.codes:
             return np.ascontiguousarray(self.laid_out(self._one_hot(cells, dtype), layout, 1))
         if (key := (cells.shape[1:], cells.dtype, dtype, layout)) not in self._constants:
-            # Spread over a whole cell, since NumPy is slow to broadcast along a short last axis.
             working = self._working_type(cells.dtype, dtype)
-            try:
-                self._constants[key] = [
-                    self.laid_out(np.broadcast_to(one, cells.shape[1:]), layout, 0).astype(working, order="C")
-                    if one is not None and one.ndim
-                    else one
-                    if one is None
-                    else one.astype(working)
-                    for one in (self.fill, self.shift, self.factor)
-                ]
-            except ValueError:
-                raise InputError(
-                    f"Column {self.name!r} was fitted with cells of shape {self.column.shape}, not {cells.shape[1:]}."
-                ) from None
+            self._constants[key] = [
+                None
+                if one is None
+                else self._by_cell(one, cells.shape[1:], layout).astype(working, order="C")
+                for one in (self.fill, self.shift, self.factor)
+            ]
         return self._numbers(self.laid_out(cells, layout, 1), dtype, *self._constants[key])
+
+    def _by_cell(self, constant: Array, shape: tuple[int, ...], layout: str | None) -> Array:
+        """Return a constant as it broadcasts fastest against a cell of `shape` in `layout`."""
+        if constant.size == 1:
+            return constant.reshape(())
+        try:
+            spread = self.laid_out(np.broadcast_to(constant, shape), layout, 0)
+        except ValueError:
+            raise InputError(
+                f"Column {self.name!r} was fitted with cells of shape {self.column.shape}, not {shape}."
+            ) from None
+        # NumPy is slow to repeat a short last axis, so such a constant is spread over the whole cell.
+        return (
+            spread if spread.strides[-1] else spread[tuple(slice(None if n else 1) for n in spread.strides)]
+        )
 
     def laid_out(self, values: Array, layout: str | None, first: int) -> Array:
         """Return a view with the channel axis in place. A cell's axes start at `first`."""
@@ -159,10 +167,15 @@ class Part:
             values = np.where(np.isnan(values), fill, values)
         if factor is None:
             return np.ascontiguousarray(self._cast(values, dtype))
-        out = values.astype(factor.dtype, order="C")
-        if shift is not None:
-            out -= shift
-        out *= factor
+        out = np.empty(values.shape, factor.dtype)
+        # All passes over a block are made while it is in the cache. Flat values have constants of their length.
+        step = max(1, len(out) if out.ndim == 1 else len(out) * _BLOCK_BYTES // max(out.nbytes, 1))
+        for start in range(0, len(out), step):
+            block = out[start : start + step]
+            block[...] = values[start : start + step]
+            if shift is not None:
+                block -= shift
+            block *= factor
         return out.astype(dtype, copy=False)
 
     def _cast(self, values: Array, dtype: np.dtype[Any]) -> Array:

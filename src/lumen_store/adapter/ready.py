@@ -39,6 +39,7 @@ class ReadyField:
         self._dtype = np.dtype(field.dtype) if field.dtype else np.dtype(np.float32) if computed else own
         self._flat = field.flatten or len(parts) > 1
         self._variable = any(None in part.shape for part in parts)
+        self._as_is = not self._flat and not self._variable
         if field.max_length and not self._variable:
             raise InputError(f"Field {name!r}: max_length cuts variable axes, and these columns have none.")
         column = self._column()
@@ -75,6 +76,8 @@ class ReadyField:
         return converted
 
     def __call__(self, batch: Mapping[str, Any]) -> Batch:
+        if self._as_is and type(cells := batch[self.parts[0].name]) is np.ndarray:
+            return {self.name: self.parts[0].convert(cells, self._dtype, self.field.layout)}
         field, converted = self.field, self._converted(batch)
         cells = converted[0]
         if not any(isinstance(one, Ragged) for one in converted) and not (

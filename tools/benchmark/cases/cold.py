@@ -107,6 +107,7 @@ def compressed(bench: Bench) -> None:
                 {
                     bare: store.job("codecs:bare"),
                     disk: store.job("disk:sequential"),
+                    f"{disk}, into the cache": store.job("disk:sequential", direct=False),
                     name: store.checked("streams:cold"),
                 }
             )
@@ -115,6 +116,8 @@ def compressed(bench: Bench) -> None:
             bench.find(
                 form, f"{codec} / two threads' bare decode, or the disk", bench(name) / limit, at_least=0.7
             )
+            limit = np.minimum(bench(bare), bench(f"{disk}, into the cache"))
+            bench.find(form, f"{codec} / the same, with the disk read into the cache", bench(name) / limit)
             bench.find(
                 form, f"{codec}: decodes of an image chunk an epoch", bench(counted, "decodes"), at_most=1
             )
