@@ -96,29 +96,33 @@ def _stream(bench: Bench, rows: Rows, form: str) -> None:
 
 def compressed(bench: Bench) -> None:
     rows = bench.rows("image", gb=1.5)
-    bench.title = f"Cold and compressed, {rows}"
+    bench.title = f"Compressed, {rows}"
     for codec in ("lz4", "zstd"):
         for form in bench.formats:
-            store, name = ours(bench, rows, form, codec), label(form, codec)
-            bare, disk, counted = (
-                f"{work}, {form}, {codec}" for work in ("bare decode", "sequential read", "decodes")
-            )
-            bench.compare(
-                {
-                    bare: store.job("codecs:bare"),
-                    disk: store.job("disk:sequential"),
-                    f"{disk}, into the cache": store.job("disk:sequential", direct=False),
-                    name: store.checked("streams:cold"),
-                }
-            )
-            bench.compare({counted: store.job("codecs:count")}, repeats=1)
-            limit = np.minimum(bench(bare), bench(disk))
-            bench.find(
-                form, f"{codec} / two threads' bare decode, or the disk", bench(name) / limit, at_least=0.7
-            )
-            limit = np.minimum(bench(bare), bench(f"{disk}, into the cache"))
-            bench.find(form, f"{codec} / the same, with the disk read into the cache", bench(name) / limit)
-            bench.find(
-                form, f"{codec}: decodes of an image chunk an epoch", bench(counted, "decodes"), at_most=1
-            )
+            _decode(bench, rows, form, codec)
             bench.clear()
+
+
+def _decode(bench: Bench, rows: Rows, form: str, codec: str) -> None:
+    store = ours(bench, rows, form, codec)
+    cached, cold, direct = (label(form, f"{codec}, {how}") for how in ("cached", "cold", "direct"))
+    bare, disk, counted = (
+        f"{work}, {form}, {codec}" for work in ("bare decode", "sequential read", "decodes")
+    )
+    # In two groups, since a cold run empties the cache.
+    bench.compare(
+        {bare: store.job("codecs:bare"), cached: store.job("streams:cached", seconds=bench.seconds(0.7))}
+    )
+    bench.compare(
+        {
+            disk: store.job("disk:sequential"),
+            cold: store.checked("streams:cold"),
+            direct: store.checked("streams:cold", access="direct"),
+        }
+    )
+    bench.compare({counted: store.job("codecs:count")}, repeats=1)
+    limit = np.minimum(np.median(bench(bare)), bench(disk))
+    bench.find(form, f"{codec}, cached / two threads' bare decode", bench(cached) / bench(bare), at_least=0.7)
+    bench.find(form, f"{codec}, cold / that, or the disk if slower", bench(cold) / limit, at_least=0.7)
+    bench.find(form, f'{codec}, cold, `access="direct"` / the same', bench(direct) / limit, at_least=0.7)
+    bench.find(form, f"{codec}: decodes of an image chunk an epoch", bench(counted, "decodes"), at_most=1)

@@ -34,11 +34,12 @@ def loader(
     rows: Rows,
     shuffle: bool | str = True,
     fold: tuple[str, str] | None = None,
+    access: str = "auto",
     url: str | None = None,
     storage_options: dict[str, Any] | None = None,
 ) -> Epoch:
     """`fold` is a column of folds and a side, "train" or "valid", of its first. `url` is a copy of `path`."""
-    dataset = ls.open(url or path, storage_options=storage_options)
+    dataset = ls.open(url or path, access=access, storage_options=storage_options)
     if fold:
         name, side = fold
         dataset = dataset.fold(0, name=name)[side == "valid"]
