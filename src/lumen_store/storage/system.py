@@ -44,6 +44,12 @@ def memory_limit() -> int:
     return installed
 
 
+def files_at_once() -> int:
+    """Return how many files one thread may hold open. Reads of more files at once keep the disk busier."""
+    limit = 0 if sys.platform == "win32" else os.sysconf("SC_OPEN_MAX")
+    return min(max(limit // 32, 8), 128)
+
+
 def keep_freed_memory() -> None:
     """Ask the allocator to reuse blocks of a few megabytes, where it needs asking."""
     if sys.platform == "linux":

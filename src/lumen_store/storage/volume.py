@@ -20,7 +20,6 @@ from lumen_store.storage.system import PAGE, FileMap
 
 T = TypeVar("T")
 
-_OPEN_FILES = 8
 _PATIENCE_SECONDS = 30
 
 
@@ -183,16 +182,16 @@ class LocalVolume(Volume):
         direct: bool,
     ) -> Index:
         used, numbers = np.unique(files, return_inverse=True)
-        got = np.empty(len(files), np.int64)
+        got, most = np.empty(len(files), np.int64), system.files_at_once()
 
         def read_some(first: int) -> None:
-            paths = [self._locate(names[file]) for file in used[first : first + _OPEN_FILES].tolist()]
-            i = np.flatnonzero(numbers // _OPEN_FILES == first // _OPEN_FILES)
+            paths = [self._locate(names[file]) for file in used[first : first + most].tolist()]
+            i = np.flatnonzero(numbers // most == first // most)
             got[i] = system.read_ranges(
                 paths, numbers[i] - first, offsets[i], lengths[i], out, places[i], direct
             )
 
-        for first in range(0, len(used), _OPEN_FILES):
+        for first in range(0, len(used), most):
             self._despite_moves(read_some, first)
         for i in range(len(files)) if self._patches else ():
             self._patch(names[files[i]], int(offsets[i]), out[places[i] : places[i] + got[i]].data)
@@ -237,7 +236,7 @@ class LocalVolume(Volume):
 
     def _despite_moves(self, action: Callable[..., T], *arguments: object) -> T:
         """Run `action` again if the writer moved a staged file into place between finding and opening it."""
-        for _ in range(_OPEN_FILES if self._journal else 0):
+        for _ in range(system.files_at_once() if self._journal else 0):
             try:
                 return action(*arguments)
             except FileNotFoundError:
