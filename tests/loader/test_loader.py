@@ -1,7 +1,10 @@
+import gc
 import hashlib
 import itertools
 import json
 import threading
+import time
+import weakref
 
 import numpy as np
 import pytest
@@ -10,6 +13,7 @@ from hypothesis import strategies as st
 from support.stores import assert_numbered, flat, numbered, plain, served, write
 
 import lumen_store as ls
+from lumen_store.loader import prefetch
 from lumen_store.storage import codecs, system
 
 ROWS = 600
@@ -267,6 +271,32 @@ def test_leaving_early_or_an_error_leaves_no_thread(stores):
     with pytest.raises(ZeroDivisionError):
         list(loader)
     assert (our_threads(), loader.state_dict()["step"]) == ([], 10)
+
+
+@pytest.mark.parametrize("steps", [1, 20, 45])
+def test_leaving_early_frees_the_windows_without_the_garbage_collector(tmp_path, monkeypatch, steps):
+    windows, read = [], system.read_ranges
+
+    def watched(size):
+        memory = system.aligned_bytes(size)
+        windows.append(weakref.ref(memory.base))
+        return memory
+
+    def slow(*arguments):
+        time.sleep(0.005)  # So that the next window is still being read.
+        return read(*arguments)
+
+    store = ls.open(write(tmp_path / "s.zarr", {"x": np.zeros((4000, 1000), "u1")}, chunk_rows=8))
+    monkeypatch.setattr(prefetch, "aligned_bytes", watched)
+    monkeypatch.setattr(system, "read_ranges", slow)
+    gc.disable()
+    try:
+        for step, _ in enumerate(ls.DataLoader(store, 16, shuffle=True, memory="2MB", threads=2), 1):
+            if step == steps:
+                break
+        assert [window() is None for window in windows] == [True, True]
+    finally:
+        gc.enable()
 
 
 def test_an_error_in_a_reading_thread_reaches_the_caller(tmp_path):

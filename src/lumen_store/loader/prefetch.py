@@ -6,7 +6,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -57,9 +57,15 @@ def prefetched(
             while earlier:
                 earlier.pop().exception()  # Raises at once if the task is cancelled.
 
-        make = job.plan()(replace(context, arena=Arena(memory, wait)))
-        earlier.clear()  # They hold finished batches.
-        return make
+        try:
+            return job.plan()(replace(context, arena=Arena(memory, wait)))
+        except CancelledError:
+            if not stop.is_set():
+                raise
+            # Left in the future, its traceback would hold the window until the next garbage collection.
+            return lambda _: []
+        finally:
+            earlier.clear()  # They hold finished batches.
 
     def begin(earlier: Iterable[Future[Any]]) -> tuple[Job, Future[Make]] | None:
         """Start the next window, which takes the memory of the last but one once that has been served."""

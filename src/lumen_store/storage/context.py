@@ -121,10 +121,11 @@ class ReadContext:
         pool = self.pool or ThreadPoolExecutor(threads, "lumen-store-read")
         futures = [pool.submit(unless_stopped, job) for job in jobs]
         try:
-            for future in futures:
-                future.result()
+            for i in range(len(futures)):
+                futures[i].result()
         finally:
             wait([future for future in futures if not future.cancel()])
+            futures.clear()  # A failed one refers to this frame, and the cycle would hold the read's memory.
             if pool is not self.pool:
                 pool.shutdown()
 
