@@ -46,8 +46,9 @@ def memory_limit() -> int:
 
 def files_at_once() -> int:
     """Return how many files one thread may hold open. Reads of more files at once keep the disk busier."""
-    limit = 0 if sys.platform == "win32" else os.sysconf("SC_OPEN_MAX")
-    return min(max(limit // 32, 8), 128)
+    if sys.platform == "win32":
+        return 8
+    return min(max(os.sysconf("SC_OPEN_MAX") // 32, 8), 128)
 
 
 def keep_freed_memory() -> None:
