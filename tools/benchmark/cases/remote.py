@@ -23,8 +23,10 @@ def s3(bench: Bench) -> None:
     from support.s3 import KEY, SECRET, serve_s3  # Needs moto, which no other case does.
 
     rows = bench.rows("image", gb=0.7)
-    bench.title = f"S3 on loopback, {rows}"
-    store, near, far = ours(bench, rows, "Zarr"), label("Zarr", "no delay"), label("Zarr", "30 ms")
+    bench.title = f"S3 on loopback, {rows}, zstd"
+    # SeaweedFS serves ranges of compressible objects ten times slower, which would hide the delay.
+    store = ours(bench, rows, "Zarr", "zstd")
+    near, far = label("Zarr", "no delay"), label("Zarr", "30 ms")
     Worker(store.writing).run()
     with _seaweedfs(bench, KEY, SECRET) as port, serve_s3(port) as direct, serve_s3(port) as delayed:
         delayed.proxy.latency = LATENCY
@@ -36,7 +38,7 @@ def s3(bench: Bench) -> None:
             }
         )
     bench.find("Zarr", "30 ms added to each request / none", bench(far) / bench(near), at_least=0.7)
-    bench.find("Zarr", "with 30 ms added, MB/s", bench(far) * rows.row_bytes / 1e6)
+    bench.find("Zarr", "with 30 ms added, decoded MB/s", bench(far) * rows.row_bytes / 1e6)
 
 
 @contextmanager
