@@ -34,6 +34,6 @@ def draw(results: Results, file: Path) -> None:
         axes.set_xticks([])
         axes.tick_params(length=0)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
-    note = "Shuffled rows a second, in batches of 256: median and range. Grey bars are the machine's limits."
+    note = "Shuffled rows a second, in batches of 256: median and range. Grey bars are yardsticks."
     figure.supxlabel(note, fontsize=10)
     figure.savefig(file, dpi=110)
