@@ -43,6 +43,15 @@ def test_any_rows_read_back_under_any_access(store, picks, access, verify, order
         assert_numbered(batch)
 
 
+@pytest.mark.parametrize("access", ["read", "direct"])
+def test_a_read_may_span_more_files_than_are_opened_at_once(store, access, monkeypatch):
+    monkeypatch.setattr(system, "files_at_once", lambda: 3)
+    rows = np.random.default_rng(0).permutation(ROWS)[:400]
+    batch = ls.open(store, access=access)[rows]
+    assert np.array_equal(batch["x"], rows[:, None] * 7 + np.arange(131))
+    assert_numbered(batch)
+
+
 @pytest.mark.parametrize("access", ["auto", "read", "direct"])
 def test_wide_rows_come_in_the_order_asked(path, access):
     x = np.random.default_rng(0).integers(0, 255, (21, 40_001), "u1")
