@@ -120,12 +120,13 @@ class ReadContext:
             return
         pool = self.pool or ThreadPoolExecutor(threads, "lumen-store-read")
         futures = [pool.submit(unless_stopped, job) for job in jobs]
+        # A failed future refers to this frame. If a name here still held it, the cycle would keep the read's memory.
         try:
             for i in range(len(futures)):
                 futures[i].result()
         finally:
             wait([future for future in futures if not future.cancel()])
-            futures.clear()  # A failed one refers to this frame, and the cycle would hold the read's memory.
+            futures.clear()
             if pool is not self.pool:
                 pool.shutdown()
 
