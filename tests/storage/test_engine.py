@@ -89,6 +89,18 @@ def test_reads_go_on_without_a_feature_of_the_system(path, missing, monkeypatch)
         assert_numbered(ls.open(path, access=access)[::3])
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has asynchronous reads")
+@pytest.mark.parametrize("access", ["read", "direct"])
+def test_scattered_rows_are_read_asynchronously_and_not_one_by_one(path, access, monkeypatch):
+    x = np.random.default_rng(0).integers(0, 255, (200, 8192), "u1")
+    column = ls.open(write(path, {"x": x}), access=access)["x"]
+    column[0]  # Loads the layout.
+    lengths, real = [], system.read_at
+    monkeypatch.setattr(system, "read_at", lambda *call: (lengths.append(len(call[1])), real(*call))[1])
+    assert np.array_equal(column[::4], x[::4])
+    assert lengths == []
+
+
 def test_auto_reads_past_the_cache_only_what_will_not_fit(path, monkeypatch):
     write(path, {"x": np.ones((4000, 1000), "u1"), "y": np.arange(4000)})
     seen, real = [], system.read_ranges

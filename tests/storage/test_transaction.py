@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import zarr
 from support.faults import PowerLoss, intercepted
-from support.stores import contents, files_of, numbered, write
+from support.stores import contents, files_of, flip, numbered, write
 
 import lumen_store as ls
 from lumen_store.formats import chunking
@@ -200,6 +200,18 @@ def test_a_journal_is_refused_after_another_tool_has_written(tmp_path):
         with pytest.raises(ls.CorruptStoreError, match="another program"):
             use(path)
     assert path.read_bytes() == before
+
+
+def test_a_journal_with_a_flipped_bit_is_never_applied(path):
+    write(path, rows(0, 10))
+    crash_with_a_journal(path)
+    file = journal.work_folder(path) / "journal"
+    flip(file, file.stat().st_size - 1)  # In the new bytes of a patch, which nothing else checks.
+    before = [one.read_bytes() for one in files_of(path)]
+    for use in (ls.open, lambda path: ls.Writer(path, mode="append")):
+        with pytest.raises(ls.CorruptStoreError, match="checksum is wrong"):
+            use(path)
+    assert [one.read_bytes() for one in files_of(path)] == before
 
 
 @pytest.mark.parametrize("name", ["../outside", "/etc/x", "a/../../b", "c:\\x"])
