@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from lumen_store.errors import InputError, RowIndexError
+from lumen_store.extras import require
 from lumen_store.spans import Array, Index, as_bytes, copy_spans, edges_of, expand, gather_spans
 
 
@@ -89,6 +90,26 @@ class Ragged:
         out[self.offsets.new_tensor(filled).bool()] = self.values
         return out
 
+    def to(self, device: Any, *arguments: Any, **options: Any) -> Ragged:
+        """Return the cells as torch tensors on a device. It takes what `Tensor.to` does; a type is the values'."""
+        values, offsets, shapes = self._tensors()
+        values = values.to(device, *arguments, **options)
+        blocking = {"non_blocking": options.get("non_blocking", False)}
+        return Ragged(values, offsets.to(values.device, **blocking), shapes.to(values.device, **blocking))
+
+    def pin_memory(self) -> Ragged:
+        """Return the cells as torch tensors in page-locked memory."""
+        return Ragged(*(tensor.pin_memory() for tensor in self._tensors()))
+
+    def _tensors(self) -> list[Any]:
+        torch = require("torch", "torch", "Moving a Ragged to a device")
+        return [
+            torch.as_tensor(
+                np.require(part, requirements=["C", "W"]) if isinstance(part, np.ndarray) else part
+            )
+            for part in (self.values, self.offsets, self.shapes)
+        ]
+
     def __repr__(self) -> str:
         return f"Ragged({len(self)} cells of rank {self.shapes.shape[1]}, {self.dtype})"
 
@@ -131,6 +152,27 @@ def join(parts: Sequence[Ragged]) -> Ragged:
     """Return the cells of all parts as one batch."""
     shapes = np.concatenate([part.shapes for part in parts])
     return Ragged(np.concatenate([part.values for part in parts]), edges_of(shapes.prod(axis=1)), shapes)
+
+
+def interleave(parts: Sequence[Any], places: Sequence[slice | Index]) -> Array | Ragged:
+    """Return the cells of all parts as one batch, each part's at its `places`. They must be of one kind."""
+    if len(parts) == 1:
+        only: Array | Ragged = parts[0]
+        return only
+    if isinstance(parts[0], Ragged):
+        order = interleaving(places)
+        return join(parts) if order is None else join(parts)._take(order)
+    out = np.empty(
+        (sum(map(len, parts)), *parts[0].shape[1:]), np.result_type(*{part.dtype for part in parts})
+    )
+    for part, place in zip(parts, places, strict=True):
+        out[place] = part
+    return out
+
+
+def interleaving(places: Sequence[slice | Index]) -> Index | None:
+    """Return the order that takes parts laid end to end to their `places`; `None` if they are there."""
+    return None if isinstance(places[0], slice) else np.argsort(np.concatenate(places))  # type: ignore[arg-type]
 
 
 def from_strings(cells: Sequence[bytes]) -> Ragged:

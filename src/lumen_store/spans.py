@@ -13,6 +13,11 @@ Bytes: TypeAlias = NDArray[np.uint8]
 _LONG_SPAN = 1 << 15
 
 
+def ceil_div(dividend: int, divisor: int) -> int:
+    """Divide whole numbers, rounding up."""
+    return -(-dividend // divisor)
+
+
 def edges_of(lengths: Array) -> Index:
     """Return the n + 1 boundaries of spans laid end to end from zero."""
     edges = np.zeros(len(lengths) + 1, np.int64)
@@ -55,6 +60,27 @@ def cut(starts: Index, stops: Index, step: int) -> tuple[Index, Index]:
 def is_sorted(values: Array) -> bool:
     """Say whether no value is smaller than the one before it."""
     return not (values[1:] < values[:-1]).any()
+
+
+def distinct(rows: Index) -> tuple[Index, Index | None]:
+    """Return `rows` in rising order with no repeats, and each one's place in that, unless it is its own."""
+    return (rows, None) if (rows[1:] > rows[:-1]).all() else np.unique(rows, return_inverse=True)
+
+
+def by_owner(owners: Index) -> list[tuple[int, slice | Index]]:
+    """Return each value among `owners`, with the places that have it."""
+    if not len(owners):
+        return []
+    order = None
+    if not is_sorted(owners):
+        order = np.argsort(owners.astype(np.min_scalar_type(owners.max())), kind="stable")
+        owners = owners[order]
+    edges = group_edges(owners[1:] != owners[:-1])
+    parts = map(slice, edges[:-1].tolist(), edges[1:].tolist())
+    return [
+        (owner, part if order is None else order[part])
+        for owner, part in zip(owners[edges[:-1]].tolist(), parts, strict=True)
+    ]
 
 
 def as_bytes(array: Array) -> Bytes:

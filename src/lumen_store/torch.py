@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
-
-import numpy as np
 
 from lumen_store import loader
 from lumen_store.dataset import Dataset
 from lumen_store.errors import InputError
 from lumen_store.extras import require
-from lumen_store.ragged import Ragged
+from lumen_store.loader.delivery import Delivery
+from lumen_store.loader.recipe import Transform
+from lumen_store.schema import Column
 
 if TYPE_CHECKING:
     import torch
 else:
     torch = require("torch", "torch", "lumen_store.torch")
+
+from lumen_store.device.deliveries import delivery_to
 
 __all__ = ["DataLoader"]
 
@@ -30,8 +30,10 @@ class DataLoader(loader.DataLoader):
 
     Args:
         rank: By default this process's in `torch.distributed`, or 0 outside it; likewise `world_size`.
-        device: Where the tensors go.
-        pin_memory: Copy them to page-locked memory on the worker threads, so that transfers to a CUDA
+        num_workers: torch's name for `workers`.
+        device: Where the tensors go. An adapter's columns go there raw, and are converted there. Batches for a
+            CUDA device are copied ahead through page-locked memory.
+        pin_memory: Without a `device`, put the tensors in page-locked memory, so that your own copies to a CUDA
             device don't block. Without CUDA it does nothing.
     """
 
@@ -41,18 +43,24 @@ class DataLoader(loader.DataLoader):
         batch_size: int = 1,
         *,
         batcher: Callable[[Any], Any] | None = None,
-        transform: Callable[[Any, np.random.Generator], Any] | None = None,
+        transform: Transform | Sequence[Transform] | None = None,
+        batch_transform: Transform | None = None,
+        transform_columns: Mapping[str, Column] | None = None,
         shuffle: bool | Literal["exact"] = False,
         seed: int = 0,
         drop_last: bool = False,
         memory: int | str = "512MB",
         threads: int | None = None,
+        workers: int = 0,
+        num_workers: int = 0,
         row_key: str | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         device: torch.device | str | int | None = None,
         pin_memory: bool = False,
     ) -> None:
+        if workers and num_workers and workers != num_workers:
+            raise InputError(f"workers={workers} and num_workers={num_workers} are one setting. Give one.")
         distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         if world_size is None:
             world_size = torch.distributed.get_world_size() if distributed else 1
@@ -67,56 +75,20 @@ class DataLoader(loader.DataLoader):
             batch_size,
             batcher=batcher,
             transform=transform,
+            batch_transform=batch_transform,
+            transform_columns=transform_columns,
             shuffle=shuffle,
             seed=seed,
             drop_last=drop_last,
             memory=memory,
             threads=threads,
+            workers=workers or num_workers,
             row_key=row_key,
             rank=rank,
             world_size=world_size,
         )
         self._device = None if device is None else torch.device(device)
-        self._pinned = pin_memory and torch.cuda.is_available()
-        pin_for = None
-        if self._pinned:
-            # A new thread would pin through device 0, and every rank would make a context there.
-            named = (
-                self._device is not None and self._device.type == "cuda" and self._device.index is not None
-            )
-            pin_for = self._device if named else torch.device("cuda", torch.cuda.current_device())
-        self._recipe = replace(self._recipe, deliver=partial(_each_leaf, partial(_tensor, pin_for)))
+        self._pin_memory = bool(pin_memory)
 
-    def __iter__(self) -> Iterator[Any]:
-        batches = super().__iter__()
-        # On the caller's thread, so that the copy is ordered on the caller's stream.
-        return batches if self._device is None else (_each_leaf(self._moved, batch) for batch in batches)
-
-    def _moved(self, leaf: Any) -> Any:
-        return leaf.to(self._device, non_blocking=self._pinned) if isinstance(leaf, torch.Tensor) else leaf
-
-
-def _tensor(pin_for: torch.device | None, leaf: Any) -> Any:
-    if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc":
-        shareable = leaf.flags.writeable and leaf.dtype.isnative and min(leaf.strides, default=0) >= 0
-        leaf = torch.from_numpy(leaf if shareable else leaf.astype(leaf.dtype.newbyteorder("="), order="C"))
-    if pin_for is not None and isinstance(leaf, torch.Tensor) and leaf.is_cpu:
-        with torch.cuda.device(pin_for):
-            return leaf.pin_memory()
-    return leaf
-
-
-def _each_leaf(function: Callable[[Any], Any], batch: Any) -> Any:
-    if isinstance(batch, Mapping):
-        return {name: _each_leaf(function, value) for name, value in batch.items()}
-    if isinstance(batch, Ragged):
-        values = function(batch.values)
-        return (
-            batch
-            if isinstance(values, np.ndarray)
-            else Ragged(values, function(batch.offsets), function(batch.shapes))
-        )
-    if isinstance(batch, list | tuple):
-        members = [_each_leaf(function, member) for member in batch]
-        return type(batch)(*members) if hasattr(batch, "_fields") else type(batch)(members)
-    return function(batch)
+    def _delivery(self) -> Delivery:
+        return delivery_to(self._device, pin_memory=self._pin_memory)

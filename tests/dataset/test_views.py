@@ -101,7 +101,7 @@ def test_random_schemas_read_back_through_random_chains_of_views(data):
         )
         seen = []
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("lumen_store.loader.loader.FEWEST_RUNS", 0)
+            patch.setattr("lumen_store.loader.ordering.FEWEST_RUNS", 0)
             for batch in ls.DataLoader(view, 3, shuffle=shuffle, memory=memory):
                 assert plain(batch) == expected(batch["id"])
                 seen += batch["id"].tolist()

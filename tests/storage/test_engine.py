@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 from support.stores import CODECS, assert_numbered, numbered, write
 
 import lumen_store as ls
+from lumen_store.dataset.base import node_of
+from lumen_store.dataset.reading import take
 from lumen_store.storage import codecs, mapped, system
 from lumen_store.storage.context import ReadContext
 
@@ -37,7 +39,7 @@ def test_any_rows_read_back_under_any_access(store, picks, access, verify, order
     rows = [row for start, count, step in picks for row in range(start, min(start + count, ROWS), step)]
     rows = np.array(sorted(set(rows)) if ordered else rows, np.int64)
     reader = ls.open(store, access=access, verify=verify)
-    for batch in (reader[rows], reader._take(rows, None, ReadContext(slab_bytes=5000))):
+    for batch in (reader[rows], take(node_of(reader), rows, None, ReadContext(slab_bytes=5000))):
         assert batch["id"].tolist() == rows.tolist()
         assert np.array_equal(batch["x"], rows[:, None] * 7 + np.arange(131))
         assert_numbered(batch)

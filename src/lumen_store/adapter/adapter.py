@@ -10,9 +10,11 @@ from typing import Any, NoReturn
 from lumen_store.adapter.field import Field
 from lumen_store.adapter.fitting import Measure, fit_parts
 from lumen_store.adapter.part import Part
-from lumen_store.adapter.ready import ColumnPlace, ReadyField
-from lumen_store.dataset.base import Dataset, schema_of
+from lumen_store.adapter.ready import ColumnPlace, FieldBatcher, ReadyField
+from lumen_store.dataset.base import Dataset, node_of
 from lumen_store.dataset.batch import collate
+from lumen_store.dataset.mapping import Bindable, Bound
+from lumen_store.dataset.node import Node
 from lumen_store.dataset.stats import Stats
 from lumen_store.errors import InputError
 from lumen_store.schema import Batch, Bounds, Column, listing, require_columns
@@ -20,7 +22,7 @@ from lumen_store.schema import Batch, Bounds, Column, listing, require_columns
 _STATE_VERSION = 1
 
 
-class Adapter:
+class Adapter(Bindable):
     """Makes a dict with an entry for each `Field`. A loader reads only the columns that the fields name."""
 
     def __init__(self, /, **fields: Field) -> None:
@@ -44,35 +46,19 @@ class Adapter:
                 "stats= must be a dict from a column's name to what `Dataset.stats` returns for it."
             )
         require_columns(given, self._inputs(), "stats")
-        return self._fitted(
-            dataset,
-            functools.cache(lambda name, axes: given.get(name) or dataset.stats(name, axis=axes)),
-            dataset.bounds,
-        )
+        node = node_of(dataset)
+        scan = dataset.stats if callable(dataset.stats) else functools.partial(Dataset.stats, dataset)
+        measure = functools.cache(lambda name, axes: given.get(name) or scan(name, axis=axes))
+        return self._fitted(node, measure, node.bounds)
 
     @property
     def columns(self) -> dict[str, Column]:
         """The type and shape of each output."""
-        return {
-            name: column for field in self._require_ready().values() for name, column in field.columns.items()
-        }
+        return FieldBatcher(self._require_ready()).columns
 
     def __call__(self, batch: Any) -> Batch:
         """Convert a dict of columns, or a list of rows."""
-        columns: Any = batch if type(batch) is dict else collate(batch)
-        fields = self._require_ready()
-        if isinstance(columns, list) and not columns:
-            return {
-                name: Dataset.from_arrays({name: []}, columns={name: one}).take([])[name]
-                for name, one in self.columns.items()
-            }
-        try:
-            return {name: cells for field in fields.values() for name, cells in field(columns).items()}
-        except (LookupError, TypeError):
-            require_columns(
-                self._inputs(), columns if isinstance(columns, Mapping) else {}, "The adapter's batch"
-            )
-            raise
+        return FieldBatcher(self._require_ready())(batch)
 
     def column_map(self, field: str, batch: Any) -> dict[str, ColumnPlace]:
         """Return each column's `offset`, `count` and `shape` in each row of a field, given the adapter's input."""
@@ -131,12 +117,12 @@ class Adapter:
     def _inputs(self) -> dict[str, None]:
         return dict.fromkeys(name for field in self._fields.values() for name in field.columns)
 
-    def _fitted(self, dataset: Dataset[Any], measure: Measure, bounds: Callable[[str], Bounds]) -> Adapter:
+    def _fitted(self, node: Node, measure: Measure, bounds: Callable[[str], Bounds]) -> Adapter:
         if not self._fields:
             raise InputError('The adapter has no fields. Give some, as in Adapter(x=Field("image")).')
         other = Adapter(**self._fields)
         other._ready = {
-            name: ReadyField(name, field, fit_parts(field, dataset, measure, bounds))
+            name: ReadyField(name, field, fit_parts(field, node, measure, bounds))
             for name, field in self._fields.items()
         }
         if len(other.columns) < sum(len(field.columns) for field in other._ready.values()):
@@ -150,8 +136,8 @@ class Adapter:
             raise InputError("The adapter is not ready. Use the copy that `adapter.fit(dataset)` returns.")
         return self._ready
 
-    def _bind(self, dataset: Dataset[Any]) -> tuple[Adapter, tuple[str, ...]]:
-        """Return a ready adapter for a loader or a map, which never fit statistics, and the columns it reads."""
+    def _bound_to(self, node: Node) -> Bound:
+        """Ready the adapter for a loader or a map, which never fit statistics."""
 
         def refuse(name: str, *_: object) -> NoReturn:
             raise InputError(
@@ -160,7 +146,7 @@ class Adapter:
             )
 
         for part in (part for field in self._ready.values() for part in field.parts):
-            fitted, found = part.column.classes, getattr(schema_of(dataset).get(part.name), "classes", None)
+            fitted, found = part.column.classes, getattr(node.columns.get(part.name), "classes", None)
             if fitted and found and fitted[: len(found)] != found[: len(fitted)]:
                 raise InputError(
                     f"The adapter was fitted to the classes {listing(fitted)} of {part.name!r}, and this dataset "
@@ -168,6 +154,9 @@ class Adapter:
                 )
         # Behind a map, the bounds are only those of this view, and would differ from fold to fold.
         bounds: Callable[[str], Bounds] = refuse
-        if dataset._plain:
-            bounds = dataset.bounds
-        return (self if self._ready else self._fitted(dataset, refuse, bounds)), tuple(self._inputs())
+        if node.is_plain:
+            bounds = node.bounds
+        ready = self if self._ready else self._fitted(node, refuse, bounds)
+        is_overridden = type(ready).__call__ is not Adapter.__call__
+        function = ready if is_overridden else FieldBatcher(ready._ready)
+        return Bound(function, tuple(self._inputs()), ready.columns, batched=True)

@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from lumen_store.adapter.field import Field
 from lumen_store.adapter.part import Part
-from lumen_store.dataset.base import Dataset
 from lumen_store.dataset.column import column_named
+from lumen_store.dataset.node import Node
 from lumen_store.dataset.stats import Stats, reduced
 from lumen_store.errors import InputError, LumenStoreWarning
 from lumen_store.schema import Bounds, Column, element_dtype, fixed_shape, is_string
@@ -24,11 +23,9 @@ Measure = Callable[[str, tuple[int, ...]], Stats]
 _WIDEST_ONE_HOT = 1 << 20
 
 
-def fit_parts(
-    field: Field, dataset: Dataset[Any], measure: Measure, bounds: Callable[[str], Bounds]
-) -> list[Part]:
+def fit_parts(field: Field, node: Node, measure: Measure, bounds: Callable[[str], Bounds]) -> list[Part]:
     """Return a field's parts."""
-    parts = [_part(field, name, column_named(dataset, name), bounds) for name in field.columns]
+    parts = [_part(field, name, column_named(node, name), bounds) for name in field.columns]
     numeric = [part for part in parts if not part.codes and not is_string(part.column)]
     for number, part in enumerate(numeric):
         scale = 1 if field.scale is None else field.scale

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from lumen_store.adapter.arithmetic import Arithmetic, Layout
 from lumen_store.casting import Misfit, cast_exactly
 from lumen_store.errors import InputError
 from lumen_store.ragged import Ragged
 from lumen_store.schema import MISSING_CLASS, Cells, Column, column_to_json, is_string
-from lumen_store.spans import Array, expand
+from lumen_store.spans import Array, Index, expand
+from lumen_store.storage.context import ONE_THREAD, ReadContext
 
 # Values this many deviations from zero would lose digits in float32 before the mean is taken off.
 _FAR_FROM_ZERO = 16
@@ -36,7 +37,7 @@ class Part:
     shift: Array | None = None
     factor: Array | None = None
     fill: Array | None = None
-    _constants: dict[Any, list[Array | None]] = field(default_factory=dict, repr=False, compare=False)
+    _known: dict[Any, Arithmetic] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def shape(self) -> tuple[int | None, ...]:
@@ -69,7 +70,22 @@ class Part:
             state["name"], Column(**state["column"]), state["channel_axis"], codes, shift, factor, fill
         )
 
-    def convert(self, cells: Cells, dtype: Any, layout: str | None) -> Cells:
+    def arithmetic(self, cells: Array, dtype: np.dtype[Any], layout: str | None) -> Arithmetic:
+        """Return what makes fixed-size cells like these into `dtype`, in `layout`."""
+        shape = cells.shape[1:]
+        if (key := (shape, cells.dtype, dtype, layout)) not in self._known:
+            working = self._working_type(cells.dtype, dtype)
+            constants = [
+                None if one is None else self._by_cell(one, shape, layout).astype(working, order="C")
+                for one in (self.fill if cells.dtype.kind == "f" else None, self.shift, self.factor)
+            ]
+            width = self.codes[1] if self.codes else None
+            self._known[key] = Arithmetic(
+                dtype, working, Layout(self.channel_axis, layout), width, *constants
+            )
+        return self._known[key]
+
+    def convert(self, cells: Cells, dtype: Any, layout: str | None, context: ReadContext) -> Cells:
         """Return new cells of `dtype`, in `layout`."""
         if is_string(self.column):
             return cells
@@ -77,15 +93,18 @@ class Part:
             return self._variable(cells, dtype, layout)
         if self.codes:
             return np.ascontiguousarray(self.laid_out(self._one_hot(cells, dtype), layout, 1))
-        if (key := (cells.shape[1:], cells.dtype, dtype, layout)) not in self._constants:
-            working = self._working_type(cells.dtype, dtype)
-            self._constants[key] = [
-                None
-                if one is None
-                else self._by_cell(one, cells.shape[1:], layout).astype(working, order="C")
-                for one in (self.fill, self.shift, self.factor)
-            ]
-        return self._numbers(self.laid_out(cells, layout, 1), dtype, *self._constants[key])
+        work = self.arithmetic(cells, dtype, layout)
+        return self._numbers(
+            work.layout.applied(cells, 1), dtype, context, work.fill, work.shift, work.factor
+        )
+
+    def checked(self, cells: Array, dtype: np.dtype[Any]) -> Array:
+        """Return fixed-size cells on which the arithmetic can't fail: raw, unless only a cast can tell."""
+        if self.codes:
+            return self._code_numbers(cells)
+        if self.factor is not None or _always_fits(cells.dtype, dtype):
+            return cells
+        return self.convert(cells, dtype, None, ONE_THREAD)  # type: ignore[return-value]
 
     def _by_cell(self, constant: Array, shape: tuple[int, ...], layout: str | None) -> Array:
         """Return a constant as it broadcasts fastest against a cell of `shape` in `layout`."""
@@ -104,12 +123,8 @@ class Part:
 
     def laid_out(self, values: Array, layout: str | None, first: int) -> Array:
         """Return a view with the channel axis in place. A cell's axes start at `first`."""
-        if layout is None:
-            return values
-        place = first if layout == "channels_first" else -1
-        if self.channel_axis is None:
-            return values[..., None] if place < 0 else values[:, None] if place else values[None]
-        return np.moveaxis(values, first + self.channel_axis, place)
+        view: Array = Layout(self.channel_axis, layout).applied(values, first)
+        return view
 
     def _variable(self, cells: Ragged, dtype: Any, layout: str | None) -> Ragged:
         shapes = cells.shapes
@@ -122,7 +137,7 @@ class Part:
                 None if one is None else self._by_value(one, cells).astype(working)
                 for one in (self.fill, self.shift, self.factor)
             ]
-            values = self._numbers(cells.values, dtype, *constants)
+            values = self._numbers(cells.values, dtype, ONE_THREAD, *constants)
         converted = Ragged(values, cells.offsets * (self.codes[1] if self.codes else 1), shapes)
         if layout is None:
             return converted
@@ -160,30 +175,33 @@ class Part:
         short = np.can_cast(source, np.float32) and dtype.itemsize <= 4 and not far
         return np.dtype(np.float32 if short else np.float64)
 
-    def _numbers(
-        self, values: Array, dtype: Any, fill: Array | None, shift: Array | None, factor: Array | None
-    ) -> Array:
+    def _numbers(self, values: Array, dtype: Any, context: ReadContext, *constants: Array | None) -> Array:
+        fill, shift, factor = constants
         if fill is not None:
             values = np.where(np.isnan(values), fill, values)
         if factor is None:
             return np.ascontiguousarray(self._cast(values, dtype))
-        out = np.empty(values.shape, factor.dtype)
+        out = context.empty(values.shape, factor.dtype)
         # All passes over a block are made while it is in the cache. Flat values have constants of their length.
         step = max(1, len(out) if out.ndim == 1 else len(out) * _BLOCK_BYTES // max(out.nbytes, 1))
-        for start in range(0, len(out), step):
-            block = out[start : start + step]
-            block[...] = values[start : start + step]
-            if shift is not None:
-                block -= shift
-            block *= factor
+
+        def compute(rows: slice) -> None:
+            source, target = values[rows], out[rows]
+            for start in range(0, len(target), step):
+                block = target[start : start + step]
+                block[...] = source[start : start + step]
+                if shift is not None:
+                    block -= shift
+                block *= factor
+
+        if step >= len(out):
+            compute(slice(None))
+        else:
+            context.fill(out, compute)
         return out.astype(dtype, copy=False)
 
     def _cast(self, values: Array, dtype: np.dtype[Any]) -> Array:
-        if (
-            dtype.kind == "f"
-            and (values.dtype.kind in "biu" or np.can_cast(values.dtype, dtype))
-            and dtype.itemsize > 2
-        ):
+        if _always_fits(values.dtype, dtype):
             return values.astype(dtype, order="C", copy=False)
         try:
             return cast_exactly(values, dtype)
@@ -192,19 +210,29 @@ class Part:
                 f"Column {self.name!r} has the value {misfit.value!r}, which {dtype} can't hold."
             ) from None
 
-    def _one_hot(self, values: Array, dtype: Any) -> Array:
+    def _code_numbers(self, values: Array) -> Index:
+        """Return the place of the 1 in each value's code, or -1 for a missing class."""
         assert self.codes is not None
         low, width = self.codes
-        numbers = self._cast(values, np.dtype(np.int64)).reshape(-1)
-        places = np.arange(len(numbers))
-        if self.column.classes is not None and (numbers == MISSING_CLASS).any():
-            places = places[numbers != MISSING_CLASS]
-            numbers = numbers[places]
-        if len(outside := numbers[(numbers < low) | (numbers >= low + width)]):
+        numbers = self._cast(values, np.dtype(np.int64))
+        least = MISSING_CLASS if self.column.classes is not None else low
+        if len(outside := numbers[(numbers < least) | (numbers >= low + width)]):
             raise InputError(
                 f"Column {self.name!r} has the value {outside[0]}, outside its one-hot range of {low} to "
                 f"{low + width - 1}. Fit the adapter again on a store that has every value, or declare classes."
             )
-        out = np.zeros(math.prod(values.shape) * width, dtype)
-        out[places * width + (numbers - low)] = 1
+        return numbers - low
+
+    def _one_hot(self, values: Array, dtype: Any) -> Array:
+        assert self.codes is not None
+        numbers, width = self._code_numbers(values).reshape(-1), self.codes[1]
+        places = np.flatnonzero(numbers >= 0)
+        out = np.zeros(len(numbers) * width, dtype)
+        out[places * width + numbers[places]] = 1
         return out.reshape(*values.shape, width)
+
+
+def _always_fits(source: np.dtype[Any], dtype: np.dtype[Any]) -> bool:
+    if dtype.kind == "f" and dtype.itemsize > 2:
+        return source.kind in "biu" or np.can_cast(source, dtype)
+    return source == dtype or (source.kind in "biu" and dtype.kind in "iu" and np.can_cast(source, dtype))

@@ -1,20 +1,24 @@
-"""A field that knows its columns, and builds its part of a batch."""
+"""Fields that know their columns, and build a batch."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lumen_store.adapter.arithmetic import Arithmetic
 from lumen_store.adapter.field import Field
 from lumen_store.adapter.part import Part
-from lumen_store.dataset.batch import as_ragged
+from lumen_store.dataset.batch import as_ragged, collate
+from lumen_store.dataset.conform import handed_out, no_cells
 from lumen_store.errors import InputError
 from lumen_store.ragged import Ragged
-from lumen_store.schema import Batch, Cells, Column, is_string
+from lumen_store.schema import Batch, Cells, Column, is_string, require_columns
 from lumen_store.spans import Array, Index, as_bytes, copy_spans, edges_of, gather_spans
+from lumen_store.storage.context import ONE_THREAD, ReadContext
 
 
 class ColumnPlace(NamedTuple):
@@ -23,6 +27,14 @@ class ColumnPlace(NamedTuple):
     offset: Index
     count: Index  # type: ignore[assignment]
     shape: Index
+
+
+@dataclass(frozen=True, eq=False)
+class RawField:
+    """A field's columns, checked but not converted."""
+
+    name: str
+    cells: list[Array]
 
 
 class ReadyField:
@@ -37,21 +49,21 @@ class ReadyField:
             else np.result_type(*(part.column.dtype for part in parts))
         )
         self._dtype = np.dtype(field.dtype) if field.dtype else np.dtype(np.float32) if computed else own
-        self._flat = field.flatten or len(parts) > 1
-        self._variable = any(None in part.shape for part in parts)
-        self._as_is = not self._flat and not self._variable
-        if field.max_length and not self._variable:
+        self.is_flat = field.flatten or len(parts) > 1
+        self.is_variable = any(None in part.shape for part in parts)
+        self._as_is = not self.is_flat and not self.is_variable
+        if field.max_length and not self.is_variable:
             raise InputError(f"Field {name!r}: max_length cuts variable axes, and these columns have none.")
         column = self._column()
         self.columns = {name: column}
-        if self._variable and field.pad_value is not None:
+        if self.is_variable and field.pad_value is not None:
             Ragged(np.empty(0, self._dtype), [0]).pad(field.pad_value)  # A value that doesn't fit fails now.
             self.columns[f"{name}_shape"] = Column(np.int64, (len(column.shape),))
 
     def _column(self) -> Column:
         part, layout = self.parts[0], self.field.layout
-        if self._flat:
-            size = None if self._variable else sum(math.prod(one.shape) for one in self.parts)  # type: ignore[misc, arg-type]
+        if self.is_flat:
+            size = None if self.is_variable else sum(math.prod(one.shape) for one in self.parts)  # type: ignore[misc, arg-type]
             return Column(self._dtype, (size,))
         shape, axis = list(part.shape), None if part.codes else part.channel_axis
         if layout:
@@ -63,31 +75,52 @@ class ReadyField:
         labels = not part.codes and self._dtype.kind in "iu"
         return Column(self._dtype, shape, classes=part.column.classes if labels else None, channel_axis=axis)
 
-    def _converted(self, batch: Mapping[str, Any]) -> list[Cells]:
+    def _converted(self, batch: Mapping[str, Any], context: ReadContext = ONE_THREAD) -> list[Cells]:
         converted = []
         for part in self.parts:
             cells = batch[part.name] if isinstance(batch[part.name], Ragged) else np.asarray(batch[part.name])
-            if self.field.max_length and not self._flat:
+            if self.field.max_length and not self.is_flat:
                 cells = _cut(
                     as_ragged(cells),
                     [self.field.max_length if size is None else None for size in part.column.shape],
                 )
-            converted.append(part.convert(cells, self._dtype, self.field.layout))
+            converted.append(part.convert(cells, self._dtype, self.field.layout, context))
         return converted
 
-    def __call__(self, batch: Mapping[str, Any]) -> Batch:
+    def raw(self, batch: Mapping[str, Any], itemsize: int) -> RawField | None:
+        """Return the field for a device whose widest float has `itemsize` bytes, if that can finish it."""
+        columns = [batch[part.name] for part in self.parts]
+        if self.is_variable or not all(
+            type(cells) is np.ndarray and cells.dtype.kind in "biuf" for cells in columns
+        ):
+            return None
+        if not isinstance(self._dtype, np.dtype) or self._dtype.kind not in "biuf":
+            return None
+        cells = [part.checked(one, self._dtype) for part, one in zip(self.parts, columns, strict=True)]
+        types = [self._dtype, *(one.dtype for one in cells)]
+        types += [work.working for work in self.arithmetic(cells) if work.factor is not None]
+        too_wide = any(dtype.kind == "f" and dtype.itemsize > itemsize for dtype in types)
+        return None if too_wide else RawField(self.name, cells)
+
+    def arithmetic(self, columns: Sequence[Array]) -> list[Arithmetic]:
+        """Return what is done to each part's fixed-size cells."""
+        pairs = zip(self.parts, columns, strict=True)
+        return [part.arithmetic(cells, self._dtype, self.field.layout) for part, cells in pairs]
+
+    def convert(self, batch: Mapping[str, Any], context: ReadContext) -> Batch:
+        """Return the field's entries of a batch."""
         if self._as_is and type(cells := batch[self.parts[0].name]) is np.ndarray:
-            return {self.name: self.parts[0].convert(cells, self._dtype, self.field.layout)}
-        field, converted = self.field, self._converted(batch)
+            return {self.name: self.parts[0].convert(cells, self._dtype, self.field.layout, context)}
+        field, converted = self.field, self._converted(batch, context)
         cells = converted[0]
         if not any(isinstance(one, Ragged) for one in converted) and not (
-            self._variable and (field.pad_value is not None or field.max_length)
+            self.is_variable and (field.pad_value is not None or field.max_length)
         ):
-            if self._flat:
+            if self.is_flat:
                 flat = [one.reshape(len(one), math.prod(one.shape[1:])) for one in converted]  # type: ignore[union-attr]
                 cells = flat[0] if len(flat) == 1 else np.concatenate(flat, axis=1)
             return {self.name: cells}
-        cells = _cut(_joined(converted), [field.max_length]) if self._flat else as_ragged(cells)
+        cells = _cut(_joined(converted), [field.max_length]) if self.is_flat else as_ragged(cells)
         if field.pad_value is None:
             return {self.name: cells}
         sizes = self.columns[self.name].shape
@@ -100,13 +133,54 @@ class ReadyField:
 
     def places(self, batch: Mapping[str, Any]) -> dict[str, ColumnPlace]:
         """See `Adapter.column_map`."""
-        places, limit = {}, self.field.max_length if self._flat else None
+        places, limit = {}, self.field.max_length if self.is_flat else None
         offset: Any = 0
         for part, cells in zip(self.parts, self._converted(batch), strict=True):
             shapes = as_ragged(cells).shapes
             end = np.clip(offset + shapes.prod(axis=1), None, limit)
             places[part.name], offset = ColumnPlace(offset + np.zeros_like(end), end - offset, shapes), end
         return places
+
+
+@dataclass(frozen=True)
+class FieldBatcher:
+    """An adapter's ready fields.
+
+    Attributes:
+        device_itemsize: Given where a device will finish what it can, and is the size of its widest float.
+    """
+
+    fields: Mapping[str, ReadyField]
+    device_itemsize: int | None = None
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        """The type and shape of each output."""
+        return {name: column for field in self.fields.values() for name, column in field.columns.items()}
+
+    @property
+    def is_row_by_row(self) -> bool:
+        """Whether a row's result is the same in any batch. Padding depends on the others."""
+        return not any(field.is_variable for field in self.fields.values())
+
+    def __call__(self, batch: Any) -> Batch:
+        return self.convert(batch, ONE_THREAD)
+
+    def convert(self, batch: Any, context: ReadContext) -> Batch:
+        """Convert a dict of columns, or a list of rows, with the context's threads and memory."""
+        columns: Any = batch if type(batch) is dict else collate(batch)
+        if isinstance(columns, list) and not columns:
+            return {name: handed_out(column, no_cells(column)) for name, column in self.columns.items()}
+        made: Batch = {}
+        try:
+            for name, field in self.fields.items():
+                raw = field.raw(columns, self.device_itemsize) if self.device_itemsize else None
+                made.update(field.convert(columns, context) if raw is None else {name: raw})
+        except (LookupError, TypeError):
+            inputs = [part.name for field in self.fields.values() for part in field.parts]
+            require_columns(inputs, columns if isinstance(columns, Mapping) else {}, "The adapter's batch")
+            raise
+        return made
 
 
 def _joined(parts: list[Cells]) -> Ragged:

@@ -11,13 +11,17 @@ from typing import Any
 import numpy as np
 
 from lumen_store.dataset.batch import size_of
+from lumen_store.dataset.column import ColumnArray
 from lumen_store.dataset.keys import Keys, read_keys
+from lumen_store.dataset.node import Node
+from lumen_store.dataset.reading import scan
+from lumen_store.dataset.selection import select
 from lumen_store.errors import InputError
 from lumen_store.formats.address import Address
 from lumen_store.formats.table import Table, open_table
 from lumen_store.progress import progress_bar
 from lumen_store.ragged import Ragged
-from lumen_store.reader import Reader
+from lumen_store.reader.store import StoreNode
 from lumen_store.schema import Column, element_dtype, is_identifier, listing, require_columns
 from lumen_store.spans import Array, Index, as_bytes, group_edges
 
@@ -108,7 +112,7 @@ def audit(
         group: By default the one that each mark was made with.
     """
     table = open_table(path, columns=columns, storage_options=storage_options, sidecar=sidecar)
-    data = Reader(table)
+    data = StoreNode(table)
     label = "label" if label is None and "label" in table.columns else label
     require_columns(filter(None, (label, group)), table.columns, table.address)
     marks = [name for name in table.columns if name in table.marks or name in ("split", "fold")]
@@ -148,7 +152,7 @@ def audit(
             straddling += _disagreeing(name, known, members.codes[known], sides, members.labels)
     conflicts = _conflicts(data, label, rows, sets) if label and len(rows) else []
     if "path" in table.columns and table.columns["path"].facts.column == Column(str):
-        files = data._marked("path")["path"]
+        files = ColumnArray(data.with_column("path"), "path")
         leaks, conflicts = (
             [replace(one, paths=files[one.rows[:4]].tolist()) for one in some] for some in (leaks, conflicts)
         )
@@ -171,11 +175,11 @@ def _is_prediction(table: Table, name: str) -> bool:
     return added and element_dtype(table.columns[name].facts.column).kind == "f"
 
 
-def _outside_their_parts(data: Reader, name: str, folds: Keys) -> Iterator[Finding]:
+def _outside_their_parts(data: StoreNode, name: str, folds: Keys) -> Iterator[Finding]:
     """Yield the rows in folds whose part of the split the folds should not cover."""
-    mark = data._marks.get(name, {})
+    mark = data.marks.get(name, {})
     split = mark.get("split") or "split"
-    if mark.get("kind") == "fold" and split in data._table.columns:
+    if mark.get("kind") == "fold" and split in data.table.columns:
         parts = read_keys(data, split)
         strays = [
             code
@@ -187,12 +191,14 @@ def _outside_their_parts(data: Reader, name: str, folds: Keys) -> Iterator[Findi
             yield Finding(f"{name} and {split}", rows.tolist(), found)
 
 
-def _conflicts(data: Reader, label: str, rows: Index, sets: Index) -> list[Finding]:
-    source = data._marked(label)
+def _conflicts(data: StoreNode, label: str, rows: Index, sets: Index) -> list[Finding]:
+    source = data.with_column(label)
     if all(size == 1 for size in source.columns[label].shape):
         return list(_disagreeing(label, rows, sets, read_keys(data, label), None))
     # A mask or a vector of targets is compared by its hash.
-    distinct, found = np.unique(_hashes(source.select(rows), [label], lambda _: None), return_inverse=True)
+    distinct, found = np.unique(
+        _hashes(select(source, rows, None), [label], lambda _: None), return_inverse=True
+    )
     codes = np.full(len(data), -1)
     codes[rows] = found
     return list(_disagreeing(label, rows, sets, Keys(codes, [f"#{i}" for i in range(len(distinct))]), None))
@@ -216,10 +222,10 @@ def _cell_bytes(cells: Any) -> Iterable[bytes]:
     return (shape.tobytes() + data[a:b].tobytes() for shape, (a, b) in zip(cells.shapes, edges, strict=True))
 
 
-def _hashes(data: Any, names: Sequence[str], advance: Callable[[int], None]) -> Array:
+def _hashes(data: Node, names: Sequence[str], advance: Callable[[int], None]) -> Array:
     """Return 128 bits for each row, which no two different rows will ever share."""
     hashes = np.empty(len(data), "S16")
-    for start, batch in data._scan(names):
+    for start, batch in scan(data, names):
         rows = map(b"".join, zip(*(_cell_bytes(batch[name]) for name in names), strict=True))
         hashes[start : start + size_of(batch)] = [hashlib.sha256(row).digest()[:16] for row in rows]
         advance(size_of(batch))

@@ -6,12 +6,14 @@ from typing import Any
 
 from lumen_store.converters.source import SourceInfo
 from lumen_store.dataset import Dataset, collate
-from lumen_store.dataset.base import schema_of
+from lumen_store.dataset.base import node_of
 from lumen_store.dataset.conform import infer_column
+from lumen_store.dataset.reading import scan
 from lumen_store.errors import InputError
 from lumen_store.formats.address import Address
 from lumen_store.reader import Reader
 from lumen_store.reader import open as open_store
+from lumen_store.reader.store import StoreNode
 from lumen_store.schema import Batch, listing
 
 
@@ -19,24 +21,24 @@ class DatasetSource:
     """A dataset whose rows are dicts, with its attributes and the marks that are among its columns."""
 
     def __init__(self, dataset: Dataset[Any]) -> None:
-        self._dataset = dataset
+        self._node = node = node_of(dataset)
         # A function may have changed the values of a mark, and a view's rows are not those that it counted.
-        marks = dataset._marks if dataset._plain else {}
+        marks = node.marks if node.is_plain else {}
         self.marks = {
-            name: {key: value for key, value in mark.items() if key != "rows" or isinstance(dataset, Reader)}
+            name: {key: value for key, value in mark.items() if key != "rows" or isinstance(node, StoreNode)}
             for name, mark in marks.items()
-            if name in dataset.columns
+            if name in node.columns
         }
 
     def describe(self) -> SourceInfo:
-        dataset = self._dataset
-        columns = schema_of(dataset)
+        node = self._node
+        columns = node.columns
         if not columns:
             columns = {name: infer_column(name, cells) for name, cells in next(self.batches(), {}).items()}
-        info = SourceInfo(columns, len(dataset), dataset.attrs)
-        if not isinstance(dataset, Reader):
+        info = SourceInfo(columns, len(node), node.attrs)
+        if not isinstance(node, StoreNode):
             return info
-        table = dataset._table
+        table = node.table
         return replace(
             info,
             provenance={"from": table.provenance},
@@ -44,7 +46,7 @@ class DatasetSource:
         )
 
     def batches(self) -> Iterator[Batch]:
-        for _, items in self._dataset._scan():
+        for _, items in scan(self._node):
             if not isinstance(batch := collate(items), Mapping):
                 raise InputError(
                     "Each row of a dataset must be a dict by column name. Make it one with `map`."
@@ -72,4 +74,6 @@ class StoreSource(DatasetSource):
         reader = open_store(
             paths[0], columns=columns, verify=True, sidecar=sidecar, storage_options=storage_options
         )
-        super().__init__(reader._showing([*reader.columns, *reader._marks]))
+        node = node_of(reader)
+        assert isinstance(node, StoreNode)
+        super().__init__(Reader(node.showing([*node.columns, *node.marks])))

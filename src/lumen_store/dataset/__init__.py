@@ -1,7 +1,10 @@
-"""`Dataset`, its views and its statistics, which know no file."""
+"""`Dataset`, its views and its statistics, which know no file.
 
-from lumen_store.dataset.base import Dataset
+Users see `base.Dataset`. Behind each is a tree of `node.Node`s, which resolves to plain data (`resolved`) that
+`reading` turns into batches.
+"""
+
+from lumen_store.dataset.base import Dataset, concat
 from lumen_store.dataset.batch import collate
-from lumen_store.dataset.concat import concat
 
 __all__ = ["Dataset", "collate", "concat"]

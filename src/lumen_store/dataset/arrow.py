@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lumen_store.dataset.base import Dataset, schema_of
 from lumen_store.dataset.batch import as_ragged, collate
 from lumen_store.dataset.conform import handed_out, no_cells
+from lumen_store.dataset.node import Node
+from lumen_store.dataset.reading import scan
 from lumen_store.errors import InputError
 from lumen_store.schema import Column, is_string
 from lumen_store.spans import edges_of
 
 
-def record_batches(dataset: Dataset[Any]) -> Any:
+def record_batches(node: Node) -> Any:
     """Return a reader. Cells become nested lists, and class names the field metadata `classes`."""
-    if not (columns := schema_of(dataset)):
+    if not (columns := node.columns):
         raise InputError(
             "Only a dataset with known columns goes to Arrow. Declare them with map(fn, columns=...)."
         )
@@ -33,7 +34,7 @@ def record_batches(dataset: Dataset[Any]) -> Any:
         pa.record_batch(
             [_array(name, column, batch[name]) for name, column in columns.items()], schema=schema
         )
-        for batch in (collate(block) for _, block in dataset._scan())
+        for batch in (collate(block) for _, block in scan(node))
     )
     return pa.RecordBatchReader.from_batches(schema, batches)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lumen_store.errors import InputError
-from lumen_store.ragged import Ragged, join, pick
+from lumen_store.ragged import Ragged, interleave, interleaving, join, pick
 from lumen_store.schema import listing
 from lumen_store.spans import Index
 
@@ -129,3 +129,16 @@ def join_batches(batches: Sequence[Any]) -> Any:
     if all(isinstance(batch, np.ndarray | Ragged) for batch in batches):
         return join([as_ragged(batch) for batch in batches])
     return [row for batch in batches for row in rows_of(batch)]
+
+
+def interleave_batches(batches: Sequence[Any], places: Sequence[slice | Index]) -> Any:
+    """Return the rows of one or more batches as one, each batch's at its `places`."""
+    first = batches[0]
+    if len(batches) == 1:
+        return first
+    if all(isinstance(batch, Mapping) and batch.keys() == first.keys() for batch in batches):
+        return {name: interleave_batches([batch[name] for batch in batches], places) for name in first}
+    if all(isinstance(batch, np.ndarray) and batch.shape[1:] == first.shape[1:] for batch in batches):
+        return interleave(batches, places)
+    order = interleaving(places)
+    return join_batches(batches) if order is None else take_rows(join_batches(batches), order)

@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from lumen_store.dataset.base import Dataset, one_row, schema_of
 from lumen_store.dataset.batch import collate
 from lumen_store.dataset.conform import infer_column
-from lumen_store.dataset.rowsets import row_numbers
+from lumen_store.dataset.node import Node
+from lumen_store.dataset.reading import scan, take
+from lumen_store.dataset.rowsets import one_row, row_numbers
 from lumen_store.errors import InputError, RowIndexError
 from lumen_store.ragged import Ragged
 from lumen_store.schema import Column, is_string, require_columns
 from lumen_store.spans import Array, Index
-from lumen_store.storage.context import DEFAULT
 
 
-def column_named(dataset: Dataset[Any], name: str) -> Column:
+def column_named(node: Node, name: str) -> Column:
     """Return a column as declared or, where none are, as its first rows suggest."""
-    if schema := schema_of(dataset):
+    if schema := node.columns:
         return schema[require_columns([name], schema)[0]]
-    sample = collate(dataset._take(np.arange(min(len(dataset), 16)), None, DEFAULT))
+    sample = collate(take(node, np.arange(min(len(node), 16))))
     require_columns(name, sample if isinstance(sample, dict) else {})
     return infer_column(name, sample[name])
 
@@ -32,19 +32,19 @@ def column_named(dataset: Dataset[Any], name: str) -> Column:
 class ColumnArray(NDArrayOperatorsMixin):
     """Reads only the rows that are indexed. A variable axis is `None` in `shape`."""
 
-    def __init__(self, dataset: Dataset[Any], name: str) -> None:
-        column = column_named(dataset, name)
-        self._dataset, self._name = dataset, name
-        self.shape: tuple[Any, ...] = (len(dataset), *column.shape)
+    def __init__(self, node: Node, name: str) -> None:
+        column = column_named(node, name)
+        self._node, self._name = node, name
+        self.shape: tuple[Any, ...] = (len(node), *column.shape)
         self.ndim = len(self.shape)
         text = np.dtypes.StringDType() if column.dtype is str else np.dtype(object)
         self.dtype: np.dtype[Any] = text if is_string(column) else column.dtype
 
     def __len__(self) -> int:
-        return len(self._dataset)
+        return len(self._node)
 
     def __iter__(self) -> Iterator[Any]:
-        return (cell for _, batch in self._dataset._scan([self._name]) for cell in collate(batch)[self._name])
+        return (cell for _, batch in scan(self._node, [self._name]) for cell in collate(batch)[self._name])
 
     def __getitem__(self, index: Any) -> Any:
         first, *rest = (index or (slice(None),)) if isinstance(index, tuple) else (index,)
@@ -54,7 +54,7 @@ class ColumnArray(NDArrayOperatorsMixin):
         again: Any
         if isinstance(first, slice):
             start, stop, step = first.indices(len(self))
-            view = self._dataset._view(self._name, start, stop) if step == 1 and start < stop else None
+            view = self._node.mapped_slice(self._name, start, stop) if step == 1 and start < stop else None
             cells, again = self._take(np.arange(start, stop, step)) if view is None else view, slice(None)
         elif np.ndim(first) == 0:
             cells, again = self._take(row_numbers(one_row(first), len(self))), 0
@@ -74,7 +74,7 @@ class ColumnArray(NDArrayOperatorsMixin):
         return cells[again][tuple(rest)] if rest else cells[again]
 
     def _take(self, rows: Index) -> Any:
-        batch = collate(self._dataset._take(rows, (self._name,), DEFAULT))
+        batch = collate(take(self._node, rows, (self._name,)))
         return (
             batch[self._name]
             if self._name in batch
@@ -87,7 +87,9 @@ class ColumnArray(NDArrayOperatorsMixin):
                 f"The cells of {self._name!r} differ in shape. Use [:] for a Ragged, and its pad()."
             )
         view = (
-            self._dataset._view(self._name, 0, len(self)) if copy is False and math.prod(self.shape) else None
+            self._node.mapped_slice(self._name, 0, len(self))
+            if copy is False and math.prod(self.shape)
+            else None
         )
         if copy is False and view is None:
             raise InputError(

@@ -2,62 +2,137 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from lumen_store.dataset.base import Dataset, Fetch, Names, T, View, schema_of
-from lumen_store.dataset.batch import join_batches, take_rows
+from lumen_store.dataset.node import Identity, Node
+from lumen_store.dataset.resolved import Names, Resolved, Step
+from lumen_store.dataset.selection import Keep, select
 from lumen_store.errors import InputError
 from lumen_store.plan.budget import Geometry
-from lumen_store.schema import Bounds
-from lumen_store.spans import Index, edges_of, is_sorted
-from lumen_store.storage.context import ReadContext
+from lumen_store.schema import Bounds, Column
+from lumen_store.spans import Index, edges_of
 
 
-def concat(datasets: Iterable[Dataset[T]]) -> Dataset[T]:
-    """Return a lazy view of several datasets, one after another. Their columns must be the same."""
-    parts = [] if isinstance(datasets, Dataset) else list(datasets)
-    if not parts or not all(isinstance(part, Dataset) for part in parts):
-        raise InputError("concat needs a list of one or more datasets.")
-    schemas = [(number, schema) for number, part in enumerate(parts) if (schema := schema_of(part))]
-    for number, schema in schemas[1:]:
-        for name in {**schemas[0][1], **schema}:
-            if (first := schemas[0][1].get(name, "missing")) != (other := schema.get(name, "missing")):
+@dataclass(frozen=True, eq=False)
+class AddKey(Step):
+    """Adds the column `name` with each row's part, given the parts' first rows."""
+
+    name: str
+    first_rows: Index
+
+    def apply(self, batch: Any, rows: Index) -> Any:
+        return self._keyed(batch, np.searchsorted(self.first_rows, rows, "right") - 1)
+
+    def shifted(self, rows: int) -> Step:
+        return replace(self, first_rows=self.first_rows + rows)
+
+    def _keyed(self, batch: Any, parts: Any) -> Any:
+        if isinstance(batch, list) and np.ndim(parts):
+            return list(map(self._keyed, batch, parts))
+        if not isinstance(batch, Mapping):
+            raise InputError(
+                f"key= needs rows that are dicts, not {type(batch).__name__}s. Make dicts with map."
+            )
+        if self.name in batch:
+            raise _taken(self.name)
+        return {**batch, self.name: parts}
+
+
+def _taken(key: str) -> InputError:
+    return InputError(f"key={key!r} is already a column of the datasets. Choose another name.")
+
+
+def concatenate(parts: Mapping[Any, Node], key: str | None) -> Concatenation:
+    """Join parts by name, having checked that their columns are the same."""
+    known = [(name, part.columns) for name, part in parts.items() if part.columns]
+    for part, columns in known[1:]:
+        first_part, first_columns = known[0]
+        for name in {**first_columns, **columns}:
+            if (first := first_columns.get(name, "missing")) != (other := columns.get(name, "missing")):
                 raise InputError(
-                    f"Column {name!r} is {first} in dataset {schemas[0][0]} and {other} in dataset {number}. "
+                    f"Column {name!r} is {first} in dataset {first_part!r} and {other} in dataset {part!r}. "
                     "Leave it out with select(columns=...), or make it agree with map."
                 )
-    return Concatenation(parts)
+    if key is None:
+        return Concatenation(list(parts.values()), {})
+    if not isinstance(key, str) or not key:
+        raise InputError(f"key={key!r} must be a name for the column that says which part a row is from.")
+    if any(key in (*part.columns, *part.marks, *part.part_keys) for part in parts.values()):
+        raise _taken(key)
+    return Concatenation(list(parts.values()), {key: Column(np.int64, classes=parts)})
 
 
-def _only(names: Names, batch: Any) -> Any:
-    """Drop the columns that a mapped part has returned unasked, so that all parts agree."""
-    return (
-        {name: batch[name] for name in names if name in batch} if names and isinstance(batch, dict) else batch
-    )
+class Concatenation(Node):
+    """See `concat`. `key` has the column that is added, if one is; `only_key` shows no other."""
 
-
-class Concatenation(View[T]):
-    """See `concat`."""
-
-    def __init__(self, parts: list[Dataset[T]]) -> None:
-        self._parts = parts
-        self._edges = edges_of(np.array([len(part) for part in parts]))
-        self.columns = dict(schema_of(parts[0])) if all(map(schema_of, parts)) else {}
+    def __init__(self, parts: Sequence[Node], key: dict[str, Column], *, only_key: bool = False) -> None:
+        self._parts, self._key, self._only_key = parts, key, only_key
+        self._resolved: dict[Names, Resolved] = {}
+        self._rows = sum(map(len, parts))
+        known = all(part.columns for part in parts)
+        self.columns = key if only_key else {**parts[0].columns, **key} if known else {}
         self.attrs = dict(parts[0].attrs)
-        self._marks = {
-            name: max((part._marks[name] for part in parts), key=lambda mark: mark.get("k", 0))
-            for name in parts[0]._marks
-            if all(name in part._marks for part in parts)
+        self.marks = {
+            name: max((part.marks[name] for part in parts), key=lambda mark: mark.get("k", 0))
+            for name in parts[0].marks
+            if all(name in part.marks for part in parts)
         }
-        self._plain = all(part._plain for part in parts)
+        self.part_keys = frozenset.intersection(*(part.part_keys for part in parts)).union(key)
+        self.is_plain = only_key or all(part.is_plain for part in parts)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_resolved": {}}
 
     def __len__(self) -> int:
-        return int(self._edges[-1])
+        return self._rows
+
+    def _of_parts(self, columns: Names) -> Names:
+        names = () if self._only_key else columns
+        return None if names is None else tuple(name for name in names if name not in self._key)
+
+    def resolve(self, columns: Names) -> Resolved:
+        if columns not in self._resolved:
+            parts = [self._resolve_part(part, self._of_parts(columns)) for part in self._parts]
+            view = Resolved.joined(parts)
+            for name in self._key.keys() & (self._key if columns is None else columns):
+                first_rows = edges_of(np.array([part.segments.edges[-1] for part in parts[:-1]], np.int64))
+                view = view.then(AddKey(name, first_rows))
+            self._resolved[columns] = view
+        return self._resolved[columns]
+
+    def _resolve_part(self, part: Node, names: Names) -> Resolved:
+        if names == ():
+            return part.resolve(None).without_columns()
+        if names is None and self.columns:
+            names = tuple(self._parts[0].columns)
+        # A map may return columns unasked, and all parts must agree.
+        view = part.resolve(names)
+        return view if part.is_plain or names is None else view.then(Keep(names, required=False))
+
+    def geometry(self, columns: Names) -> Geometry:
+        if (names := self._of_parts(columns)) == ():
+            return Geometry()
+        each = [part.geometry(names) for part in self._parts]
+        return Geometry(
+            max(one.row_bytes for one in each),
+            max(one.chunk_rows for one in each),
+            any(one.whole_chunks for one in each),
+            sum(one.stored_rows for one in each),
+            max(one.gap_factor for one in each),
+        )
+
+    def identity(self, columns: Names) -> Identity:
+        each = [part.identity(self._of_parts(columns) or None) for part in self._parts]
+        values = {name: [one.values.get(name) for one in each] for name in each[0].values}
+        return Identity([one.whole for one in each], values, [one.selection for one in each])
 
     def bounds(self, column: str) -> Bounds:
+        if column in self._key:
+            return Bounds(0, len(self._parts) - 1, (), 1)
         each = [part.bounds(column) for part in self._parts]
         return Bounds(
             min((one.min for one in each if one.min is not None), default=None),
@@ -66,68 +141,11 @@ class Concatenation(View[T]):
             max(one.max_size for one in each),
         )
 
-    def _owners(self, rows: Index) -> Index:
-        return np.searchsorted(self._edges, rows, "right") - 1
+    def with_column(self, name: str) -> Node:
+        if isinstance(name, str) and name in self._key:
+            return Concatenation(self._parts, self._key, only_key=True)
+        parts = (select(part.with_column(name), None, [name]) for part in self._parts)
+        return concatenate(dict(enumerate(parts)), None)
 
-    def _gather(
-        self, owners: Index, places: Index, read: Callable[[int, Index], Any], names: Names = None
-    ) -> Any:
-        """Read each part's places, and put the rows back in the order that they were asked for."""
-        present = np.unique(owners).tolist() or [0]
-        batch = join_batches([_only(names, read(number, places[owners == number])) for number in present])
-        return batch if is_sorted(owners) else take_rows(batch, np.argsort(np.argsort(owners, kind="stable")))
-
-    def _take(self, rows: Index, columns: Names, context: ReadContext) -> Any:
-        owners, names = self._owners(rows), columns or tuple(self.columns) or None
-        return self._gather(
-            owners,
-            rows - self._edges[owners],
-            lambda i, own: self._parts[i]._take(own, names, context),
-            names,
-        )
-
-    def _stage(self, rows: Index, columns: Names, context: ReadContext) -> Fetch:
-        owners, names = self._owners(rows), columns or tuple(self.columns) or None
-        inner, fetches = np.empty_like(rows), {}
-        for number in {0, *np.unique(owners).tolist()}:
-            mine = np.flatnonzero(owners == number)
-            inner[mine] = np.arange(len(mine))
-            fetches[number] = self._parts[number]._stage(rows[mine] - self._edges[number], names, context)
-        return lambda places: self._gather(
-            owners[places], inner[places], lambda i, own: fetches[i](own), names
-        )
-
-    def _geometry(self, columns: Names) -> Geometry:
-        each = [part._geometry(columns) for part in self._parts]
-        return Geometry(
-            max(one.row_bytes for one in each),
-            max(one.chunk_rows for one in each),
-            any(one.whole_chunks for one in each),
-            sum(one.stored_rows for one in each),
-            max(one.room for one in each),
-        )
-
-    def _runs(self, run_rows: int) -> tuple[Index, Index | None]:
-        each = [(start, *part._runs(run_rows)) for start, part in zip(self._edges, self._parts, strict=False)]
-        cuts = np.concatenate([[0], *(start + cuts[1:] for start, cuts, _ in each)])
-        if all(stored is None for _, _, stored in each):
-            return cuts, None
-        return cuts, np.concatenate(
-            [start + (np.arange(own[-1]) if stored is None else stored) for start, own, stored in each]
-        )
-
-    def _origin(self, rows: Index) -> Index:
-        owners = self._owners(rows)
-        origins: Index = self._gather(
-            owners, rows - self._edges[owners], lambda i, own: self._parts[i]._origin(own)
-        )
-        return origins
-
-    def _identity(self, columns: Names) -> object:
-        return [part._identity(columns) for part in self._parts]
-
-    def _marked(self, name: str) -> Dataset[Any]:
-        return concat(part._marked(name).select(columns=[name]) for part in self._parts)
-
-    def _unmarked_rows(self, name: str) -> int:
-        return max(part._unmarked_rows(name) for part in self._parts)
+    def unmarked_rows(self, name: str) -> int:
+        return max(part.unmarked_rows(name) for part in self._parts)

@@ -84,6 +84,12 @@ def conform_batch(
     return cells
 
 
+def as_declared(batch: Any, columns: Mapping[str, Column], where: str) -> dict[str, Cells]:
+    """Return a dict of columns as a store with these columns would give it back."""
+    cells = conform_batch(batch, columns, where)
+    return {name: handed_out(columns[name], cells[name]) for name in cells}
+
+
 def check_names(given: Any, columns: Mapping[str, Column], where: str) -> None:
     """Refuse anything but a dict with just these columns."""
     if not isinstance(given, Mapping):

@@ -8,23 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.dataset.base import Dataset, T, schema_of
+from lumen_store.dataset.node import Node
 from lumen_store.dataset.selection import scalars, where
 from lumen_store.errors import ColumnNotFoundError, InputError, LumenStoreWarning, RowIndexError
 from lumen_store.schema import element_dtype, is_string, listing
 from lumen_store.spans import Index
 
 
-def _mark(dataset: Dataset[Any], name: str, call: str, stacklevel: int) -> Dataset[Any]:
+def _mark(node: Node, name: str, call: str, stacklevel: int) -> Node:
     """Return the rows with the mark's column, and warn if it leaves appended rows out."""
     try:
-        source = dataset._marked(name)
+        source = node.with_column(name)
     except ColumnNotFoundError as error:
         raise ColumnNotFoundError(
             f"{error} Make the mark with `{call}`, or pass the name= of another. "
             "Marks in a sidecar need open(sidecar=...)."
         ) from None
-    if count := dataset._unmarked_rows(name):
+    if count := node.unmarked_rows(name):
         warnings.warn(
             f"{count:,} rows were appended after {name!r} was marked, and are left out. "
             f"Mark them with `{call}(..., extend=True)`.",
@@ -34,30 +34,30 @@ def _mark(dataset: Dataset[Any], name: str, call: str, stacklevel: int) -> Datas
     return source
 
 
-def split(dataset: Dataset[T], part: str | Iterable[str], name: str) -> Dataset[T]:
+def split(node: Node, part: str | Iterable[str], name: str) -> Node:
     """See `Dataset.split`."""
-    source = _mark(dataset, name, "mark_split", 4)
-    view = where(dataset, source, name, part)
-    column = schema_of(source).get(name)
-    if (column is None or column.classes is None) and len(dataset) and not len(view):
+    source = _mark(node, name, "mark_split", 4)
+    view = where(node, source, name, part)
+    column = source.columns.get(name)
+    if (column is None or column.classes is None) and len(node) and not len(view):
         found = sorted({value for block in scalars(source, name) for value in block.tolist()})
         raise InputError(f"No row has {part!r} in column {name!r}. Its values are {listing(found)}.")
     return view
 
 
-def _fold_set(dataset: Dataset[Any], name: str, forward: bool = False) -> tuple[Dataset[Any], int]:
-    source = _mark(dataset, name, "mark_folds", 5)
-    column, mark = schema_of(source).get(name), dataset._marks.get(name, {})
+def _fold_set(node: Node, name: str, forward: bool = False) -> tuple[Node, int]:
+    source = _mark(node, name, "mark_folds", 5)
+    column, mark = source.columns.get(name), node.marks.get(name, {})
     if mark.get("kind") == "split" or (
         column and (is_string(column) or element_dtype(column).kind not in "iu")
     ):
         raise InputError(f"Column {name!r} does not hold folds, which are the whole numbers 0, 1, ...")
-    if mark and len(dataset) and not any((block >= 0).any() for block in scalars(source, name)):
+    if mark and len(node) and not any((block >= 0).any() for block in scalars(source, name)):
         message = (
             f"No row of this view is in a fold of {name!r}, which covers {listing(mark.get('within') or ())}."
         )
         warnings.warn(message, LumenStoreWarning, stacklevel=4)
-    if mark and mark.get("split") is None and _has_split(dataset):
+    if mark and mark.get("split") is None and _has_split(node):
         message = f"The folds {name!r} were marked before the split, so they hold rows of every part. Mark them again."
         warnings.warn(message, LumenStoreWarning, stacklevel=4)
     if forward and mark.get("method") == "ordered" and mark.get("stratify"):
@@ -66,9 +66,9 @@ def _fold_set(dataset: Dataset[Any], name: str, forward: bool = False) -> tuple[
     return source, int(mark.get("k") or (source.bounds(name).max or 0) + 1)
 
 
-def _has_split(dataset: Dataset[Any]) -> bool:
+def _has_split(node: Node) -> bool:
     try:
-        return "split" in schema_of(dataset._marked("split"))
+        return "split" in node.with_column("split").columns
     except ColumnNotFoundError:
         return False
 
@@ -77,28 +77,27 @@ def _sides(k: int, forward: bool) -> list[tuple[list[int], int]]:
     return [([j for j in range(i if forward else k) if j != i], i) for i in range(forward, k)]
 
 
-def fold(dataset: Dataset[T], i: int, name: str) -> tuple[Dataset[T], Dataset[T]]:
+def fold(node: Node, i: int, name: str) -> tuple[Node, Node]:
     """See `Dataset.fold`."""
-    source, k = _fold_set(dataset, name)
+    source, k = _fold_set(node, name)
     if i not in range(k):
         raise RowIndexError(f"There is no fold {i!r}: {name!r} has the folds 0 to {k - 1}.")
-    return where(dataset, source, name, set(range(k)) - {i}), where(dataset, source, name, i)
+    return where(node, source, name, set(range(k)) - {i}), where(node, source, name, i)
 
 
-def folds(dataset: Dataset[T], name: str, forward: bool) -> list[tuple[Dataset[T], Dataset[T]]]:
+def folds(node: Node, name: str, forward: bool) -> list[tuple[Node, Node]]:
     """See `Dataset.folds`."""
-    source, k = _fold_set(dataset, name, forward)
+    source, k = _fold_set(node, name, forward)
     return [
-        (where(dataset, source, name, train), where(dataset, source, name, i))
-        for train, i in _sides(k, forward)
+        (where(node, source, name, train), where(node, source, name, i)) for train, i in _sides(k, forward)
     ]
 
 
 class FoldSplitter:
     """A view's folds, for the `cv` argument in scikit-learn. Rows in no fold are on neither side."""
 
-    def __init__(self, dataset: Dataset[Any], name: str, forward: bool) -> None:
-        source, k = _fold_set(dataset, name, forward)
+    def __init__(self, node: Node, name: str, forward: bool) -> None:
+        source, k = _fold_set(node, name, forward)
         self._name, self._sides = name, _sides(k, forward)
         self._folds = np.concatenate([np.empty(0, np.int8), *scalars(source, name)])
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.dataset.base import Dataset
+from lumen_store.dataset.node import Node
 from lumen_store.dataset.selection import scalars
 from lumen_store.errors import InputError
 from lumen_store.schema import element_dtype
@@ -31,15 +31,15 @@ class Keys:
         return np.where(self.codes < 0, len(self.labels), self.codes), len(self.labels) + 1
 
 
-def read_keys(dataset: Dataset[Any], name: str, *, quantiles: tuple[Array, int] | None = None) -> Keys:
+def read_keys(node: Node, name: str, *, quantiles: tuple[Array, int] | None = None) -> Keys:
     """Read a column. With `quantiles` (the rows that count, and the least rows in a bin), floats are binned."""
-    source = dataset._marked(name)
+    source = node.with_column(name)
     column = source.columns[name]
     if any(size != 1 for size in column.shape):
         raise InputError(
             f"Column {name!r} has cells of shape {column.shape}, but this needs one value a row."
         )
-    mark = dataset._marks.get(name, {})
+    mark = node.marks.get(name, {})
     labels: list[Any] | None = (
         list(column.classes or range(mark["k"])) if column.classes or "k" in mark else None
     )
@@ -71,7 +71,7 @@ def read_keys(dataset: Dataset[Any], name: str, *, quantiles: tuple[Array, int] 
     return Keys(codes, list(seen) if labels is None else labels)
 
 
-def _bin_edges(source: Dataset[Any], name: str, chosen: Array, least: int) -> Array | None:
+def _bin_edges(source: Node, name: str, chosen: Array, least: int) -> Array | None:
     """Return the edges of bins of equal count, or `None` if the values are few enough to be classes."""
     count, start, samples = int(np.count_nonzero(chosen)), 0, []
     for block in scalars(source, name):

@@ -2,88 +2,113 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from lumen_store.dataset.base import Dataset, Fetch, Names, View
 from lumen_store.dataset.batch import collate, restack, rows_of, sizes_in
-from lumen_store.dataset.conform import conform_batch, handed_out, no_cells
+from lumen_store.dataset.conform import as_declared, handed_out, no_cells
+from lumen_store.dataset.node import Derived, Identity, Node
+from lumen_store.dataset.resolved import Names, Resolved, Step
+from lumen_store.dataset.stats import scan_bounds
 from lumen_store.errors import InputError
 from lumen_store.plan.budget import Geometry
-from lumen_store.schema import Column
+from lumen_store.schema import Bounds, Column
 from lumen_store.spans import Index
-from lumen_store.storage.context import ReadContext
 
 
-def bind(function: Any, dataset: Dataset[Any]) -> tuple[Any, Names]:
-    """Return a batcher ready for a dataset, and the columns that it reads. Only an adapter tells them."""
-    bound: tuple[Any, Names] = function._bind(dataset) if hasattr(function, "_bind") else (function, None)
-    return bound
+@dataclass(frozen=True)
+class Bound:
+    """A function that is ready for a view's rows.
+
+    Attributes:
+        inputs: The columns that it reads, if it says.
+        columns: What it returns, if it says.
+        batched: It takes whole batches, whatever its caller was told.
+    """
+
+    function: Callable[..., Any]
+    inputs: Names = None
+    columns: Mapping[str, Column] | None = None
+    batched: bool = False
 
 
-class Mapped(View[Any]):
+class Bindable(ABC):
+    """A function of ours that readies itself from the columns of the view that it is used on."""
+
+    @abstractmethod
+    def _bound_to(self, node: Node) -> Bound: ...
+
+
+def bind(function: Callable[..., Any], node: Node) -> Bound:
+    """Ready any function for a view."""
+    return function._bound_to(node) if isinstance(function, Bindable) else Bound(function)
+
+
+def checked_declaration(columns: Any, argument: str) -> dict[str, Column]:
+    """Return the columns that a user has declared, which may be none."""
+    if columns is not None and not (
+        isinstance(columns, Mapping) and all(isinstance(one, Column) for one in columns.values())
+    ):
+        raise InputError(f"{argument} declares what the function returns: a dict of name to Column.")
+    return dict(columns or {})
+
+
+@dataclass(frozen=True, eq=False)
+class Map(Step):
+    """Passes each row, or the batch, through a function whose result may be `declared`."""
+
+    function: Callable[[Any], Any]
+    batched: bool
+    declared: Mapping[str, Column]
+
+    def apply(self, batch: Any, rows: Index) -> Any:
+        if not len(rows) and self.declared:
+            return {name: handed_out(column, no_cells(column)) for name, column in self.declared.items()}
+        if self.batched:
+            result = self.function(batch)
+            if sizes_in(result) != {len(rows)}:
+                raise InputError(
+                    f"A batched map must return as many rows as it gets ({len(rows)}), in every column."
+                )
+        else:
+            results = [self.function(row) for row in rows_of(batch)]
+            result = results if self.declared else restack(batch, results)
+        return as_declared(collate(result), self.declared, "The result of map") if self.declared else result
+
+
+class Mapped(Derived):
     """See `Dataset.map`."""
 
     def __init__(
         self,
-        parent: Dataset[Any],
-        fn: Callable[[Any], Any],
+        parent: Node,
+        function: Callable[[Any], Any],
         batched: bool,
         columns: Mapping[str, Column] | None,
     ) -> None:
-        if not callable(fn):
-            raise InputError(f"map needs a function, not a {type(fn).__name__}.")
-        if columns is not None and not (
-            isinstance(columns, Mapping) and all(isinstance(c, Column) for c in columns.values())
-        ):
-            raise InputError("columns= of map declares what the function returns: a dict of name to Column.")
-        self._parent, self._declared = parent, dict(columns or {})
-        self._fn, self._inputs = bind(fn, parent)
-        self._batched = batched or self._inputs is not None
-        self.columns = self._declared or (dict(self._fn.columns) if self._inputs else {})
-        self.attrs, self._marks = dict(parent.attrs), dict(parent._marks)
+        if not callable(function):
+            raise InputError(f"map needs a function, not a {type(function).__name__}.")
+        super().__init__(parent)
+        declared, bound = checked_declaration(columns, "columns= of map"), bind(function, parent)
+        self._step, self._inputs = Map(bound.function, batched or bound.batched, declared), bound.inputs
+        self.columns = declared or dict(bound.columns or {})
 
     def __len__(self) -> int:
-        return len(self._parent)
+        return len(self.parent)
 
-    def _apply(self, batch: Any, count: int) -> Any:
-        if not count and self._declared:
-            return {name: handed_out(column, no_cells(column)) for name, column in self._declared.items()}
-        if self._batched:
-            result = self._fn(batch)
-            if sizes_in(result) != {count}:
-                raise InputError(
-                    f"A batched map must return as many rows as it gets ({count}), in every column."
-                )
-        else:
-            results = [self._fn(row) for row in rows_of(batch)]
-            result = collate(results) if self._declared else restack(batch, results)
-        if not self._declared:
-            return result
-        cells = conform_batch(collate(result), self._declared, "The result of map")
-        return {name: handed_out(self._declared[name], cells[name]) for name in cells}
+    def resolve(self, columns: Names) -> Resolved:
+        return self.parent.resolve(self._inputs).then(self._step)
 
-    def _take(self, rows: Index, columns: Names, context: ReadContext) -> Any:
-        return self._apply(self._parent._take(rows, self._inputs, context), len(rows))
+    def geometry(self, columns: Names) -> Geometry:
+        return self.parent.geometry(self._inputs)
 
-    def _stage(self, rows: Index, columns: Names, context: ReadContext) -> Fetch:
-        fetch = self._parent._stage(rows, self._inputs, context)
-        return lambda places: self._apply(fetch(places), len(places))
+    def identity(self, columns: Names) -> Identity:
+        return self.parent.identity(self._inputs)
 
-    def _geometry(self, columns: Names) -> Geometry:
-        return self._parent._geometry(self._inputs)
+    def bounds(self, column: str) -> Bounds:
+        return scan_bounds(self, column)
 
-    def _runs(self, run_rows: int) -> tuple[Index, Index | None]:
-        return self._parent._runs(run_rows)
-
-    def _origin(self, rows: Index) -> Index:
-        return self._parent._origin(rows)
-
-    def _identity(self, columns: Names) -> object:
-        return self._parent._identity(self._inputs)
-
-    def _marked(self, name: str) -> Dataset[Any]:
-        return self if name in self.columns and name not in self._marks else self._parent._marked(name)
-
-    def _unmarked_rows(self, name: str) -> int:
-        return self._parent._unmarked_rows(name)
+    def with_column(self, name: str) -> Node:
+        return self if name in self.columns and name not in self.marks else self.parent.with_column(name)

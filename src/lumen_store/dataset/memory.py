@@ -1,53 +1,106 @@
-"""Datasets in memory."""
+"""Tables in memory."""
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from lumen_store.dataset.base import Dataset, Names, T, View, schema_of
 from lumen_store.dataset.batch import join_batches, rows_of
-from lumen_store.dataset.conform import conform_batch, handed_out, infer_column
+from lumen_store.dataset.conform import as_declared, infer_column
+from lumen_store.dataset.copies import Copies, row_numbers_in_store
+from lumen_store.dataset.node import Identity, Leaf, Node
+from lumen_store.dataset.reading import scan, take
+from lumen_store.dataset.resolved import Held, Names, Resolved, Step
+from lumen_store.dataset.stats import scan_bounds
 from lumen_store.errors import InputError
-from lumen_store.ragged import Ragged, pick
-from lumen_store.schema import Batch, Bounds, Cells, Column, require_columns
+from lumen_store.ragged import Ragged
+from lumen_store.schema import Bounds, Cells, Column, require_columns
 from lumen_store.spans import Index
-from lumen_store.storage.context import DEFAULT, STREAMING, ReadContext
+from lumen_store.storage.context import STREAMING, ReadContext
+from lumen_store.storage.sources import InMemory
 
 
-class Items(View[T]):
-    """See `Dataset.from_items`."""
+@dataclass(frozen=True, eq=False)
+class Lookup(Step):
+    """Fetches the items of a table that starts at `first_row`. It is a step, since it runs the user's code."""
 
-    def __init__(self, items: Sequence[T]) -> None:
+    fetch: Callable[[Index], Any]
+    first_row: int = 0
+
+    def apply(self, batch: Any, rows: Index) -> Any:
+        return self.fetch(rows - self.first_row)
+
+    def shifted(self, rows: int) -> Step:
+        return Lookup(self.fetch, self.first_row + rows)
+
+
+class Items(Leaf):
+    """Any sequence. See `Dataset.from_items`."""
+
+    def __init__(self, items: Any) -> None:
+        self.items = items
+
+    @classmethod
+    def of(cls, items: Sequence[Any]) -> Items:
+        """Check and wrap a user's sequence."""
         if isinstance(items, Mapping) or hasattr(items, "columns"):
             raise InputError(
                 "from_items takes a sequence of items. For columns by name, use Dataset.from_arrays."
             )
         # A pandas Series would be indexed by label, and not by position.
-        self._items = items if hasattr(items, "__getitem__") and not hasattr(items, "iloc") else list(items)
+        return cls(items if hasattr(items, "__getitem__") and not hasattr(items, "iloc") else list(items))
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self.items)
 
-    def _take(self, rows: Index, columns: Names, context: ReadContext) -> Any:
-        return [self._items[i] for i in rows.tolist()]
+    def fetch(self, rows: Index) -> Any:
+        """Return some items as a batch."""
+        return [self.items[i] for i in rows.tolist()]
+
+    def resolve(self, columns: Names) -> Resolved:
+        return Resolved.whole(self, ()).then(Lookup(self.fetch))
+
+    def identity(self, columns: Names) -> Identity:
+        return Identity(len(self), {}, len(self))
+
+    def bounds(self, column: str) -> Bounds:
+        return scan_bounds(self, column)
+
+    def hold(self, rows: Index, columns: Names, context: ReadContext, *, ahead: bool) -> dict[str, Held]:
+        return {}
+
+    def layout_key(self, columns: Names) -> Hashable:
+        return ()
+
+    @property
+    def origin(self) -> Hashable:
+        return id(self.items)
 
 
-class Arrays(View[Batch]):
+@dataclass(frozen=True, eq=False)
+class _Loaded:
+    """What a view knew of its rows before they were loaded."""
+
+    row_numbers: Index
+    copy_numbers: Index | None
+
+
+class Arrays(Leaf):
     """See `Dataset.from_arrays`. `_cells` may hold marks that `columns` doesn't show."""
 
-    _plain = True
+    is_plain = True
 
     def __init__(self, cells: dict[str, Cells], schema: dict[str, Column], shown: Sequence[str]) -> None:
         self._cells, self._schema = cells, schema
         self.columns = {name: schema[name] for name in shown}
-        self._bounded: Dataset[Any] | None = None
+        self._bounded: Node | None = None
         """The view that was loaded, which knows the whole store's bounds."""
         self._bounds: dict[str, Bounds] = {}
-        self._origins: Index | None = None
+        self._loaded: _Loaded | None = None
 
     @classmethod
     def of(cls, arrays: Mapping[str, Any], declared: Mapping[str, Column]) -> Arrays:
@@ -56,8 +109,26 @@ class Arrays(View[Batch]):
             raise InputError("from_arrays needs a dict with at least one array.")
         require_columns(declared, arrays)
         schema = {name: declared.get(name) or infer_column(name, cells) for name, cells in arrays.items()}
-        cells = conform_batch(arrays, schema, "from_arrays")
-        return cls({name: handed_out(schema[name], cells[name]) for name in schema}, schema, list(schema))
+        return cls(as_declared(arrays, schema, "from_arrays"), schema, list(schema))
+
+    @classmethod
+    def loaded_from(cls, node: Node, batch: Mapping[str, Cells], schema: Mapping[str, Column]) -> Arrays:
+        """Wrap all rows of a view, with its marks and metadata."""
+        positions, view = np.arange(len(node)), node.resolve(None)
+        cells, columns = {name: batch[name] for name in schema}, dict(schema)
+        for name in (*node.marks, *node.part_keys):
+            source = node.with_column(name)
+            cells[name], columns[name] = (
+                take(source, positions, (name,), STREAMING)[name],
+                source.columns[name],
+            )
+        loaded = cls(cells, columns, list(schema))
+        loaded.attrs, loaded.marks, loaded.part_keys = dict(node.attrs), dict(node.marks), node.part_keys
+        rows = view.rows.lookup(positions)
+        copies = Copies(view).numbers(positions, rows)
+        loaded._loaded = _Loaded(row_numbers_in_store(view.segments, rows), copies if copies.any() else None)
+        loaded._bounded = node if node.is_plain else None
+        return loaded
 
     def __len__(self) -> int:
         return len(next(iter(self._cells.values())))
@@ -69,55 +140,57 @@ class Arrays(View[Batch]):
     def bounds(self, column: str) -> Bounds:
         if self._bounded is not None:
             return self._bounded.bounds(column)
-        return self._bounds.get(column) or super().bounds(column)
+        return self._bounds.get(column) or scan_bounds(self, column)
 
-    def _take(self, rows: Index, columns: Names, context: ReadContext) -> Batch:
-        return {name: pick(self._cells[name], rows) for name in columns or self.columns}
-
-    def _origin(self, rows: Index) -> Index:
-        return rows if self._origins is None else self._origins[rows]
-
-    def _identity(self, columns: Names) -> object:
+    def identity(self, columns: Names) -> Identity:
         rows = np.linspace(0, len(self) - 1, min(len(self), 16)).astype(np.int64)
-        sample = (
-            c.values if isinstance(c, Ragged) else c for c in self._take(rows, columns, DEFAULT).values()
-        )
-        return [
-            len(self),
-            *(zlib.crc32(repr(c.tolist()).encode() if c.dtype.kind in "OT" else c.tobytes()) for c in sample),
-        ]
+        values = {name: _checksum(cells) for name, cells in take(self, rows, columns).items()}
+        return Identity([len(self), *values.values()], values, len(self))
 
-    def _marked(self, name: str) -> Dataset[Any]:
+    def with_column(self, name: str) -> Node:
         require_columns(name, self._schema)
         return Arrays(self._cells, self._schema, [name])
 
+    def hold(self, rows: Index, columns: Names, context: ReadContext, *, ahead: bool) -> dict[str, Held]:
+        return {name: Held(InMemory(self._cells[name]), rows) for name in self.named(columns)}
 
-def load(dataset: Dataset[T]) -> Dataset[Any]:
+    def layout_key(self, columns: Names) -> Hashable:
+        return tuple(
+            (name, self._schema[name], isinstance(self._cells[name], Ragged)) for name in self.named(columns)
+        )
+
+    @property
+    def origin(self) -> Hashable:
+        return id(self._cells)
+
+    def row_numbers(self, rows: Index) -> Index:
+        return rows if self._loaded is None else self._loaded.row_numbers[rows]
+
+    def copy_numbers(self, rows: Index) -> Index | None:
+        numbers = self._loaded.copy_numbers if self._loaded else None
+        return None if numbers is None else numbers[rows]
+
+    def variable_bytes(self, rows: Index, columns: Names, context: ReadContext) -> tuple[Index, float] | None:
+        ragged = [cells for name in self.named(columns) if isinstance(cells := self._cells[name], Ragged)]
+        sizes = [(cells.offsets[rows + 1] - cells.offsets[rows]) * cells.dtype.itemsize for cells in ragged]
+        return (np.sum(sizes, axis=0), 0) if sizes else None
+
+
+def _checksum(cells: Cells) -> int:
+    values = cells.values if isinstance(cells, Ragged) else cells
+    return zlib.crc32(repr(values.tolist()).encode() if values.dtype.kind in "OT" else values.tobytes())
+
+
+def load(node: Node) -> Node:
     """See `Dataset.load`."""
-    rows = np.arange(len(dataset))
-    whole = dataset._plain or not len(rows)
-    batch = (
-        dataset._take(rows, None, STREAMING)
-        if whole
-        else join_batches([block for _, block in dataset._scan()])
-    )
-    schema = dict(schema_of(dataset))
+    if node.is_plain or not len(node):
+        batch = take(node, np.arange(len(node)), None, STREAMING)
+    else:
+        batch = join_batches([block for _, block in scan(node)])
     if not isinstance(batch, Mapping):
         return Items(rows_of(batch))
     try:
-        schema = schema or {name: infer_column(name, cells) for name, cells in batch.items()}
+        schema = node.columns or {name: infer_column(name, cells) for name, cells in batch.items()}
     except InputError:
         return Items(rows_of(batch))  # Some values are objects.
-    cells, shown = {name: batch[name] for name in schema}, list(schema)
-    for name in dataset._marks:
-        source = dataset._marked(name)
-        cells[name], schema[name] = source._take(rows, (name,), STREAMING)[name], source.columns[name]
-    loaded = Arrays(cells, schema, shown)
-    loaded.attrs, loaded._marks, loaded._origins = (
-        dict(dataset.attrs),
-        dict(dataset._marks),
-        dataset._origin(rows),
-    )
-    if dataset._plain:
-        loaded._bounded = dataset
-    return loaded
+    return Arrays.loaded_from(node, batch, schema)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from lumen_store.errors import RowIndexError
-from lumen_store.spans import Array, Index, edges_of, expand, group_edges, is_sorted
+from lumen_store.spans import Array, Index, by_owner, edges_of, expand, group_edges, is_sorted
 
 _POSITIONS_AT_ONCE = 1 << 15
 _DENSE_WORDS = 1 << 17
@@ -29,6 +30,10 @@ class RowSet(Protocol):
     def count_below(self, rows: Index) -> Index:
         """Return how many of a rising set's rows are smaller than each of `rows`."""
 
+
+class Picked(RowSet, Protocol):
+    """A set that one selection has picked."""
+
     def digest(self) -> object:
         """Return JSON that differs between different sets."""
 
@@ -44,13 +49,18 @@ class RowRange:
         return len(self._rows)
 
     def lookup(self, positions: Index) -> Index:
-        return self._rows.start + positions * self._rows.step
+        start, step = self._rows.start, self._rows.step
+        return positions if (start, step) == (0, 1) else start + positions * step
 
     def count_below(self, rows: Index) -> Index:
         return np.clip(-((self._rows.start - rows) // self._rows.step), 0, len(self))
 
     def digest(self) -> object:
         return [self._rows.start, self._rows.step, len(self)]
+
+    def is_all_of(self, count: int) -> bool:
+        """Say whether these are all of `count` rows, in order."""
+        return self._rows == range(count)
 
 
 class RowList:
@@ -131,6 +141,63 @@ class RowMask:
         return zlib.crc32(self._words.data)
 
 
+class RowSubset:
+    """The rows that `parent` has at the positions `picked`."""
+
+    def __init__(self, parent: RowSet, picked: RowSet) -> None:
+        self._parent, self._picked = parent, picked
+        self.rising = parent.rising and picked.rising
+
+    def __len__(self) -> int:
+        return len(self._picked)
+
+    def lookup(self, positions: Index) -> Index:
+        return self._parent.lookup(self._picked.lookup(positions))
+
+    def count_below(self, rows: Index) -> Index:
+        return self._picked.count_below(self._parent.count_below(rows))
+
+
+class RowChain:
+    """Sets one after another. Each is of its own rows, which lie between two of the edges `shifts`."""
+
+    def __init__(self, parts: Sequence[RowSet], shifts: Index) -> None:
+        self._parts, self._shifts = parts, shifts
+        self._edges = edges_of(np.array([len(part) for part in parts]))
+        self.rising = all(part.rising for part in parts)
+
+    @classmethod
+    def of(cls, parts: Sequence[RowSet], shifts: Index) -> RowSet:
+        """Return the chain, as one range if it leaves nothing out."""
+        sizes = zip(parts, np.diff(shifts).tolist(), strict=True)
+        whole = all(_is_all_of(part, count) for part, count in sizes)
+        return RowRange(range(int(shifts[-1]))) if whole else cls(parts, shifts)
+
+    def __len__(self) -> int:
+        return int(self._edges[-1])
+
+    def lookup(self, positions: Index) -> Index:
+        rows = np.empty_like(positions)
+        for i, places in by_owner(np.searchsorted(self._edges[:-1], positions, "right") - 1):
+            rows[places] = self._parts[i].lookup(positions[places] - self._edges[i]) + self._shifts[i]
+        return rows
+
+    def count_below(self, rows: Index) -> Index:
+        counts = np.empty_like(rows)
+        for i, places in by_owner(np.searchsorted(self._shifts[:-1], rows, "right") - 1):
+            counts[places] = self._parts[i].count_below(rows[places] - self._shifts[i]) + self._edges[i]
+        return counts
+
+
+def subset(parent: RowSet, picked: RowSet) -> RowSet:
+    """Return the rows that `parent` has at the positions `picked`."""
+    return parent if _is_all_of(picked, len(parent)) else RowSubset(parent, picked)
+
+
+def _is_all_of(rows: RowSet, count: int) -> bool:
+    return isinstance(rows, RowRange) and rows.is_all_of(count)
+
+
 def _ones(words: Array) -> Index:
     return np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little").view(bool))
 
@@ -168,7 +235,14 @@ def row_numbers(index: Any, count: int, *, wrap: bool = False) -> Index:
     return numbers % count if low < 0 or high >= count else numbers
 
 
-def row_set(index: Any, count: int) -> RowSet:
+def one_row(index: Any) -> list[int]:
+    """Return a single index as a list."""
+    if isinstance(index, bool) or not hasattr(index, "__index__"):
+        raise RowIndexError(f"{index!r} is not a row's number.")
+    return [operator.index(index)]
+
+
+def row_set(index: Any, count: int) -> Picked:
     """Return the most compact set for an index."""
     if isinstance(index, slice):
         return RowRange(sliced(index, count))

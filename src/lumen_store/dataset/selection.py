@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from lumen_store.casting import Misfit, cast_exactly
-from lumen_store.dataset.base import Dataset, Fetch, Names, T, View, schema_of
 from lumen_store.dataset.batch import collate
-from lumen_store.dataset.rowsets import RowMask, RowRange, RowSet, row_set
+from lumen_store.dataset.node import Derived, Identity, Node
+from lumen_store.dataset.reading import scan
+from lumen_store.dataset.resolved import Names, Resolved, Step
+from lumen_store.dataset.rowsets import Picked, RowMask, RowRange, row_set, subset
 from lumen_store.errors import InputError
 from lumen_store.plan.budget import Geometry
 from lumen_store.plan.quotas import checked_fractions, quotas
@@ -28,89 +30,86 @@ from lumen_store.schema import (
     whole_number,
 )
 from lumen_store.spans import Array, Index, edges_of
-from lumen_store.storage.context import ReadContext
 
 _BLOCK = 1 << 20
 
 
-class Selection(View[T]):
-    """Some rows of a dataset. Given a recipe for them, it runs on first use, and only the recipe is pickled."""
+@dataclass(frozen=True)
+class Keep(Step):
+    """Drops the columns that a user's code has returned unasked. Unless `required`, any batch will do."""
 
-    def __init__(self, parent: Dataset[T], rows: RowSet | Callable[[], RowSet], names: Names = None) -> None:
-        self._parent, self._names = parent, names
-        self._recipe: Callable[[], RowSet] | None = rows if callable(rows) else None
-        self._found: RowSet | None = None if callable(rows) else rows
-        schema = schema_of(parent)
-        self.columns = {name: schema[name] for name in names or schema if name in schema}
-        self.attrs, self._marks, self._plain = dict(parent.attrs), dict(parent._marks), parent._plain
+    names: tuple[str, ...]
+    required: bool = True
+
+    def apply(self, batch: Any, rows: Index) -> Any:
+        if isinstance(batch, Mapping):
+            names = require_columns(self.names, batch) if self.required else self.names
+            return {name: batch[name] for name in names if name in batch}
+        if not self.required:
+            return batch
+        return [self.apply(item, rows) if isinstance(item, Mapping) else _no_columns(item) for item in batch]
+
+
+class Selection(Derived):
+    """Some rows of a node. Given a recipe for them, it runs on first use, and only the recipe is pickled."""
+
+    def __init__(self, parent: Node, rows: Picked | Callable[[], Picked], names: Names = None) -> None:
+        super().__init__(parent)
+        self._names = names
+        self._recipe: Callable[[], Picked] | None = rows if callable(rows) else None
+        self._found: Picked | None = None if callable(rows) else rows
+        self.columns = {
+            name: parent.columns[name] for name in names or parent.columns if name in parent.columns
+        }
+        self.is_plain = parent.is_plain
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_found": None} if self._recipe else vars(self)
 
-    @property
-    def _rows(self) -> RowSet:
+    def picked(self) -> Picked:
+        """Return the parent's positions that are selected."""
         if self._found is None:
             assert self._recipe is not None
             self._found = self._recipe()
         return self._found
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self.picked())
 
-    def bounds(self, column: str) -> Bounds:
-        return self._parent.bounds(column)
+    def resolve(self, columns: Names) -> Resolved:
+        view = self.parent.resolve(columns or self._names)
+        view = replace(view, rows=subset(view.rows, self.picked()))
+        if self._names is None or self.is_plain:
+            return view
+        return view.then(Keep(columns if columns and set(columns) <= set(self._names) else self._names))
 
-    def _take(self, rows: Index, columns: Names, context: ReadContext) -> Any:
-        return self._narrowed(self._parent._take(self._rows.lookup(rows), columns or self._names, context))
-
-    def _stage(self, rows: Index, columns: Names, context: ReadContext) -> Fetch:
-        fetch = self._parent._stage(self._rows.lookup(rows), columns or self._names, context)
-        return fetch if self._plain else lambda places: self._narrowed(fetch(places))
-
-    def _narrowed(self, batch: Any) -> Any:
-        """Drop the columns that a user's code has returned unasked."""
-        if self._names is None or self._plain:
-            return batch
-        if isinstance(batch, Mapping):
-            return {name: batch[name] for name in require_columns(self._names, batch)}
-        return [self._narrowed(item) if isinstance(item, Mapping) else _no_columns(item) for item in batch]
-
-    def _geometry(self, columns: Names) -> Geometry:
-        geometry = self._parent._geometry(columns or self._names)
+    def geometry(self, columns: Names) -> Geometry:
+        names = columns or self._names
+        geometry = self.parent.geometry(names)
         if not geometry.row_bytes or not len(self):
             return geometry
         # Gaps stay in the window while most of the chunks that are read are wanted, as in a training fold.
-        all_rows, wanted = (np.diff(view._runs(geometry.chunk_rows)[0]) for view in (self._parent, self))
-        room = geometry.room * float(all_rows[wanted > 0].sum()) / len(self)
-        return replace(geometry, room=room if 1 < room <= 2 else 1)
+        all_rows, wanted = (
+            np.diff(node.resolve(names).runs(geometry.chunk_rows)[0]) for node in (self.parent, self)
+        )
+        factor = geometry.gap_factor * float(all_rows[wanted > 0].sum()) / len(self)
+        return replace(geometry, gap_factor=factor if 1 < factor <= 2 else 1)
 
-    def _runs(self, run_rows: int) -> tuple[Index, Index | None]:
-        cuts, stored = self._parent._runs(run_rows)
-        if stored is None and self._rows.rising:
-            return self._rows.count_below(cuts), None
-        places = self._rows.lookup(np.arange(len(self)))
-        if stored is not None:
-            places = np.argsort(stored)[places]
-        order = np.argsort(places, kind="stable")
-        return np.searchsorted(places[order], cuts), order
+    def identity(self, columns: Names) -> Identity:
+        parent, digest = self.parent.identity(columns or self._names), self.picked().digest()
+        return Identity([parent.whole, digest], parent.values, [parent.selection, digest])
 
-    def _origin(self, rows: Index) -> Index:
-        return self._parent._origin(self._rows.lookup(rows))
+    def bounds(self, column: str) -> Bounds:
+        return self.parent.bounds(column)
 
-    def _identity(self, columns: Names) -> object:
-        return [self._parent._identity(columns or self._names), self._rows.digest()]
+    def with_column(self, name: str) -> Node:
+        return Selection(self.parent.with_column(name), self.picked)
 
-    def _marked(self, name: str) -> Dataset[Any]:
-        return Selection(self._parent._marked(name), partial(getattr, self, "_rows"))
-
-    def _unmarked_rows(self, name: str) -> int:
-        return self._parent._unmarked_rows(name)
-
-    def _view(self, name: str, start: int, stop: int) -> Array | None:
-        if not isinstance(self._rows, RowRange | RowMask):
+    def mapped_slice(self, name: str, start: int, stop: int) -> Array | None:
+        if not isinstance(rows := self.picked(), RowRange | RowMask):
             return None
-        first, last = self._rows.lookup(np.array([start, stop - 1])).tolist()
-        return self._parent._view(name, first, last + 1) if last - first == stop - 1 - start else None
+        first, last = rows.lookup(np.array([start, stop - 1])).tolist()
+        return self.parent.mapped_slice(name, first, last + 1) if last - first == stop - 1 - start else None
 
 
 def _no_columns(item: object) -> NoReturn:
@@ -119,24 +118,24 @@ def _no_columns(item: object) -> NoReturn:
     )
 
 
-def select(dataset: Dataset[T], rows: Any, columns: Iterable[str] | None) -> Dataset[T]:
+def select(node: Node, rows: Any, columns: Iterable[str] | None) -> Node:
     """See `Dataset.select`."""
     names = (
         None if columns is None else (columns,) if isinstance(columns, str) else tuple(dict.fromkeys(columns))
     )
     if names == ():
         raise InputError("columns=[] selects nothing. Name at least one column.")
-    if names and (schema := schema_of(dataset)):
-        require_columns(names, schema)
-    return Selection(dataset, row_set(slice(None) if rows is None else rows, len(dataset)), names)
+    if names and node.columns:
+        require_columns(names, node.columns)
+    return Selection(node, row_set(slice(None) if rows is None else rows, len(node)), names)
 
 
-def where(dataset: Dataset[T], source: Dataset[Any], name: str, values: Any) -> Dataset[T]:
-    """Return the rows of `dataset` for which the same row of `source` has one of `values` in a column."""
+def where(node: Node, source: Node, name: str, values: Any) -> Node:
+    """Return the rows of `node` for which the same row of `source` has one of `values` in a column."""
     wanted = [values] if isinstance(values, str | bytes) or not np.iterable(values) else list(values)
-    if column := schema_of(source).get(name):
+    if column := source.columns.get(name):
         wanted = _stored_values(name, column, wanted)
-    return Selection(dataset, partial(_matching, source, name, wanted))
+    return Selection(node, partial(_matching, source, name, wanted))
 
 
 def _stored_values(name: str, column: Column, values: list[Any]) -> list[Any]:
@@ -171,9 +170,9 @@ def _stored_values(name: str, column: Column, values: list[Any]) -> list[Any]:
     return stored
 
 
-def scalars(source: Dataset[Any], name: str) -> Iterator[Array]:
+def scalars(source: Node, name: str) -> Iterator[Array]:
     """Yield a column of one value a row, block by block."""
-    for _, batch in source._scan([name], 4 << 20):
+    for _, batch in scan(source, [name], 4 << 20):
         columns = collate(batch)
         if not isinstance(columns, Mapping):
             _no_columns(batch[0])
@@ -183,7 +182,7 @@ def scalars(source: Dataset[Any], name: str) -> Iterator[Array]:
         yield cells.reshape(-1)
 
 
-def _matching(source: Dataset[Any], name: str, values: list[Any]) -> RowSet:
+def _matching(source: Node, name: str, values: list[Any]) -> Picked:
     def flags(cells: Array) -> Array:
         if cells.dtype.kind in "OT":
             return np.fromiter(map(set(values).__contains__, cells.tolist()), bool, len(cells))
@@ -198,17 +197,16 @@ def _matching(source: Dataset[Any], name: str, values: list[Any]) -> RowSet:
     return RowMask(map(flags, scalars(source, name)))
 
 
-def random_split(dataset: Dataset[T], fractions: Any, seed: int) -> Any:
+def random_split(node: Node, fractions: Any, seed: int) -> list[Node]:
     """See `Dataset.random_split`."""
-    named, count = isinstance(fractions, Mapping), len(dataset)
+    named, count = isinstance(fractions, Mapping), len(node)
     shares = checked_fractions(fractions.values() if named else fractions, fractions)
     edges = edges_of(quotas(np.array([count]), shares)[0]).tolist()
     seed = whole_number("seed", seed, 0)
-    parts = [Selection(dataset, partial(_drawn, count, seed, *edges[i : i + 2])) for i in range(len(shares))]
-    return dict(zip(fractions, parts, strict=True)) if named else parts
+    return [Selection(node, partial(_drawn, count, seed, *edges[i : i + 2])) for i in range(len(shares))]
 
 
-def _drawn(count: int, seed: int, low: int, high: int) -> RowSet:
+def _drawn(count: int, seed: int, low: int, high: int) -> Picked:
     order = Permutation(count, seed, Use.RANDOM_SPLIT)
     tickets = (order.stretch(start, min(start + _BLOCK, count)) for start in range(0, count, _BLOCK))
     return RowMask((block >= low) & (block < high) for block in tickets)

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.dataset.base import Dataset, holding
 from lumen_store.dataset.batch import collate
 from lumen_store.dataset.column import column_named
 from lumen_store.dataset.conform import conform, no_cells
+from lumen_store.dataset.node import Node
+from lumen_store.dataset.reading import scan, take
 from lumen_store.errors import InputError
 from lumen_store.ragged import Ragged, pick
 from lumen_store.schema import (
@@ -154,14 +155,14 @@ def _kept_axes(name: str, column: Column, axis: int | Iterable[int] | None) -> t
     return kept
 
 
-def _blocks(dataset: Dataset[Any], name: str, column: Column) -> Iterator[tuple[int, Cells]]:
-    for start, batch in dataset._scan([name], _BLOCK_ELEMENTS * element_dtype(column).itemsize):
+def _blocks(node: Node, name: str, column: Column) -> Iterator[tuple[int, Cells]]:
+    for start, batch in scan(node, [name], _BLOCK_ELEMENTS * element_dtype(column).itemsize):
         yield start, collate(batch)[name]
 
 
-def scan_stats(dataset: Dataset[Any], name: str, by: str | None, axis: int | Iterable[int] | None) -> Any:
+def scan_stats(node: Node, name: str, by: str | None = None, axis: int | Iterable[int] | None = None) -> Any:
     """See `Dataset.stats`."""
-    column = column_named(dataset, name)
+    column = column_named(node, name)
     if is_string(column) or column.dtype.kind not in "biuf":
         raise InputError(
             f"Column {name!r} is {column!r}; statistics need real numbers. `bounds` has its extremes."
@@ -173,32 +174,32 @@ def scan_stats(dataset: Dataset[Any], name: str, by: str | None, axis: int | Ite
         return _measure(column, _samples(cells, kept, shape))
 
     if by is None:
-        return sum((measure(cells) for _, cells in _blocks(dataset, name, column)), measure(no_cells(column)))
-    source = holding(dataset, by)
+        return sum((measure(cells) for _, cells in _blocks(node, name, column)), measure(no_cells(column)))
+    source = node.holding(by)
     keys = column_named(source, by)
     if any(size != 1 for size in keys.shape):
         raise InputError(f"by={by!r} has cells of shape {keys.shape}; it must hold one value a row.")
     results: dict[Any, Stats] = {}
-    for start, cells in _blocks(dataset, name, column):
-        labels = collate(source._take(np.arange(start, start + len(cells)), (by,), STREAMING))[by].reshape(-1)
+    for start, cells in _blocks(node, name, column):
+        labels = collate(take(source, np.arange(start, start + len(cells)), (by,), STREAMING))[by].reshape(-1)
         distinct, groups, sizes = np.unique(labels, return_inverse=True, return_counts=True)
         members = np.split(np.argsort(groups, kind="stable"), sizes.cumsum()[:-1])
         for key, rows in zip(distinct.tolist(), members, strict=True):
             if (
                 key is not None
                 and key == key
-                and (key != MISSING_CLASS or not (keys.classes or by in (*dataset._marks, "fold", "split")))
+                and (key != MISSING_CLASS or not (keys.classes or by in (*node.marks, "fold", "split")))
             ):
                 found = measure(pick(cells, rows))
                 results[key] = results[key] + found if key in results else found
     return {keys.classes[key] if keys.classes else key: results[key] for key in sorted(results)}
 
 
-def scan_bounds(dataset: Dataset[Any], name: str) -> Bounds:
+def scan_bounds(node: Node, name: str) -> Bounds:
     """Return the bounds of a column that has none recorded."""
-    column = column_named(dataset, name)
+    column = column_named(node, name)
     bounds = empty_bounds(column)
-    for _, cells in _blocks(dataset, name, column):
+    for _, cells in _blocks(node, name, column):
         if is_string(column) and not isinstance(cells, Ragged):
             cells = conform(name, Column(column.dtype), cells.reshape(-1), "bounds")
         bounds = widened(bounds, column, cells)

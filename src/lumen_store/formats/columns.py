@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lumen_store.errors import CorruptStoreError
-from lumen_store.ragged import Ragged, pick
+from lumen_store.ragged import Ragged
 from lumen_store.schema import Bounds, Cells, Column
-from lumen_store.spans import Array, Index, edges_of, merge
+from lumen_store.spans import Array, Index, distinct, edges_of, merge
 from lumen_store.storage.array import StoredArray
-from lumen_store.storage.context import ReadContext
-
-# A row this long is worth a read of its own, straight to its place in the batch.
-_WIDE_ROW = 32 << 10
+from lumen_store.storage.context import ONE_THREAD, ReadContext
+from lumen_store.storage.mapped import WIDE_ROW_BYTES, MappedArray
+from lumen_store.storage.sources import InMemory, RowSource
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Facts:
     split_rows: bool = False
 
 
-class StoredColumn(ABC):
+class StoredColumn(RowSource):
     """The rows of one column of an open store."""
 
     def __init__(self, facts: Facts) -> None:
@@ -65,6 +64,14 @@ class StoredColumn(ABC):
         """Say whether rows cost about as little in any order as in runs."""
         return False
 
+    def is_cached(self, row: int) -> bool:
+        """See `StoredArray.is_cached`."""
+        return True
+
+    def lengths(self, rows: Index, context: ReadContext) -> Index | None:
+        """Return the number of elements in each of some variable cells, if that is known without reading them."""
+        return None
+
     def view(self, start: int, stop: int) -> Array | None:
         """Return rows as a read-only view of a map, if they lie in one piece."""
         return None
@@ -73,10 +80,11 @@ class StoredColumn(ABC):
         """Return rows in any order, reading each once."""
         if not len(rows):
             return self.read(rows, rows, context)
-        if (rows[1:] > rows[:-1]).all():
-            return self.read(*merge(rows, rows + 1)[:2], context)
-        distinct, order = np.unique(rows, return_inverse=True)
-        return pick(self.take(distinct, replace(context, arena=None)), order)
+        rising, order = distinct(rows)
+        spans = merge(rising, rising + 1)[:2]
+        if order is None:
+            return self.read(*spans, context)
+        return InMemory(self.read(*spans, replace(context, memory=None))).take(order, context)
 
 
 def native(values: Array) -> Array:
@@ -90,7 +98,7 @@ class FixedColumn(StoredColumn):
     def __init__(self, facts: Facts, data: StoredArray, stored_bytes: int) -> None:
         super().__init__(facts)
         self._data, self._stored_bytes = data, stored_bytes
-        self._wide = data.spec.codec is None and data.spec.row_bytes >= _WIDE_ROW and not data.verify
+        self._wide = data.spec.codec is None and data.spec.row_bytes >= WIDE_ROW_BYTES and not data.verify
 
     def configure(self, access: str) -> None:
         self._data.configure(access)
@@ -101,6 +109,12 @@ class FixedColumn(StoredColumn):
     def is_scattered_cheaply(self, context: ReadContext) -> bool:
         return self._wide or self._data.mapped(context) is not None
 
+    def is_cached(self, row: int) -> bool:
+        return self._data.is_cached(row)
+
+    def mapped(self, context: ReadContext) -> MappedArray | None:
+        return self._data.mapped(context)
+
     def view(self, start: int, stop: int) -> Array | None:
         mapped = self._data.mapped(ReadContext())
         return mapped.view(start, stop) if mapped and self._data.spec.dtype.isnative else None
@@ -109,11 +123,9 @@ class FixedColumn(StoredColumn):
         return native(self._data.read(starts, stops, context))
 
     def take(self, rows: Index, context: ReadContext) -> Cells:
-        if self._wide:
-            return self.read(rows, rows + 1, context)
         if len(rows) and (mapped := self._data.mapped(context)):
-            return native(mapped.take(rows))
-        return super().take(rows, context)
+            return native(mapped.take(rows, context))
+        return self.read(rows, rows + 1, context) if self._wide else super().take(rows, context)
 
 
 class VariableColumn(StoredColumn):
@@ -133,19 +145,37 @@ class VariableColumn(StoredColumn):
     def is_scattered_cheaply(self, context: ReadContext) -> bool:
         return all(array.mapped(context) for array in self._arrays.values())
 
-    def read(self, starts: Index, stops: Index, context: ReadContext) -> Ragged:
-        edges = self._arrays["offsets"].read(starts, stops + 1, replace(context, arena=None))
+    def is_cached(self, row: int) -> bool:
+        offsets, values = self._arrays["offsets"], self._arrays["values"]
+        # A read of the offset would cache it, so the row's values are looked for where they would be on average.
+        return offsets.is_cached(row) and values.is_cached(row * values.spec.rows // offsets.spec.rows)
+
+    def lengths(self, rows: Index, context: ReadContext) -> Index:
+        if not len(rows):
+            return rows
+        if offsets := self._arrays["offsets"].mapped(context):
+            lengths: Index = offsets.take(rows + 1, ONE_THREAD) - offsets.take(rows, ONE_THREAD)
+            return lengths
+        rising, order = distinct(rows)
+        lengths = self._spans(*merge(rising, rising + 1)[:2], context)[2]
+        return lengths if order is None else lengths[order]
+
+    def _spans(self, starts: Index, stops: Index, context: ReadContext) -> tuple[Index, Index, Index]:
+        """Return where the values of spans of rows start and stop, and the length of each cell."""
+        edges = self._arrays["offsets"].read(starts, stops + 1, replace(context, memory=None))
         firsts = edges_of(stops - starts + 1)
-        lengths = np.delete(np.diff(edges), firsts[1:-1] - 1)
+        return edges[firsts[:-1]], edges[firsts[1:] - 1], np.delete(np.diff(edges), firsts[1:-1] - 1)
+
+    def read(self, starts: Index, stops: Index, context: ReadContext) -> Ragged:
         shapes = self._arrays["shapes"].read(starts, stops, context) if "shapes" in self._arrays else None
-        return self._cells(edges[firsts[:-1]], edges[firsts[1:] - 1], lengths, shapes, context)
+        return self._cells(*self._spans(starts, stops, context), shapes, context)
 
     def take(self, rows: Index, context: ReadContext) -> Cells:
         maps = {part: array.mapped(context) for part, array in self._arrays.items()} if len(rows) else {}
         if not all(maps.values()) or not (offsets := maps.get("offsets")):
             return super().take(rows, context)
-        starts, stops = offsets.take(rows), offsets.take(rows + 1)
-        shapes = mapped.take(rows) if (mapped := maps.get("shapes")) else None
+        starts, stops = offsets.take(rows, ONE_THREAD), offsets.take(rows + 1, ONE_THREAD)
+        shapes = mapped.take(rows, ONE_THREAD) if (mapped := maps.get("shapes")) else None
         return self._cells(starts, stops, stops - starts, shapes, context)
 
     def _cells(

@@ -30,6 +30,7 @@ from lumen_store.spans import Array, Index, cut, expand, group_edges
 from lumen_store.storage.array import StoredArray
 from lumen_store.storage.context import ReadContext
 from lumen_store.storage.layout import ArraySpec, Layout
+from lumen_store.storage.mapped import MappedArray
 
 
 class Unproven(Exception):
@@ -142,6 +143,12 @@ class ForeignColumn(StoredColumn):
 
     def is_scattered_cheaply(self, context: ReadContext) -> bool:
         return (fast := self._fast()) is not None and fast.is_scattered_cheaply(context)
+
+    def is_cached(self, row: int) -> bool:
+        return (fast := self._fast()) is None or fast.is_cached(row)
+
+    def mapped(self, context: ReadContext) -> MappedArray | None:
+        return fast.mapped(context) if (fast := self._fast()) else None
 
     def view(self, start: int, stop: int) -> Array | None:
         return fast.view(start, stop) if (fast := self._fast()) else None

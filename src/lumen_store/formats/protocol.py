@@ -12,7 +12,7 @@ from lumen_store.spans import Bytes
 from lumen_store.storage.layout import ArraySpec, Layout
 from lumen_store.storage.volume import Volume
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Reading a store of ours needs neither, and imports less without them.
     from lumen_store.formats.foreign import ForeignArray
     from lumen_store.storage.transaction import Transaction
 
@@ -65,17 +65,6 @@ class Format(Protocol):
 
     def foreign(self, volume: Volume) -> tuple[list[ForeignArray], dict[str, Any]]:
         """Return the arrays and the root attributes of another tool's file."""
-
-
-def format_named(name: str) -> Format:
-    """Return the format "zarr" or "hdf5". h5py is imported only for the second."""
-    if name == "zarr":
-        from lumen_store.formats import zarr
-
-        return zarr
-    from lumen_store.formats import hdf5
-
-    return hdf5
 
 
 def plain_dtype(spec: ArraySpec) -> np.dtype[Any]:

@@ -17,7 +17,7 @@ from lumen_store.storage.codecs import checksum
 from lumen_store.storage.context import DEFAULT
 from lumen_store.storage.fetch import ChunkError, Fetch
 from lumen_store.storage.layout import ArraySpec, Layout
-from lumen_store.storage.volume import Volume
+from lumen_store.storage.volume import Deadline, OvertakenError, Volume
 
 
 class Snapshot:
@@ -102,26 +102,47 @@ class Snapshot:
         if manifest is not self.manifest or self.volume.version(self.format.ROOT) != known:
             self.volume.stable(self.format.ROOT, partial(self._now, record))
 
-    def _load(self, record: ColumnRecord, part: str, checked: bool) -> Layout:
-        def load(volume: Volume, version: bytes) -> Layout:
-            now = self._now(record, volume, version)
-            path, spec, array = now.path(part), now.spec(part, self.format.GZIP_CODEC), now.arrays[part]
-            sums_path, sums_spec = checksum_array(path, spec)
-            specs = {path: spec, sums_path: sums_spec} if checked else {path: spec}
-            layout, *others = self.format.layouts(volume, version, specs)
-            if checked:
-                sums = _read_checksums(sums_spec, others[0])
-                if sums is None or checksum(as_bytes(sums)) != array.digest:
-                    raise CorruptStoreError(
-                        f"{self.label(record)}: its checksums ({sums_path}) are damaged, so its rows can't be "
-                        "checked. Restore the store from a copy."
-                    )
-                layout.checksums = np.append(sums, array.tail_checksum) if array.tail_bytes else sums
-                layout.last_checked = array.tail_bytes if array.tail_bytes and not spec.codec else None
-            layout.outdated = lambda: volume.version(self.format.ROOT) != version
-            return layout
+    def _current(self, record: ColumnRecord) -> tuple[Volume, bytes, ColumnRecord]:
+        return self.volume.stable(
+            self.format.ROOT, lambda v, version: (v, version, self._now(record, v, version))
+        )
 
-        return self.volume.stable(self.format.ROOT, load)
+    def _is_outdated(self, record: ColumnRecord) -> bool:
+        return self._current(record)[2].arrays != record.arrays
+
+    def _load(self, record: ColumnRecord, part: str, checked: bool) -> Layout:
+        """Return a layout from a load during which the column stayed as it was. It may take many commits' time."""
+        deadline = Deadline(self.volume.address)
+        while True:
+            deadline.check()
+            volume, version, now = self._current(record)
+            try:
+                layout = self._layout(volume, version, now, part, checked)
+            except OvertakenError:
+                continue
+            except Exception:
+                if not self._is_outdated(now):
+                    raise
+            else:
+                if not self._is_outdated(now):
+                    return layout
+
+    def _layout(self, volume: Volume, version: bytes, now: ColumnRecord, part: str, checked: bool) -> Layout:
+        path, spec, array = now.path(part), now.spec(part, self.format.GZIP_CODEC), now.arrays[part]
+        sums_path, sums_spec = checksum_array(path, spec)
+        specs = {path: spec, sums_path: sums_spec} if checked else {path: spec}
+        layout, *others = self.format.layouts(volume, version, specs)
+        if checked:
+            sums = _read_checksums(sums_spec, others[0])
+            if sums is None or checksum(as_bytes(sums)) != array.digest:
+                raise CorruptStoreError(
+                    f"{self.label(now)}: its checksums ({sums_path}) are damaged, so its rows can't be "
+                    "checked. Restore the store from a copy."
+                )
+            layout.checksums = np.append(sums, array.tail_checksum) if array.tail_bytes else sums
+            layout.last_checked = array.tail_bytes if array.tail_bytes and not spec.codec else None
+        layout.outdated = partial(self._is_outdated, now)
+        return layout
 
 
 def _read_checksums(spec: ArraySpec, layout: Layout) -> Array | None:

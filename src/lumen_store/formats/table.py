@@ -13,7 +13,7 @@ from lumen_store.errors import FormatError, InputError, NotFoundError, StoreChan
 from lumen_store.formats.address import SUFFIXES, Address, detect, is_remote, local_path
 from lumen_store.formats.columns import StoredColumn
 from lumen_store.formats.manifest import FORMAT_VERSION, Manifest
-from lumen_store.formats.protocol import Format, format_named
+from lumen_store.formats.protocol import Format
 from lumen_store.formats.snapshot import Snapshot
 from lumen_store.ragged import Ragged
 from lumen_store.schema import require_columns
@@ -88,6 +88,17 @@ class Table:
             "rows": self.rows,
             "samples": {name: self.sample_digest(name) for name in names[:_SAMPLED_COLUMNS]},
         }
+
+
+def format_named(name: str) -> Format:
+    """Return the format "zarr" or "hdf5". h5py is imported only for the second."""
+    if name == "zarr":
+        from lumen_store.formats import zarr
+
+        return zarr
+    from lumen_store.formats import hdf5
+
+    return hdf5
 
 
 def open_volume(address: Address, storage_options: Mapping[str, Any] | None) -> tuple[Volume, Format]:

@@ -2,46 +2,61 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import astuple
-from typing import Any, Literal
+from copy import deepcopy
+from dataclasses import asdict, replace
+from functools import cached_property
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-
-from lumen_store.dataset.base import Dataset, schema_of
-from lumen_store.dataset.batch import collate
-from lumen_store.dataset.mapping import bind
+from lumen_store.adapter.ready import FieldBatcher
+from lumen_store.dataset.base import Dataset, node_of
+from lumen_store.dataset.copies import Copies
+from lumen_store.dataset.reading import Steps
 from lumen_store.errors import InputError, LumenStoreWarning
-from lumen_store.loader.batches import Recipe, WindowJob
-from lumen_store.loader.prefetch import in_this_thread, prefetched
+from lumen_store.loader.delivery import Delivery, batches_of
+from lumen_store.loader.fingerprint import fingerprint
+from lumen_store.loader.ordering import Ordering
+from lumen_store.loader.prefetch import Prefetcher
+from lumen_store.loader.recipe import Recipe, Transform
+from lumen_store.loader.stages import Sent, Stages
 from lumen_store.loader.state import Cursor
-from lumen_store.plan.budget import FEWEST_RUNS, Budget, parse_bytes
-from lumen_store.plan.order import VERSION, Order, PermutedOrder, SpreadOrder
+from lumen_store.loader.timings import Timings
+from lumen_store.loader.work import bound_work
+from lumen_store.plan.budget import Budget, parse_bytes
+from lumen_store.plan.order import VERSION
 from lumen_store.plan.share import Share, rows_left
-from lumen_store.schema import cell_bytes, require_columns, whole_number
-from lumen_store.spans import Index
+from lumen_store.schema import Column, whole_number
 from lumen_store.storage import system
-from lumen_store.storage.context import ReadContext, Recycler, default_threads
+from lumen_store.storage.context import default_threads
+from lumen_store.storage.memory import Recycler
+
+if TYPE_CHECKING:
+    from lumen_store.loader.workers import Workers
 
 
 class DataLoader:
     """Batches of a dataset. Each `iter()` starts the next epoch, in which every row comes exactly once.
 
-    The order follows from the rows, their size and chunking, and these arguments but `threads`.
+    The order follows from the rows, their size and chunking, and these arguments but `threads` and `workers`.
 
     Args:
         batcher: Makes what the loop gets from what `take` returns; `collate` by default. It runs on worker
             threads, several batches at once.
-        transform: `transform(row, rng)` returns an augmented row. `rng` is fixed by seed, epoch and row.
+        transform: `transform(row, rng)` returns an augmented row; a list of them runs in order. `rng` is fixed
+            by the seed, the epoch and the row.
+        batch_transform: `batch_transform(batch, rng)` runs on whole batches, after those and before the batcher.
+        transform_columns: Declares what the transforms return. An adapter is readied from it, and a variable
+            column is then always a `Ragged`.
         shuffle: `True` streams within `memory`, and is a full permutation where the rows fit. "exact" always is.
         drop_last: Leave out the short last batch.
         memory: The budget for windows, buffers and finished batches: bytes, or text such as "2GB".
-        threads: How many read, and how many make batches. 0 does all work in the caller's thread.
+        threads: How many read, and how many make batches: by default one for each core that the process may
+            use. 0 does all work in the caller's thread.
+        workers: Runs maps, transforms and the batcher in this many processes, for code that holds Python's lock.
         row_key: Adds each row's number in its store to the batch, under this name.
         rank: Which of `world_size` disjoint parts to serve. All ranks take the same number of steps.
     """
@@ -52,12 +67,15 @@ class DataLoader:
         batch_size: int = 1,
         *,
         batcher: Callable[[Any], Any] | None = None,
-        transform: Callable[[Any, np.random.Generator], Any] | None = None,
+        transform: Transform | Sequence[Transform] | None = None,
+        batch_transform: Transform | None = None,
+        transform_columns: Mapping[str, Column] | None = None,
         shuffle: bool | Literal["exact"] = False,
         seed: int = 0,
         drop_last: bool = False,
         memory: int | str = "512MB",
         threads: int | None = None,
+        workers: int = 0,
         row_key: str | None = None,
         rank: int = 0,
         world_size: int = 1,
@@ -67,9 +85,6 @@ class DataLoader:
                 f"DataLoader needs a Dataset, not a {type(dataset).__name__}. "
                 "Make one with open, Dataset.from_arrays or Dataset.from_items; a fold is a pair, (train, valid)."
             )
-        for name, function in {"batcher": batcher, "transform": transform}.items():
-            if function is not None and not callable(function):
-                raise InputError(f"{name}={function!r} must be a function, or for a batcher an Adapter.")
         if shuffle not in (False, True, "exact"):
             raise InputError(f'shuffle={shuffle!r} must be False, True or "exact".')
         self.dataset = dataset
@@ -83,19 +98,17 @@ class DataLoader:
         )
         if rank >= world_size:
             raise InputError(f"rank={rank} must be below world_size={world_size}.")
-
-        batcher, inputs = bind(batcher or (None if dataset._plain and not transform else collate), dataset)
-        # A transform may read any column, and may make those that the adapter reads.
-        columns = None if transform else inputs
-        if columns and (schema := schema_of(dataset)):
-            require_columns(columns, schema, "The adapter's dataset")
-        seed = whole_number("seed", seed, 0)
-        self._recipe = Recipe(dataset, columns, transform, batcher, row_key, inputs is not None, seed)
-        self._made_bytes = sum(map(cell_bytes, (batcher.columns if inputs else schema_of(dataset)).values()))
+        self._worker_count, self._seed = whole_number("workers", workers, 0), whole_number("seed", seed, 0)
+        self._node, self._row_key = node_of(dataset), row_key
+        self._work = bound_work(self._node, batcher, transform, batch_transform, transform_columns)
         self._next = Cursor()
         self._running: Cursor | None = None
-        self._budget: Budget | None = None
-        self._fingerprint: str | None = None
+        self._timings = Timings()
+        self._workers: Workers | None = None
+        self._raggedness: dict[str, set[bool]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_workers": None}
 
     def __len__(self) -> int:
         """The batches in a whole epoch."""
@@ -104,7 +117,8 @@ class DataLoader:
     def __iter__(self) -> Iterator[Any]:
         cursor = self._running = self._next
         self._next = Cursor(cursor.epoch + 1)
-        return self._epoch(cursor)
+        self._timings = Timings()
+        return self._epoch(cursor, self._timings)
 
     def set_epoch(self, epoch: int) -> None:
         """Pick the epoch of the next `iter()`. A state of that epoch that was just loaded keeps its place."""
@@ -120,90 +134,119 @@ class DataLoader:
         """Let the next `iter()` serve the rest of the state's epoch, under this or another world size."""
         self._next, self._running = Cursor.from_state(state, self._settings(), self._world_size), None
 
+    def timings(self) -> dict[str, float]:
+        """Return the seconds of the latest epoch so far, as "read", "transform", "batch" and "wait".
+
+        The first three are summed over threads and workers. "wait" is how long the loop waited for batches:
+        while it is small, the loader is fast enough.
+        """
+        return asdict(self._timings)
+
     def __repr__(self) -> str:
         return f"<DataLoader: {len(self):,} batches of {self.batch_size:,} from {len(self.dataset):,} rows>"
 
-    def _plan(self) -> Budget:
-        if self._budget is None:
-            self._budget = Budget(self.dataset._geometry(self._recipe.columns), self._memory, self.batch_size)
-        return self._budget
+    @cached_property
+    def _budget(self) -> Budget:
+        return Budget(self._node.geometry(self._work.inputs), self._memory, self.batch_size)
+
+    @cached_property
+    def _fingerprint(self) -> dict[str, Any]:
+        return fingerprint(self._node.identity(self._work.inputs), self._budget.geometry)
+
+    @cached_property
+    def _batch_memory(self) -> Recycler:
+        return Recycler(self._budget.finished_bytes)
 
     def _settings(self) -> dict[str, Any]:
-        if self._fingerprint is None:
-            facts = [
-                self.dataset._identity(self._recipe.columns),
-                list(map(float, astuple(self._plan().geometry))),
-            ]
-            self._fingerprint = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
         return {
             "order_version": VERSION,
-            "rows": len(self.dataset),
-            "data": self._fingerprint,
+            "rows": len(self._node),
+            **deepcopy(self._fingerprint),
             "batch_size": self.batch_size,
             "shuffle": self._shuffle,
-            "seed": self._recipe.seed,
+            "seed": self._seed,
             "drop_last": self._drop_last,
             "memory": self._memory,
         }
 
     def _share(self, history: list[list[int]]) -> Share:
-        left = rows_left(len(self.dataset), history, self.batch_size, self._drop_last)
+        left = rows_left(len(self._node), history, self.batch_size, self._drop_last)
         return Share(left, self._rank, self._world_size, self.batch_size, self._drop_last)
 
-    def _order(self, cursor: Cursor) -> tuple[Order, Index | None]:
-        """Return the epoch's order, laid out for the world size that began it."""
-        budget, rows, seed = self._plan(), len(self.dataset), self._recipe.seed
-        world_size = cursor.history[0][0] if cursor.history else self._world_size
-        if not self._shuffle:
-            return Order(budget.sequential_rows), None
-        if self._shuffle == "exact" or (run_rows := budget.run_rows(rows, world_size)) == 1:
-            return PermutedOrder(rows, budget.window_rows, seed, cursor.epoch), None
-        cuts, stored = self.dataset._runs(run_rows)
-        cuts = cuts[np.append(True, cuts[1:] != cuts[:-1])]
-        if rows > budget.window_rows and (runs := (len(cuts) - 1) * budget.window_rows / rows) < FEWEST_RUNS:
-            enough = 5 * FEWEST_RUNS * run_rows * (budget.geometry.row_bytes + 24) / 1e6
-            warnings.warn(
-                f"memory={self._memory:,} is too small to mix these rows: a window holds {runs:.1f} runs of up to "
-                f"{run_rows:,} neighbours. Give it {enough:.3g} MB or more, or convert the "
-                "data with smaller or uncompressed chunks.",
-                LumenStoreWarning,
-                stacklevel=4,
-            )
-        return SpreadOrder(cuts, budget.window_rows, self.batch_size, world_size, seed, cursor.epoch), stored
+    def _delivery(self) -> Delivery:
+        return Delivery()
 
-    def _blocks(self, cursor: Cursor, share: Share) -> Generator[list[Any], None, None]:
-        recipe, budget, rows = self._recipe, self._plan(), len(self.dataset)
-        threads = default_threads() if self._threads is None else self._threads
-        order, stored = self._order(cursor)
-        block_steps, ahead = budget.blocks(self._made_bytes, threads)
-        # A user's code may be slow, and a long task would hold up the first batch and an early exit.
-        if recipe.transform or not self.dataset._plain or (recipe.batcher and not recipe.key_last):
-            block_steps, ahead = 1, min(block_steps * ahead, 4 * threads)
-        jobs = (
-            WindowJob(recipe, order, stored, share, cursor.epoch, steps, spans, block_steps)
-            for steps, spans in share.windows(order, cursor.step)
-        )
-        # A map suits rows that fit, unless the system's read-ahead would fetch mostly other rows.
-        fits = budget.geometry.stored_rows / 2 <= rows <= budget.window_rows
-        streaming = self._shuffle != "exact" and not fits
-        context = ReadContext(
-            streaming, budget.slab_bytes(threads), batches=Recycler(), room=budget.geometry.room
-        )
-        system.keep_freed_memory()
-        if not threads:
-            return in_this_thread(jobs, context, budget.arena_bytes(rows))
-        return prefetched(jobs, context, budget.arena_bytes(rows), threads, ahead)
-
-    def _epoch(self, cursor: Cursor) -> Iterator[Any]:
-        share = self._share(cursor.history)
+    def _epoch(self, cursor: Cursor, timings: Timings) -> Iterator[Any]:
+        share, asked = self._share(cursor.history), perf_counter()
         while cursor.step < share.steps:
-            process = os.getpid()
-            with closing(self._blocks(cursor, share)) as blocks:
-                for block in blocks:
-                    for batch in block:
+            process, delivery = os.getpid(), self._delivery()
+            with closing(self._prefetched(cursor, share, delivery, timings)) as results:
+                for sent in results:
+                    made, received = sent.made, delivery.receive(sent.made.batch)
+                    timings.add(made.timings)
+                    if made.ragged:
+                        self._warn_if_forms_vary(made.ragged)
+                    timings.wait += perf_counter() - asked
+                    for batch in batches_of(received, sent.edges) if sent.edges else (received,):
                         cursor.step += 1
                         yield batch
+                    asked = perf_counter()
                     if os.getpid() != process:
                         break  # A forked child has no threads, and starts its own from here.
         if self._running is cursor:
             self._running = None
+
+    def _prefetched(
+        self, cursor: Cursor, share: Share, delivery: Delivery, timings: Timings
+    ) -> Generator[Sent, None, None]:
+        work, budget, rows = self._work, self._budget, len(self._node)
+        view = self._node.resolve(work.inputs)
+        recipe = work.recipe
+        if isinstance(recipe.batcher, FieldBatcher):
+            recipe = replace(recipe, batcher=delivery.batcher(recipe.batcher))
+        recipe = replace(recipe, steps=Steps.of(view))
+        threads = makers = default_threads() if self._threads is None else self._threads
+        finish = recipe.make
+        if self._worker_count and work.runs_users_code:
+            finish, makers = self._in_workers(recipe), 2 * self._worker_count
+        world_size = cursor.history[0][0] if cursor.history else self._world_size
+        # A map suits rows that fit, unless the system's read-ahead would fetch mostly other rows.
+        fits = budget.geometry.stored_rows / 2 <= rows <= budget.window_rows
+        stages = Stages(
+            view,
+            Ordering(view, budget, self._shuffle, self._seed).of_epoch(cursor.epoch, world_size),
+            share,
+            budget,
+            self._seed,
+            cursor.epoch,
+            phase=len(cursor.history),
+            always_mapped=self._shuffle == "exact" or fits,
+            row_key=self._row_key,
+            copies=Copies(view) if recipe.has_transforms else None,
+            finish=finish,
+            delivery=delivery,
+        )
+        pace = budget.pace(work.made_bytes(recipe.batcher), makers, in_blocks=work.is_row_by_row)
+        system.keep_freed_memory()
+        memory = delivery.memory(self._batch_memory)
+        return Prefetcher(stages, pace, threads, makers, memory, timings).run(cursor.step)
+
+    def _in_workers(self, recipe: Recipe) -> Any:
+        from lumen_store.loader.workers import RemoteRecipe, Workers  # loky is slow to import.
+
+        if self._workers is None or self._workers.process != os.getpid():
+            self._workers = Workers(self._worker_count)
+        return RemoteRecipe(recipe, self._workers).make
+
+    def _warn_if_forms_vary(self, ragged: Mapping[str, bool]) -> None:
+        for name, is_ragged in ragged.items():
+            seen = self._raggedness.setdefault(name, {is_ragged})
+            if is_ragged not in seen:
+                seen.add(is_ragged)
+                warnings.warn(
+                    f"After the transforms, column {name} is a Ragged in some batches and one array in others, "
+                    "where its cells happen to have one shape. Declare it with transform_columns=, with None for "
+                    "each axis that varies, and it is always a Ragged.",
+                    LumenStoreWarning,
+                    stacklevel=3,
+                )

@@ -1,97 +1,108 @@
-"""The threads of one epoch: one window is read while the last is cut into batches."""
+"""The threads of one epoch: while one piece is cut into batches, the next is read and a third is planned."""
 
 from __future__ import annotations
 
-import os
-import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from dataclasses import replace
-from typing import Any, Protocol
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import Any
 
-from lumen_store.spans import Bytes
-from lumen_store.storage.context import Arena, ReadContext
+import numpy as np
+
+from lumen_store.loader.stages import Filled, ReadPlan, Sent, Stages
+from lumen_store.loader.timings import Timings
+from lumen_store.plan.budget import Pace
+from lumen_store.plan.order import Span
+from lumen_store.plan.pieces import Block
+from lumen_store.storage.context import ReadContext
+from lumen_store.storage.memory import Arena, Recycler
 from lumen_store.storage.system import aligned_bytes
+from lumen_store.threads import Pool, Task, running
 
-Make = Callable[[range], list[Any]]
-"""Returns the batches of some steps of a window."""
-
-
-class Job(Protocol):
-    """One window."""
-
-    def blocks(self) -> Iterable[range]:
-        """Return its steps, in groups that are each one task."""
-
-    def plan(self) -> Callable[[ReadContext], Make]:
-        """Work out its rows, and return the function that reads them."""
+_SPARE = 1.15  # So that a slightly larger piece fits the same memory.
 
 
-def in_this_thread(
-    jobs: Iterator[Job], context: ReadContext, arena_bytes: int
-) -> Generator[list[Any], None, None]:
-    """Yield the batches of each block, with no prefetch."""
-    memory = aligned_bytes(arena_bytes)
-    for job in jobs:
-        make = job.plan()(replace(context, arena=Arena(memory), threads=1))
-        for block in job.blocks():
-            yield make(block)
+@dataclass(frozen=True)
+class _Reading:
+    plan: ReadPlan
+    task: Task[Filled]
 
 
-def prefetched(
-    jobs: Iterator[Job], context: ReadContext, arena_bytes: int, threads: int, ahead: int
-) -> Generator[list[Any], None, None]:
-    """Yield the batches of each block, with `ahead` blocks under way. No thread outlives the generator."""
-    process, stop = os.getpid(), threading.Event()
-    sizes = {"window": 2, "batch": threads, "read": threads}
-    stagers, workers, readers = pools = [
-        ThreadPoolExecutor(n, f"lumen-store-{name}") for name, n in sizes.items()
-    ]
-    context = replace(context, pool=readers, threads=threads, stop=stop)
-    memories = [aligned_bytes(arena_bytes), aligned_bytes(arena_bytes)]
-    pending: deque[Future[list[Any]]] = deque()
+class Prefetcher:
+    """Runs the stages ahead of the loop. With no threads, each runs when the loop needs its result.
 
-    def stage(job: Job, memory: Bytes, earlier: list[Future[Any]]) -> Make:
-        def wait() -> None:
-            while earlier:
-                earlier.pop().exception()  # Raises at once if the task is cancelled.
+    Args:
+        threads: How many read; `makers` make batches.
+        memory: Where batches are gathered.
+    """
 
-        try:
-            return job.plan()(replace(context, arena=Arena(memory, wait)))
-        except CancelledError:
-            if not stop.is_set():
-                raise
-            # Left in the future, its traceback would hold the window until the next garbage collection.
-            return lambda _: []
-        finally:
-            earlier.clear()  # They hold finished batches.
+    def __init__(
+        self, stages: Stages, pace: Pace, threads: int, makers: int, memory: Recycler, timings: Timings
+    ) -> None:
+        self._stages, self._pace, self._timings = stages, pace, timings
+        self._planners, self._fillers = Pool(min(threads, 2), "plan"), Pool(min(threads, 2), "window")
+        self._makers, self._readers = Pool(makers, "batch"), Pool(max(threads - 1, 0), "read")
+        budget = stages.budget
+        self._reading = ReadContext(
+            slab_bytes=budget.slab_bytes(threads), pool=self._readers, gap_factor=budget.geometry.gap_factor
+        )
+        self._making = replace(self._reading, pool=self._makers, memory=memory)
+        self._blocks = deque([np.empty(0, np.uint8)] * 2)
 
-    def begin(earlier: Iterable[Future[Any]]) -> tuple[Job, Future[Make]] | None:
-        """Start the next window, which takes the memory of the last but one once that has been served."""
-        memories.reverse()
-        job = next(jobs, None)
-        return None if job is None else (job, stagers.submit(stage, job, memories[0], list(earlier)))
+    def run(self, first_step: int) -> Generator[Sent, None, None]:
+        """Yield what each task makes, in order. No thread outlives the generator."""
+        pending: deque[tuple[Task[Sent], float]] = deque()
+        with running(self._makers, self._planners, self._fillers, self._readers):
+            plans, held_bytes = self._plans(first_step), 0.0
+            reading = self._start_reading(next(plans, None), [])
+            # Until the first piece is in, the second would only delay the first batch.
+            earlier: list[Task[Any]] = [reading.task] if reading else []
+            while reading:
+                current, reading = reading, self._start_reading(next(plans, None), earlier)
+                for block in current.plan.piece.blocks(self._pace.block_bytes, self._pace.block_steps):
+                    size = self._pace.finished_size(block.row_edges[-1] - block.row_edges[0], block.bytes)
+                    while pending and not self._pace.allows(len(pending) + 1, held_bytes + size):
+                        held_bytes -= pending[0][1]
+                        yield pending.popleft()[0].result()
+                    pending.append((self._makers.submit(self._make, current.task, block), size))
+                    held_bytes += size
+                earlier = [task for task, _ in pending]
+            del earlier
+            while pending:
+                yield pending.popleft()[0].result()
 
-    try:
-        window = begin([])
-        # Until the first window is in, the second would only delay the first batch.
-        earlier: Iterable[Future[Any]] = [window[1]] if window else []
-        while window:
-            (job, staged), window, earlier = window, begin(earlier), pending
-            for block in job.blocks():
-                pending.append(workers.submit(lambda staged, block: staged.result()(block), staged, block))
-                if len(pending) > ahead:
-                    yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        # A forked child has none of the threads, and their locks may be held for good.
-        if process == os.getpid():
-            stop.set()
-            for future in pending:
-                future.cancel()
-            # The garbage collector may close a forgotten iterator on one of these very threads.
-            own = threading.current_thread().name.startswith("lumen-store-")
-            for pool in pools:
-                pool.shutdown(wait=not own, cancel_futures=pool is not readers)
+    def _plans(self, first_step: int) -> Iterator[ReadPlan]:
+        stages, planned = self._stages, deque[Task[list[ReadPlan]]]()
+        for steps, spans in stages.share.windows(stages.order, first_step):
+            planned.append(self._planners.submit(self._plan, steps, spans))
+            if len(planned) > 1:
+                yield from planned.popleft().result()
+        while planned:
+            yield from planned.popleft().result()
+
+    def _plan(self, steps: range, spans: list[Span]) -> list[ReadPlan]:
+        start = perf_counter()
+        plans = self._stages.plan(steps, spans, self._reading)
+        self._timings.read += perf_counter() - start
+        return plans
+
+    def _start_reading(self, plan: ReadPlan | None, earlier: Iterable[Task[Any]]) -> _Reading | None:
+        """Start a piece, which takes the memory of the last but one once the `earlier` tasks have ended."""
+        if plan is None:
+            return None
+        self._blocks.rotate()
+        if len(self._blocks[0]) < (size := self._stages.budget.arena_bytes(plan.piece.bytes)):
+            self._blocks[0] = aligned_bytes(int(size * _SPARE))
+        # Only the tasks' locks are kept, and not the finished batches that they hold.
+        waits = [task.ending() for task in earlier]
+        return _Reading(plan, self._fillers.submit(self._read, plan, Arena(self._blocks[0], waits)))
+
+    def _read(self, plan: ReadPlan, arena: Arena) -> Filled:
+        start = perf_counter()
+        filled = self._stages.read(plan, replace(self._reading, memory=arena))
+        self._timings.read += perf_counter() - start - arena.waited_seconds
+        return filled
+
+    def _make(self, filling: Task[Filled], block: Block) -> Sent:
+        return self._stages.make(filling.result(), block, self._making)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lumen_store.errors import InputError
+from lumen_store.loader.fingerprint import data_differences
 from lumen_store.schema import whole_number
 
 _MEANINGS = {
     "order_version": "the version of the ordering",
     "rows": "the number of rows",
-    "data": "the fingerprint of the data (its rows, columns and chunks)",
 }
 
 
@@ -47,8 +47,10 @@ class Cursor:
             differences = [
                 f"{_MEANINGS.get(key, key)} is {state[key]!r} in the state and {value!r} here"
                 for key, value in settings.items()
-                if state[key] != value
+                if key not in ("data", "data_parts") and state[key] != value
             ]
+            if state["data"] != settings["data"]:
+                differences += data_differences(state.get("data_parts"), settings["data_parts"])
             phases = [*state["history"], [state["world_size"], state["step"]]]
             history = [
                 [whole_number("world_size", size, 1), whole_number("step", steps, 0)]

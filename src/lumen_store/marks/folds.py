@@ -82,11 +82,11 @@ def mark_folds(
         todo, covered = np.ones(rows, bool), rows
         if split := split or _the_split(job):
             parts = parts or ["train"]
-            made = job.data._marks.get(split, {})
+            made = job.data.marks.get(split, {})
             covered = min(
                 [made.get("rows", rows), *(one["rows"] for one in made.get("divisions", {}).values())]
             )
-            if covered < rows and (extend or not job.data._unmarked_rows(split)):
+            if covered < rows and (extend or not job.data.unmarked_rows(split)):
                 raise InputError(
                     f"{job.address}: the last {rows - covered:,} rows were appended after {split!r} was marked or "
                     "divided. Repeat each mark_split call with extend=True first."
@@ -121,7 +121,7 @@ def mark_folds(
 
 
 def _the_split(job: Marking) -> str | None:
-    names = [name for name, mark in job.data._marks.items() if mark["kind"] == "split" and name != job.name]
+    names = [name for name, mark in job.data.marks.items() if mark["kind"] == "split" and name != job.name]
     if "split" in job.data.columns and job.name != "split":
         return "split"
     if len(names) > 1:

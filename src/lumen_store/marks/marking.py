@@ -15,7 +15,7 @@ from lumen_store.marks.dealing import BLOCK, deal, tally
 from lumen_store.marks.grouping import order_groups, place_groups
 from lumen_store.marks.report import BalanceReport
 from lumen_store.progress import progress_bar
-from lumen_store.reader import Reader
+from lumen_store.reader.store import StoreNode
 from lumen_store.schema import Column, listing
 from lumen_store.spans import Array
 from lumen_store.writer.change import Change, check_column
@@ -47,7 +47,7 @@ def marking(
         progress_bar(progress, "Marking", _STAGES) as advance,
     ):
         table.shown = tuple(table.columns)
-        yield Marking(change, Reader(table), table.address, name, advance)
+        yield Marking(change, StoreNode(table), table.address, name, advance)
 
 
 class Marking:
@@ -58,10 +58,10 @@ class Marking:
     """
 
     def __init__(
-        self, change: Change, data: Reader, address: str, name: str, advance: Callable[[int], None]
+        self, change: Change, data: StoreNode, address: str, name: str, advance: Callable[[int], None]
     ) -> None:
         self.change, self.data, self.address, self.name = change, data, address, name
-        self.old: Mapping[str, Any] = data._marks.get(name, {})
+        self.old: Mapping[str, Any] = data.marks.get(name, {})
         self._advance = advance
         self._strata: Keys | None = None
         self.warnings: list[str] = []
@@ -149,7 +149,7 @@ class Marking:
         if groups is not None:
             _, first, members = np.unique(groups, return_index=True, return_inverse=True)
             rows = first[members]
-        size = self.data._geometry(None).chunk_rows
+        size = self.data.geometry(None).chunk_rows
         while size > 1 and np.count_nonzero(np.bincount(rows[todo] // size)) < _RUNS_A_FOLD * parts:
             size //= 2
         return rows // size

@@ -153,7 +153,7 @@ def _starting_point(
         return no_marks(rows, 1), [], {"kind": "split", "method": "random"}
     if source not in job.data.columns:
         raise InputError(f"{job.address} has no split to {'divide' if within else 'extend'}. Mark one first.")
-    old = job.data._marks.get(source, {})
+    old = job.data.marks.get(source, {})
     record = {
         "kind": "split",
         "method": "source",
@@ -186,7 +186,7 @@ def _without_empty(codes: Array, names: list[str], gone: list[str]) -> tuple[Arr
 
 
 def _guard_folds(job: Marking, codes: Array, names: list[str], drop: bool) -> None:
-    for fold, mark in job.data._marks.items():
+    for fold, mark in job.data.marks.items():
         if mark["kind"] != "fold" or fold == job.name or mark.get("split") not in (None, job.name):
             continue
         # Folds that were made before any split must lie in the part that is trained on.

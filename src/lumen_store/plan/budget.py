@@ -1,5 +1,7 @@
 """How a loader's memory is spent, and how long its runs are."""
 
+from __future__ import annotations
+
 import math
 import re
 from dataclasses import dataclass
@@ -13,12 +15,13 @@ RUNS_A_WINDOW = 1024
 FEWEST_RUNS = 20
 """Windows of fewer runs measurably hurt training on rows that are sorted by class."""
 
-_INDEX_BYTES = 24  # For each row of a window: its position, its place in the window, its turn.
+_INDEX_BYTES = 24  # For each row of a window: its position, its place in the window, when it is served.
 _RANK_RUNS = 100  # From this many runs a window, a rank's reads matter more than finer mixing.
 _SEQUENTIAL_BYTES = 64 << 20
 _SLAB_BYTES = 16 << 20
 _BLOCK_BYTES = 4 << 20
 _BLOCK_STEPS = 256
+_OVERSIZED = 1.1
 _PLAN_BYTES = 128  # For each run, with room to spare: a plan is a small part of the budget.
 
 
@@ -31,14 +34,38 @@ class Geometry:
         chunk_rows: Rows that are stored together.
         whole_chunks: Part of a chunk costs as much as all of it.
         stored_rows: The rows of the stores underneath, selected or not.
-        room: Rows that a window holds for each that it serves, where it keeps the gaps between them.
+        gap_factor: Rows that a window holds for each that it serves, where it keeps the gaps between them.
     """
 
     row_bytes: float = 0
     chunk_rows: int = 1
     whole_chunks: bool = False
     stored_rows: int = 0
-    room: float = 1
+    gap_factor: float = 1
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How much one task makes, and how many may be finished or under way.
+
+    Attributes:
+        block_steps: The most batches in a task; `block_bytes` is the most bytes of their stored rows.
+        made_bytes: The size of a finished row, where that may be more than its stored size.
+    """
+
+    block_steps: int
+    block_bytes: float
+    tasks: int
+    finished_bytes: float
+    made_bytes: int
+
+    def finished_size(self, rows: int, stored_bytes: float) -> float:
+        """Return the size of a task's result."""
+        return max(stored_bytes, rows * self.made_bytes)
+
+    def allows(self, tasks: int, size: float) -> bool:
+        """Say whether so many tasks, of this size in all, may be ahead of the loop. Two may, however large."""
+        return tasks <= self.tasks and (tasks <= 2 or size <= self.finished_bytes)
 
 
 def parse_bytes(memory: int | str) -> int:
@@ -59,19 +86,21 @@ class Budget:
     Attributes:
         window_rows: The most rows in a window, a whole number of batches.
         sequential_rows: The rows in a window that is not shuffled, and so gains nothing from size.
+        piece_bytes: A window whose rows are larger than this, for all their mean size, is read in pieces.
     """
 
     def __init__(self, geometry: Geometry, memory: int, batch_size: int) -> None:
-        self.geometry, self._memory, self._batch_size = geometry, memory, batch_size
-        self._finished_bytes = max(0.1 * memory, min(4 * batch_size * geometry.row_bytes, 0.3 * memory))
-        self._held_bytes = geometry.row_bytes * geometry.room
-        window_bytes = (0.9 * memory - self._finished_bytes) / 2
+        self.geometry, self.memory, self.batch_size = geometry, memory, batch_size
+        self.finished_bytes = max(0.1 * memory, min(4 * batch_size * geometry.row_bytes, 0.3 * memory))
+        self._held_bytes = geometry.row_bytes * geometry.gap_factor
+        window_bytes = (0.9 * memory - self.finished_bytes) / 2
         chunk_bytes = geometry.chunk_rows * geometry.row_bytes * geometry.whole_chunks
         self.window_rows = self._rows_in(window_bytes)
+        self.piece_bytes = _OVERSIZED * window_bytes / geometry.gap_factor if geometry.row_bytes else math.inf
         self.sequential_rows = self._rows_in(min(window_bytes, max(_SEQUENTIAL_BYTES, 8 * chunk_bytes)))
 
     def _rows_in(self, size: float) -> int:
-        return max(1, int(size / (self._held_bytes + _INDEX_BYTES)) // self._batch_size) * self._batch_size
+        return max(1, int(size / (self._held_bytes + _INDEX_BYTES)) // self.batch_size) * self.batch_size
 
     def run_rows(self, rows: int, world_size: int) -> int:
         """Return how many stored rows are read together under `shuffle=True`. 1 means a full permutation."""
@@ -80,30 +109,36 @@ class Budget:
         few_chunks = world_size == 1 or geometry.stored_rows < RUNS_A_WINDOW * world_size * chunk
         if not geometry.row_bytes or (rows <= self.window_rows and few_chunks):
             return 1
-        wanted = min(self.window_rows, rows // world_size) * geometry.room / RUNS_A_WINDOW
+        wanted = min(self.window_rows, rows // world_size) * geometry.gap_factor / RUNS_A_WINDOW
         if geometry.whole_chunks or (
             world_size > 1 and not few_chunks and self.window_rows >= _RANK_RUNS * chunk
         ):
             wanted = max(wanted, chunk)
         elif wanted >= math.sqrt(2):
-            wanted = max(wanted, min(chunk, geometry.stored_rows / max(1 << 17, self._memory // _PLAN_BYTES)))
+            wanted = max(wanted, min(chunk, geometry.stored_rows / max(1 << 17, self.memory // _PLAN_BYTES)))
         else:
             return 1
         return max(1, int(chunk * 2.0 ** round(math.log2(wanted / chunk))))
 
-    def arena_bytes(self, rows: int) -> int:
-        """Return the size of a window's memory. Only the pages that get used become resident."""
-        return int(min(rows, self.window_rows) * self._held_bytes * SLACK) + (64 << 10)
+    def arena_bytes(self, piece_bytes: float) -> int:
+        """Return the size of a piece's memory. Only the pages that get used become resident."""
+        held = piece_bytes * self.geometry.gap_factor * SLACK if self.geometry.row_bytes else 0
+        return int(held) + (64 << 10)
 
     def slab_bytes(self, threads: int) -> int:
         """Return what one thread reads at a time. It may hold that twice: as stored, and decoded."""
-        return max(64 << 10, min(_SLAB_BYTES, self._memory // (20 * max(threads, 1))))
+        return max(64 << 10, min(_SLAB_BYTES, self.memory // (20 * max(threads, 1))))
 
-    def blocks(self, made_bytes: int, threads: int) -> tuple[int, int]:
-        """Return the batches in one task, and how many tasks may be finished or under way."""
-        batch_bytes = self._batch_size * max(self.geometry.row_bytes, made_bytes, 1)
-        tasks = 2 * max(threads, 1) + 1
-        steps = max(
-            1, min(_BLOCK_STEPS, int(min(_BLOCK_BYTES, self._finished_bytes / (tasks + 2)) / batch_bytes))
-        )
-        return steps, max(1, min(tasks, int(self._finished_bytes / (steps * batch_bytes)) - 1))
+    def pace(self, made_bytes: int, threads: int, *, in_blocks: bool) -> Pace:
+        """Return how far to work ahead, where a finished row takes `made_bytes` or its stored size.
+
+        Unless they are made `in_blocks`, each batch is a task: a user's code may be slow, and a long task would
+        hold up the first batch and an early exit.
+        """
+        if not in_blocks:
+            return Pace(1, math.inf, max(4 * threads, 1), self.finished_bytes, made_bytes)
+        tasks = threads + 3 if threads else 1
+        block_bytes = min(_BLOCK_BYTES, self.finished_bytes / (tasks + 1))
+        batch_bytes = self.batch_size * max(self.geometry.row_bytes, made_bytes, 1)
+        steps = max(1, min(_BLOCK_STEPS, int(block_bytes / batch_bytes)))
+        return Pace(steps, block_bytes, tasks, self.finished_bytes, made_bytes)

@@ -7,12 +7,12 @@ is laid out to make each such part cheap to read and well mixed by itself.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lumen_store.plan.randomness import GOLDEN, Permutation, Use, permutation, raw
-from lumen_store.spans import Index, edges_of, expand
+from lumen_store.spans import Index, ceil_div, edges_of, expand
 
 VERSION = 1
 """Changes whenever any order does, so that an old state is refused and not resumed at the wrong rows."""
@@ -22,14 +22,20 @@ Span = tuple[int, int]
 
 @dataclass(frozen=True)
 class Window:
-    """Positions to read together, and the turns in which to serve them; `None` serves them as they are."""
+    """Positions to read together, and the order in which to serve them; `None` serves them as they are."""
 
     positions: Index
-    turns: Index | None = None
+    serving_order: Index | None = None
 
     def served(self) -> Index:
         """Return the positions in the order of serving."""
-        return self.positions if self.turns is None else self.positions[self.turns]
+        return self.positions if self.serving_order is None else self.positions[self.serving_order]
+
+    def part(self, start: int, stop: int) -> Window:
+        """Return a stretch of what is served."""
+        if self.serving_order is None:
+            return Window(self.positions[start:stop])
+        return Window(self.positions[self.serving_order[start:stop]])
 
 
 def share_edge(rows: int, rank: int, world_size: int) -> int:
@@ -84,9 +90,10 @@ class SpreadOrder(Order):
         self._rows = int(cuts[-1])
         self._cuts, self._world_size, self._seed, self._epoch = cuts, world_size, seed, epoch
         # Equal windows, since a short last one would hold few runs.
-        share = -(-self._rows // world_size)
-        batches = -(-share // batch_size)
-        super().__init__(-(-batches // -(-batches * batch_size // window_rows)) * batch_size)
+        share = ceil_div(self._rows, world_size)
+        batches = ceil_div(share, batch_size)
+        windows = ceil_div(batches * batch_size, window_rows)
+        super().__init__(ceil_div(batches, windows) * batch_size)
         count = len(cuts) - 1
         self._runs = _spread(count, max(1, count * min(self._window_rows, share) // self._rows), seed, epoch)
         self._edges = edges_of(np.diff(cuts)[self._runs])
@@ -112,13 +119,31 @@ class SpreadOrder(Order):
         by_start = np.argsort(starts)
         positions = expand(starts[by_start], np.diff(inside)[by_start])
         window = Window(positions, permutation(high - low, self._seed, Use.WINDOW, self._epoch, low))
-        return window if (start, stop) == (low, high) else Window(window.served()[start - low : stop - low])
+        return window if (start, stop) == (low, high) else window.part(start - low, stop - low)
+
+
+class AsStored(Order):
+    """An order of the rows as they are stored, for a view that has them in another.
+
+    Args:
+        positions: The view's positions, as stored.
+    """
+
+    def __init__(self, order: Order, positions: Index) -> None:
+        self._order, self._positions = order, positions
+
+    def window_end(self, start: int) -> int:
+        return self._order.window_end(start)
+
+    def window(self, spans: Sequence[Span]) -> Window:
+        window = self._order.window(spans)
+        return replace(window, positions=self._positions[window.positions])
 
 
 def _spread(count: int, stretches: int, seed: int, epoch: int) -> Index:
     """Order runs so that any `stretches` in a row come one from each equal stretch, and fewer lie evenly."""
     bounds = np.arange(stretches + 1) * count // stretches
-    rounds = -(-count // stretches)
+    rounds = ceil_div(count, stretches)
     # A row for each stretch: random words, with a run's number in the stretch in their low bits.
     words = raw(stretches * rounds + 1, seed, Use.RUNS, epoch)
     turn, words = int(words[0] >> 11) / (1 << 53), words[1:].reshape(stretches, rounds)

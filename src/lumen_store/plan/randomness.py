@@ -25,6 +25,7 @@ class Use(IntEnum):
     SPLIT = 4
     FOLDS = 5
     RANDOM_SPLIT = 6
+    BATCH_TRANSFORM = 7
 
 
 def generator(seed: int, *key: int) -> "np.random.PCG64":
@@ -35,6 +36,16 @@ def generator(seed: int, *key: int) -> "np.random.PCG64":
 def raw(count: int, seed: int, *key: int) -> Array:
     """Return random 64-bit words."""
     return generator(seed, *key).random_raw(count)
+
+
+def varied(numbers: Index, by: Index, salt: int = 0) -> Index:
+    """Return `numbers` where `by` is 0, and elsewhere a positive hash of both."""
+    if not by.any():
+        return numbers
+    mixed = (numbers.view(np.uint64) + np.uint64(salt)) * _MIXERS[0]
+    mixed ^= mixed >> 32
+    mixed = (mixed + by.view(np.uint64)) * _MIXERS[1]
+    return np.where(by == 0, numbers, (mixed >> 1).view(np.int64))
 
 
 def permutation(count: int, seed: int, *key: int) -> Index:

@@ -6,7 +6,10 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
+import numpy as np
+
 from lumen_store.plan.order import Order, Span, share_edge
+from lumen_store.spans import Index, ceil_div
 
 
 class Spans:
@@ -33,9 +36,9 @@ class Share:
 
     def __init__(self, left: Spans, rank: int, world_size: int, batch_size: int, drop_last: bool) -> None:
         self._spans = Spans(left.between(*(share_edge(left.rows, r, world_size) for r in (rank, rank + 1))))
-        self._batch_size, self._drop_last = batch_size, drop_last
-        fewest, most = left.rows // world_size, -(-left.rows // world_size)
-        self.steps = fewest // batch_size if drop_last else -(-most // batch_size)
+        self.rank, self._batch_size = rank, batch_size
+        fewest, most = left.rows // world_size, ceil_div(left.rows, world_size)
+        self.steps = fewest // batch_size if drop_last else ceil_div(most, batch_size)
 
     def served(self, steps: int) -> int:
         """Return how many rows the first `steps` batches hold."""
@@ -43,6 +46,14 @@ class Share:
         if 0 < steps == self.steps - 1 and rows == self._spans.rows:
             return rows - self._batch_size // 2  # The last batch would be empty: the last two share the rows.
         return rows
+
+    def row_edges(self, steps: range) -> Index:
+        """Return where the batches of some steps start and end, counted from the first."""
+        edges = np.arange(steps.start, steps.stop + 1) * self._batch_size
+        for step in range(max(steps.start, min(self.steps - 1, steps.stop)), steps.stop + 1):
+            edges[step - steps.start] = self.served(step)
+        edges -= edges[0]
+        return edges
 
     def unserved(self, steps: int) -> list[Span]:
         """Return what is left after `steps` batches."""

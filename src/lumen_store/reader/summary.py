@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from lumen_store.dataset.base import Dataset
-from lumen_store.dataset.stats import Stats
-from lumen_store.formats.table import Table
+from lumen_store.dataset.stats import Stats, scan_stats
+from lumen_store.reader.store import StoreNode
 from lumen_store.schema import Column, column_to_json
 
 
-def describe(dataset: Dataset[Any], table: Table) -> dict[str, Any]:
+def describe(store: StoreNode) -> dict[str, Any]:
     """Return a store's columns, sizes, marks and class counts as JSON."""
+    table = store.table
     columns: dict[str, dict[str, Any]] = {}
-    for name, column in dataset.columns.items():
+    for name, column in store.columns.items():
         stored = table.columns[name]
         reason = stored.slow_reason()
         columns[name] = {
@@ -25,20 +25,18 @@ def describe(dataset: Dataset[Any], table: Table) -> dict[str, Any]:
     # A column of pixel labels would take a pass over most of the store.
     labels = {
         name: column
-        for name, column in dataset.columns.items()
+        for name, column in store.columns.items()
         if column.classes and name not in table.marks and all(size == 1 for size in column.shape)
     }
     return {
         "path": table.address,
         "format": table.format,
         "format_version": table.format_version,
-        "rows": len(dataset),
+        "rows": len(store),
         "bytes": sum(column["bytes"] for column in columns.values()),
         "columns": columns,
-        "marks": {
-            name: {**mark, "parts": _parts(dataset, name, labels)} for name, mark in table.marks.items()
-        },
-        "class_counts": {name: _by_class(column, dataset.stats(name)) for name, column in labels.items()},
+        "marks": {name: {**mark, "parts": _parts(store, name, labels)} for name, mark in table.marks.items()},
+        "class_counts": {name: _by_class(column, scan_stats(store, name)) for name, column in labels.items()},
         "left_out": table.left_out,
         "attrs": table.attrs,
         "provenance": table.provenance,
@@ -50,9 +48,9 @@ def _by_class(column: Column, stats: Stats) -> dict[str, int]:
     return dict(zip(column.classes, stats.counts.tolist(), strict=False))
 
 
-def _parts(dataset: Dataset[Any], mark: str, labels: dict[str, Column]) -> dict[str, Any]:
-    sizes = dataset._marked(mark).stats(mark, by=mark)
-    counts = {name: dataset.stats(name, by=mark) for name in labels}
+def _parts(store: StoreNode, mark: str, labels: dict[str, Column]) -> dict[str, Any]:
+    sizes = scan_stats(store.with_column(mark), mark, mark)
+    counts = {name: scan_stats(store, name, mark) for name in labels}
     return {
         str(part): {
             "rows": int(size.count),

@@ -10,7 +10,7 @@ import numpy as np
 
 from lumen_store.errors import FormatError
 from lumen_store.limits import MAX_CHUNK_BYTES, MAX_CHUNKS, MAX_ROWS
-from lumen_store.spans import Array, Index
+from lumen_store.spans import Array, Index, ceil_div
 from lumen_store.storage.volume import Volume
 
 
@@ -38,7 +38,7 @@ class ArraySpec:
     @property
     def chunks(self) -> int:
         """How many chunks hold rows."""
-        return -(-self.rows // self.chunk_rows) if self.row_bytes else 0
+        return ceil_div(self.rows, self.chunk_rows) if self.row_bytes else 0
 
     def check_limits(self, label: str) -> None:
         """Refuse sizes that no real array has."""
@@ -62,7 +62,7 @@ class Layout:
         checksums: The CRC32C of each chunk's stored bytes; `None` in another tool's file.
         last_checked: The bytes that the last checksum covers, where that isn't the whole chunk.
         fill: In another tool's file, the value of chunks that were never written.
-        outdated: Says whether there has been a commit since the layout was loaded.
+        outdated: Says whether a commit has changed the array since the layout was loaded.
     """
 
     volume: Volume

@@ -1,4 +1,4 @@
-"""What only Linux offers: batched and direct reads, early write-back, and containers' memory limits."""
+"""What only Linux offers: batched and direct reads, early write-back, and containers' limits."""
 
 import ctypes
 import errno
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lumen_store.spans import Index
+from lumen_store.spans import Index, ceil_div
 
 assert sys.platform == "linux"
 
@@ -109,15 +109,31 @@ def keep_freed_memory() -> None:
 def container_limits(root: Path = Path("/")) -> list[int]:
     """Return the memory limits of this process's control group and of those above it."""
     limits = []
+    for folder in _control_groups(root, "memory"):
+        for name in ("memory.limit_in_bytes", "memory.max", "memory.high"):
+            with suppress(OSError, ValueError):  # Absent, or "max".
+                limits.append(int((folder / name).read_text()))
+    return limits
+
+
+@functools.cache
+def container_cores(root: Path = Path("/")) -> list[int]:
+    """Return the quotas of processor time of those groups, in cores."""
+    quotas = []
+    for folder in _control_groups(root, "cpu"):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):  # Absent, or "max".
+                quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
+                quotas += [ceil_div(quota, period)] if quota > 0 else []
+    return quotas
+
+
+def _control_groups(root: Path, controller: str) -> list[Path]:
+    folders = []
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, group = line.split(":", 2)
-            if controllers and "memory" not in controllers.split(","):
-                continue
-            base = root / "sys/fs/cgroup" / ("memory" if controllers else "")
-            names = ["memory.limit_in_bytes"] if controllers else ["memory.max", "memory.high"]
-            inner = Path(group.lstrip("/"))
-            for file in (base / folder / name for folder in (inner, *inner.parents) for name in names):
-                with suppress(OSError, ValueError):  # Absent, or "max".
-                    limits.append(int(file.read_text()))
-    return limits
+            if not controllers or controller in controllers.split(","):
+                base, inner = root / "sys/fs/cgroup" / (controllers and controller), Path(group.lstrip("/"))
+                folders += [base / folder for folder in (inner, *inner.parents)]
+    return folders

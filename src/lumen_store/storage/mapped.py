@@ -3,46 +3,75 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
-from lumen_store.spans import Array, Bytes, Index, copy_spans, cut, edges_of, sliding
+from lumen_store.spans import Array, Bytes, Index, ceil_div, copy_spans, cut, edges_of, sliding
+from lumen_store.storage.context import ReadContext
 from lumen_store.storage.layout import ArraySpec, Layout
 from lumen_store.storage.system import FileMap
+
+WIDE_ROW_BYTES = 32 << 10
+"""A row this long is worth a copy or a read of its own, straight to its place in the batch."""
 
 # Linux allows a process 65,530 maps. Past this many, arrays are read instead.
 _MAX_MAPS = 20_000
 _alive: weakref.WeakSet[FileMap] = weakref.WeakSet()
 
+_GATHERED_AT_ONCE_BYTES = 8 << 20
 
-class _Span:
-    """Lends NumPy all addresses from the lowest map to the highest, and keeps the maps alive.
 
-    What lies between the maps is not ours and is never touched, so no whole-array operation may see this.
+class Region(Protocol):
+    """Memory that stays valid for as long as this object lives."""
+
+    address: int
+    size: int
+
+
+class ArrayRegion:
+    """The memory of a contiguous array."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+        self.address: int = array.__array_interface__["data"][0]
+        self.size = array.nbytes
+
+
+class Span:
+    """Lends NumPy all addresses from the lowest region to the highest, and keeps the regions alive.
+
+    What lies between them is not ours and is never touched, so no whole-array operation may see this.
     """
 
-    def __init__(self, maps: list[FileMap]) -> None:
-        self.maps = maps
-        self.address = min(one.address for one in maps)
-        size = max(one.address + one.size for one in maps) - self.address
+    def __init__(self, regions: Sequence[Region]) -> None:
+        self._regions = regions
+        self.address = min(one.address for one in regions)
+        self.size = max(one.address + one.size for one in regions) - self.address
+        self.starts: Index = np.array([one.address - self.address for one in regions])
         self.__array_interface__ = {
             "data": (self.address, True),
-            "shape": (size,),
+            "shape": (self.size,),
             "typestr": "|u1",
             "version": 3,
         }
 
 
 class MappedArray:
-    """Gathers rows from any number of files in one NumPy call."""
+    """Gathers rows from any number of files in one NumPy call.
 
-    def __init__(self, spec: ArraySpec, span: _Span, starts: Index) -> None:
-        self._spec = spec
+    Args:
+        starts: Where each chunk is in `span`.
+    """
+
+    def __init__(self, spec: ArraySpec, span: Span, starts: Index) -> None:
+        self.spec, self._span, self._starts = spec, span, starts
         self._memory: Bytes = np.asarray(span)
         # Row r of chunk c is at `_origins[c] + r * row_bytes`, with r counted from the array's first row.
         self._origins = starts - np.arange(len(starts)) * spec.chunk_bytes
-        self._rows = sliding(self._memory, spec.row_bytes)
-        self._whole = self.view(0, spec.rows)
 
     @classmethod
     def of(cls, spec: ArraySpec, layout: Layout) -> MappedArray | None:
@@ -61,33 +90,82 @@ class MappedArray:
         if (layout.offsets + layout.lengths > np.array([one.size for one in maps])[layout.files]).any():
             return None
         _alive.update(maps)
-        span = _Span(maps)
-        bases = np.array([one.address - span.address for one in maps])
-        return cls(spec, span, (bases[layout.files] + layout.offsets)[: spec.chunks])
+        span = Span(maps)
+        return cls(spec, span, (span.starts[layout.files] + layout.offsets)[: spec.chunks])
+
+    @classmethod
+    def around(cls, array: Array, chunk_rows: int) -> MappedArray:
+        """Describe a contiguous array in memory, so that it can be joined to others."""
+        spec = ArraySpec(array.dtype, len(array), array.shape[1:], chunk_rows, None)
+        return cls(spec, Span([ArrayRegion(array)]), np.arange(spec.chunks) * spec.chunk_bytes)
+
+    @classmethod
+    def joined(cls, arrays: Sequence[MappedArray]) -> tuple[MappedArray, Index]:
+        """Return arrays of one type and chunking as one, and the row of it at which each starts."""
+        span, spec = Span([array._span for array in arrays]), arrays[0].spec
+        chunks = np.array([ceil_div(array.spec.rows, spec.chunk_rows) for array in arrays])
+        starts = np.concatenate([array._starts for array in arrays]) + np.repeat(span.starts, chunks)
+        first_rows = edges_of(chunks) * spec.chunk_rows
+        rows = int(first_rows[-2]) + arrays[-1].spec.rows
+        return cls(replace(spec, rows=rows), span, starts), first_rows[:-1]
 
     def view(self, start: int, stop: int) -> Array | None:
         """Return rows, at least one, as a read-only view if they lie in one piece."""
-        spec = self._spec
+        spec = self.spec
         origins = self._origins[start // spec.chunk_rows : (stop - 1) // spec.chunk_rows + 1]
         if (origins != origins[0]).any():
             return None
         data = self._memory[origins[0] + start * spec.row_bytes : origins[0] + stop * spec.row_bytes]
         return data.view(spec.dtype).reshape(stop - start, *spec.cell)
 
-    def take(self, rows: Index) -> Array:
+    def take(self, rows: Index, context: ReadContext) -> Array:
         """Copy out rows, in any order."""
-        if self._whole is not None and self._whole.flags.aligned:  # `take` would copy all of any other.
-            return self._whole.take(rows, axis=0)
-        spec = self._spec
+        if self._whole is not None:
+            return take_rows(self._whole, rows, context)
+        spec, size = self.spec, self.spec.row_bytes
         places = self._origins.take(rows // spec.chunk_rows)
-        places += rows * spec.row_bytes
-        taken: Array = self._rows[places].view(spec.dtype).reshape(len(rows), *spec.cell)
-        return taken
+        places += rows * size
+        if size < WIDE_ROW_BYTES and len(rows) * size < _GATHERED_AT_ONCE_BYTES:
+            taken: Array = self._rows[places].view(spec.dtype).reshape(len(rows), *spec.cell)
+            return taken
+        out = context.empty((len(rows), size), np.dtype(np.uint8))
+
+        def copy(part: slice) -> None:
+            if size < WIDE_ROW_BYTES:
+                out[part] = self._rows[places[part]].view(np.uint8).reshape(-1, size)
+                return
+            for row, place in zip(out[part], places[part].tolist(), strict=True):
+                row[:] = self._memory[place : place + size]
+
+        context.fill(out, copy)
+        return out.view(spec.dtype).reshape(len(rows), *spec.cell)
 
     def copy(self, starts: Index, stops: Index, out: Bytes) -> None:
         """Copy spans of rows, in any order, end to end into `out`."""
-        spec = self._spec
+        spec = self.spec
         starts, stops = cut(starts, stops, spec.chunk_rows)
         lengths = (stops - starts) * spec.row_bytes
         places = self._origins[starts // spec.chunk_rows] + starts * spec.row_bytes
         copy_spans(self._memory, places, out, edges_of(lengths)[:-1], lengths)
+
+    @cached_property
+    def _rows(self) -> Array:
+        return sliding(self._memory, self.spec.row_bytes)
+
+    @cached_property
+    def _whole(self) -> Array | None:
+        whole = self.view(0, self.spec.rows)
+        return whole if whole is not None and is_takeable(whole) else None
+
+
+def is_takeable(array: Array) -> bool:
+    """Say whether `take_rows` suits an array. NumPy's `take` would first copy all of any other."""
+    return array.flags.c_contiguous and array.flags.aligned and array.dtype.kind not in "OT"
+
+
+def take_rows(array: Array, rows: Index, context: ReadContext) -> Array:
+    """Copy rows, which must be in range, straight into the context's memory."""
+    out = context.empty((len(rows), *array.shape[1:]), array.dtype)
+    # In any other mode, `take` writes to a buffer first.
+    context.fill(out, lambda part: array.take(rows[part], axis=0, out=out[part], mode="clip"))
+    return out

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -13,6 +12,7 @@ from lumen_store.errors import InputError, StorageError, StoreChangedError
 from lumen_store.extras import require
 from lumen_store.spans import Bytes, Index
 from lumen_store.storage.volume import Volume
+from lumen_store.threads import Pool, running
 
 T = TypeVar("T")
 
@@ -83,21 +83,19 @@ class RemoteVolume(Volume):
         places: Index,
         direct: bool,
     ) -> Index:
-        def fetch(file: int, offset: int, length: int, place: int) -> int:
-            name = names[file]
+        def fetch(i: int) -> None:
+            name, offset, length, place = names[files[i]], int(offsets[i]), int(lengths[i]), int(places[i])
             options: dict[str, Any] = {"range": (offset, offset + length)}
             if tag := self._tags.get(name):
                 options["if_match"] = tag
             data = self._request(name, lambda: self.store.get(name, options=options).bytes())
             out[place : place + len(data)] = np.frombuffer(data, np.uint8)
-            return len(data)
+            got[i] = len(data)
 
-        pool = ThreadPoolExecutor(_REQUESTS, "lumen-store-request")
-        try:
-            got = pool.map(fetch, files.tolist(), offsets.tolist(), lengths.tolist(), places.tolist())
-            return np.fromiter(got, np.int64, len(files))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        got = np.zeros(len(files), np.int64)
+        with running(pool := Pool(max(0, min(_REQUESTS, len(files)) - 1), "request")):
+            pool.run_all(fetch, range(len(files)))
+        return got
 
     def _seen(self, name: str, meta: Mapping[str, Any]) -> int:
         self._tags.setdefault(name, meta["e_tag"])

@@ -5,10 +5,11 @@ import errno
 import functools
 import mmap
 import os
+import queue
 import sys
 import weakref
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,15 @@ BINARY: int = getattr(os, "O_BINARY", 0)
 
 # Fewer reads than this cost less one by one than the set-up of a batch.
 _BATCH_FROM = 6
+_FILES_A_READ = 128  # Reads of more files at once keep the disk busier, up to the depth of its queue.
+
+_allowances: dict[tuple[int, ...], queue.SimpleQueue[None]] = {}
 
 
 def cores() -> int:
-    """Return how many cores this process may use."""
+    """Return how many cores this process may use, within a container's quota."""
     if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
+        return min([len(os.sched_getaffinity(0)), *linux.container_cores()])
     return os.cpu_count() or 1
 
 
@@ -45,10 +49,45 @@ def memory_limit() -> int:
 
 
 def files_at_once() -> int:
-    """Return how many files one thread may hold open. Reads of more files at once keep the disk busier."""
+    """Return how many files all reads of this process may hold open together."""
     if sys.platform == "win32":
-        return 8
-    return min(max(os.sysconf("SC_OPEN_MAX") // 32, 8), 128)
+        return 128
+    return min(max(os.sysconf("SC_OPEN_MAX") // 4, 8), 4096)
+
+
+@contextmanager
+def open_files(wanted: int) -> Iterator[int]:
+    """Wait for leave to open a file, and yield how many of those wanted may be opened."""
+    permits, granted = _permits(os.getpid(), files_at_once()), list[None]()
+    try:
+        granted.append(permits.get())
+        with suppress(queue.Empty):
+            while len(granted) < min(wanted, _FILES_A_READ):
+                granted.append(permits.get_nowait())
+        yield len(granted)
+    finally:
+        for permit in granted:
+            permits.put(permit)
+
+
+def _permits(process: int, count: int) -> queue.SimpleQueue[None]:
+    """Return a process's permits to open files. A forked child needs its own, as some may be taken."""
+    if (key := (process, count)) not in _allowances:
+        permits: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(count):
+            permits.put(None)
+        _allowances.setdefault(key, permits)
+    return _allowances[key]
+
+
+def is_cached(path: str, offset: int) -> bool:
+    """Say whether a byte of a file is known to be in the page cache."""
+    if sys.platform == "linux":
+        # `mincore` would call all of a file cached if this user can't write to it.
+        with suppress(OSError), open(path, "rb", buffering=0) as file:
+            linux.expect_scattered(file.fileno())
+            return os.preadv(file.fileno(), [bytearray(1)], offset, os.RWF_NOWAIT) == 1
+    return False
 
 
 def keep_freed_memory() -> None:
@@ -197,3 +236,19 @@ class FileMap:
                     raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
                 # Not at exit, when other threads may still be reading.
                 weakref.finalize(self, _libc().munmap, self.address, self.size).atexit = False
+
+
+class SharedFile:
+    """A scratch file that this user's other processes can open at `path`, for as long as this object lives."""
+
+    def __init__(self) -> None:
+        if sys.platform == "linux":  # It is only ever in memory, and no limit of /dev/shm applies.
+            fd = os.memfd_create("lumen-store")
+            self.path = f"/proc/{os.getpid()}/fd/{fd}"
+            weakref.finalize(self, os.close, fd)
+        else:
+            import tempfile
+
+            fd, self.path = tempfile.mkstemp(prefix="lumen-store-")
+            os.close(fd)
+            weakref.finalize(self, os.remove, self.path)

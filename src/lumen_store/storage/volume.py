@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -21,10 +20,25 @@ from lumen_store.storage.system import PAGE, FileMap
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 30
+_MOST_MOVES = 128  # One for each file that a read has open.
 
 
 class OvertakenError(Exception):
     """A commit arrived during a read of metadata, which must start again."""
+
+
+class Deadline:
+    """How long a reader goes on starting again."""
+
+    def __init__(self, address: str) -> None:
+        self._address, self._end = address, time.monotonic() + _PATIENCE_SECONDS
+
+    def check(self) -> None:
+        """Raise if the time is up."""
+        if time.monotonic() > self._end:
+            raise StoreChangedError(
+                f"{self._address} changes faster than it can be read. Let its writer commit less often."
+            )
 
 
 class Volume(ABC):
@@ -68,13 +82,17 @@ class Volume(ABC):
     def version(self, root: str) -> bytes:
         """Return something that every commit changes, given the file that holds the store's root."""
 
-    def current(self) -> Volume:
+    def current(self) -> Self:
         """Return the volume as of the latest commit."""
         return self
 
     def map(self, name: str) -> FileMap | None:
         """Map a file, where that is possible."""
         return None
+
+    def is_cached(self, name: str, offset: int) -> bool:
+        """Say whether a byte of a file is known to be in memory."""
+        return False
 
     def direct_alignment(self, name: str) -> int:
         """Return the block size of reads that bypass the cache, or 0 where there are none."""
@@ -97,10 +115,11 @@ class Volume(ABC):
             )
         return self.read_parts([name], np.array([0]), np.array([size]))[0] if size else b""
 
-    def stable(self, root: str, work: Callable[[Volume, bytes], T]) -> T:
+    def stable(self, root: str, work: Callable[[Self, bytes], T]) -> T:
         """Return `work(volume, version)` from a run during which nothing was committed."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while time.monotonic() < deadline:
+        deadline = Deadline(self.address)
+        while True:
+            deadline.check()
             version = self.version(root)
             try:
                 result = work(self.current(), version)
@@ -112,9 +131,6 @@ class Volume(ABC):
             else:
                 if self.version(root) == version:
                     return result
-        raise StoreChangedError(
-            f"{self.address} changes faster than it can be read. Let its writer commit less often."
-        )
 
 
 class LocalVolume(Volume):
@@ -129,8 +145,8 @@ class LocalVolume(Volume):
         for patch in self._journal.patches if self._journal else ():
             self._patches.setdefault(patch.name, []).append(patch)
 
-    def current(self) -> LocalVolume:
-        return LocalVolume(self.address, self.path, self._work)
+    def current(self) -> Self:
+        return type(self)(self.address, self.path, self._work)
 
     def version(self, root: str) -> bytes:
         latest = self.current()
@@ -182,17 +198,20 @@ class LocalVolume(Volume):
         direct: bool,
     ) -> Index:
         used, numbers = np.unique(files, return_inverse=True)
-        got, most = np.empty(len(files), np.int64), system.files_at_once()
+        got = np.empty(len(files), np.int64)
 
-        def read_some(first: int) -> None:
-            paths = [self._locate(names[file]) for file in used[first : first + most].tolist()]
-            i = np.flatnonzero(numbers // most == first // most)
+        def read_some(first: int, stop: int) -> None:
+            paths = [self._locate(names[file]) for file in used[first:stop].tolist()]
+            i = np.flatnonzero((numbers >= first) & (numbers < stop))
             got[i] = system.read_ranges(
                 paths, numbers[i] - first, offsets[i], lengths[i], out, places[i], direct
             )
 
-        for first in range(0, len(used), most):
-            self._despite_moves(read_some, first)
+        done = 0
+        while done < len(used):
+            with system.open_files(len(used) - done) as allowed:
+                self._despite_moves(read_some, done, done + allowed)
+            done += allowed
         for i in range(len(files)) if self._patches else ():
             self._patch(names[files[i]], int(offsets[i]), out[places[i] : places[i] + got[i]].data)
         return got
@@ -200,31 +219,21 @@ class LocalVolume(Volume):
     def map(self, name: str) -> FileMap | None:
         return None if name in self._patches else self._despite_moves(lambda: FileMap(self._locate(name)))
 
+    def is_cached(self, name: str, offset: int) -> bool:
+        return system.is_cached(self._locate(name), offset)
+
     def direct_alignment(self, name: str) -> int:
         return system.direct_alignment(self._locate(name))
 
-    @contextmanager
-    def guarded_reads(self, version: bytes) -> Iterator[Callable[[int, memoryview], None]]:
-        """Yield `read_into(offset, buffer)` for a store that is one file.
+    def read_into(self, fd: int, offset: int, buffer: memoryview) -> None:
+        """Fill a buffer from a store that is one file, which is open as `fd`. Zeros follow its end."""
+        count = system.read_at(fd, buffer, offset)
+        buffer[count:] = bytes(len(buffer) - count)
+        self._patch("", offset, buffer)
 
-        It raises `OvertakenError` sooner than return bytes of a later commit, which a parser in C might
-        not survive. A commit's first write is to the first page, so that page is checked after each read.
-        """
-        first = [patch.old for patch in self._patches.get("", ()) if patch.offset == 0]
-        old, new = (np.frombuffer(data, np.uint8) for data in (first[0] if first else version, version))
-        page = bytearray(len(version))
-
-        def read_into(offset: int, buffer: memoryview) -> None:
-            count = system.read_at(file.fileno(), buffer, offset)
-            buffer[count:] = bytes(len(buffer) - count)
-            self._patch("", offset, buffer)
-            system.read_at(file.fileno(), page, 0)
-            # Under a pending journal the page may be old, new, or torn between the two.
-            if page != version and (len(old) != len(page) or ((old != page) & (new != page)).any()):
-                raise OvertakenError
-
-        with open(self.path, "rb", buffering=0) as file:
-            yield read_into
+    def unpatched_first_page(self) -> bytes | None:
+        """Return what a pending journal replaces at the start of a store that is one file."""
+        return next((patch.old for patch in self._patches.get("", ()) if patch.offset == 0), None)
 
     def _locate(self, name: str) -> str:
         if self._journal:
@@ -236,7 +245,7 @@ class LocalVolume(Volume):
 
     def _despite_moves(self, action: Callable[..., T], *arguments: object) -> T:
         """Run `action` again if the writer moved a staged file into place between finding and opening it."""
-        for _ in range(system.files_at_once() if self._journal else 0):
+        for _ in range(_MOST_MOVES if self._journal else 0):
             try:
                 return action(*arguments)
             except FileNotFoundError:

@@ -14,9 +14,9 @@ from lumen_store.errors import CorruptStoreError, ExistsError, FormatError, Inpu
 from lumen_store.formats.address import SUFFIXES, Address, is_remote, local_path
 from lumen_store.formats.chunking import new_arrays
 from lumen_store.formats.manifest import COMPRESSIONS, ColumnRecord, Manifest, node_key, node_name
-from lumen_store.formats.protocol import Sink, format_named
+from lumen_store.formats.protocol import Sink
 from lumen_store.formats.snapshot import Snapshot
-from lumen_store.formats.table import open_volume
+from lumen_store.formats.table import format_named, open_volume
 from lumen_store.limits import MAX_COLUMNS
 from lumen_store.schema import Column, empty_bounds, is_string
 from lumen_store.storage.context import default_threads

@@ -11,6 +11,7 @@ from typing import Any
 import h5py
 
 from lumen_store.errors import LumenStoreError
+from lumen_store.formats.hdf5.guard import Guard
 from lumen_store.formats.manifest import damaged
 from lumen_store.storage.draft import Draft
 from lumen_store.storage.volume import LocalVolume, Volume
@@ -108,14 +109,15 @@ def uninterrupted() -> Iterator[None]:
 
 
 @contextmanager
-def reading(volume: Volume, version: bytes) -> Iterator[h5py.File]:
+def guarded(volume: Volume, version: bytes) -> Iterator[tuple[h5py.File, Guard]]:
     """Open a file as of `version`, and report what h5py can't make sense of as damage."""
     assert isinstance(volume, LocalVolume)
-    with uninterrupted(), volume.guarded_reads(version) as read_into:
-        source = _File(read_into, lambda: volume.size("") or 0)
+    with uninterrupted(), open(volume.path, "rb", buffering=0) as stream:
+        guard = Guard(volume, version, stream.fileno())
+        source = _File(guard.read_into, lambda: volume.size("") or 0)
         try:
             with h5py.File(source, "r") as file:
-                yield file
+                yield file, guard
         except LumenStoreError:
             raise
         except LIBRARY_ERRORS as error:
@@ -123,3 +125,10 @@ def reading(volume: Volume, version: bytes) -> Iterator[h5py.File]:
         finally:
             if source.failure:
                 raise source.failure
+
+
+@contextmanager
+def reading(volume: Volume, version: bytes) -> Iterator[h5py.File]:
+    """Open a file as `guarded` does, for reads that no commit may overtake."""
+    with guarded(volume, version) as (file, _):
+        yield file

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from lumen_store.errors import FormatError
-from lumen_store.formats.hdf5.file import reading
+from lumen_store.formats.hdf5.file import guarded, reading
 from lumen_store.formats.manifest import ATTRIBUTE, damaged
 from lumen_store.formats.protocol import altered, plain_dtype
 from lumen_store.limits import MAX_METADATA_BYTES
@@ -62,11 +62,14 @@ def chunk_layout(volume: Volume, dataset: h5py.Dataset, spec: ArraySpec) -> tupl
 
 def layouts(volume: Volume, version: bytes, specs: Mapping[str, ArraySpec]) -> list[Layout]:
     """Locate the chunks of arrays of ours."""
-    with reading(volume, version) as file:
-        return [_layout(volume, file, path, spec) for path, spec in specs.items()]
+    with guarded(volume, version) as (file, guard):
+        datasets = [(_checked_dataset(volume, file, path, spec), spec) for path, spec in specs.items()]
+        # A long index takes seconds to walk, and writers of other columns don't wait for that.
+        guard.watch_only(file.id.links.get_info(path.encode()).u for path in specs)
+        return [chunk_layout(volume, dataset, spec)[0] for dataset, spec in datasets]
 
 
-def _layout(volume: Volume, file: h5py.File, path: str, spec: ArraySpec) -> Layout:
+def _checked_dataset(volume: Volume, file: h5py.File, path: str, spec: ArraySpec) -> h5py.Dataset:
     dataset = file
     for name in path.split("/"):
         if not isinstance(dataset.get(name, getlink=True), h5py.HardLink):
@@ -82,4 +85,4 @@ def _layout(volume: Volume, file: h5py.File, path: str, spec: ArraySpec) -> Layo
     ):
         if found != expected:
             raise altered(volume.address, path, what, found, expected)
-    return chunk_layout(volume, dataset, spec)[0]
+    return dataset

@@ -1,0 +1,60 @@
+"""The last step of a batch, in which the torch loader differs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from lumen_store.adapter.ready import FieldBatcher
+from lumen_store.ragged import Ragged
+from lumen_store.storage.memory import Recycler
+
+
+class Delivery:
+    """Hands batches over as they are. One serves one epoch."""
+
+    def memory(self, host: Recycler) -> Recycler:
+        """Return where rows are gathered, given the loader's own memory."""
+        return host
+
+    def batcher(self, fields: FieldBatcher) -> FieldBatcher:
+        """Return the part of an adapter's work that comes before `send`."""
+        return fields
+
+    def send(self, batch: Any) -> Any:
+        """Start a batch on its way. This runs on a worker thread."""
+        return batch
+
+    def receive(self, sent: Any) -> Any:
+        """Return what the loop gets. This runs on the loop's thread."""
+        return sent
+
+
+def with_ragged_split(block: dict[str, Any], edges: Sequence[int]) -> dict[str, Any]:
+    """Return a block whose variable columns are lists of batches. Cut on a device, they would wait for it."""
+    return {
+        name: list(map(cells.__getitem__, map(slice, edges, edges[1:])))
+        if isinstance(cells, Ragged)
+        else cells
+        for name, cells in block.items()
+    }
+
+
+def batches_of(block: dict[str, Any], edges: Sequence[int]) -> Iterator[dict[str, Any]]:
+    """Yield a block's batches, which are disjoint slices of it. No Python code runs for each."""
+    columns = [_slices(cells, edges) for cells in block.values()]
+    return map(dict, map(zip, repeat(tuple(block)), zip(*columns, strict=True)))
+
+
+def _slices(cells: Any, edges: Sequence[int]) -> Any:
+    if isinstance(cells, list):
+        return cells
+    if not isinstance(cells, np.ndarray):
+        return cells.split(np.diff(edges).tolist())
+    count, size = len(edges) - 1, edges[1]
+    if count * size == edges[-1] and cells.dtype.kind not in "OT":  # Only the last batches can be short.
+        return cells.reshape(count, size, *cells.shape[1:])
+    return map(cells.__getitem__, map(slice, edges, edges[1:]))

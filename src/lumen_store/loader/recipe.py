@@ -1,0 +1,166 @@
+"""What is done to gathered rows before the loop gets them. All of it can run in another process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from lumen_store.adapter.ready import FieldBatcher
+from lumen_store.dataset.batch import collate, restack, rows_of, sizes_in
+from lumen_store.dataset.conform import as_declared
+from lumen_store.dataset.reading import Gathered, Steps
+from lumen_store.errors import InputError
+from lumen_store.loader.timings import Timings
+from lumen_store.plan.randomness import Use, generator
+from lumen_store.ragged import Ragged
+from lumen_store.schema import Column
+from lumen_store.spans import Array, Index
+from lumen_store.storage.context import ReadContext
+
+Transform = Callable[[Any, np.random.Generator], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """What fixes the random numbers of one batch.
+
+    Attributes:
+        place: What tells this batch from the epoch's others, on all ranks.
+        copy_numbers: What tells apart rows with one row number; 0 for the first.
+    """
+
+    seed: int
+    epoch: int
+    place: tuple[int, ...]
+    row_numbers: Index
+    copy_numbers: Index
+
+    def for_rows(self) -> Iterator[np.random.Generator]:
+        """Yield each row's generator."""
+        for row, copy in zip(self.row_numbers.tolist(), self.copy_numbers.tolist(), strict=True):
+            key = (row, copy) if copy else (row,)
+            yield np.random.Generator(generator(self.seed, Use.TRANSFORM, self.epoch, *key))
+
+    def for_batch(self) -> np.random.Generator:
+        """Return the batch's generator."""
+        return np.random.Generator(generator(self.seed, Use.BATCH_TRANSFORM, self.epoch, *self.place))
+
+
+@dataclass(frozen=True, eq=False)
+class RawBatch:
+    """Gathered rows, the columns that the loader adds to them by name, and their draws if any are needed."""
+
+    gathered: Gathered
+    keys: dict[str, Array]
+    draws: Draws | None
+
+
+@dataclass(frozen=True, eq=False)
+class Made:
+    """A finished batch. `ragged` says which of the transforms' undeclared columns are a `Ragged`."""
+
+    batch: Any
+    timings: Timings
+    ragged: dict[str, bool] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The view's steps, then the transforms, then the batcher.
+
+    Attributes:
+        declared: What the transforms return, if the user has said.
+        batcher: `None` for the default.
+        keys_last: The batcher is an adapter, which would drop the added columns.
+    """
+
+    transforms: tuple[Transform, ...]
+    batch_transform: Transform | None
+    declared: Mapping[str, Column]
+    batcher: Callable[[Any], Any] | None
+    keys_last: bool
+    steps: Steps = field(default_factory=lambda: Steps([()], ()))
+
+    @property
+    def has_transforms(self) -> bool:
+        """Whether anything draws random numbers."""
+        return bool(self.transforms or self.batch_transform)
+
+    def make(self, raw: RawBatch, context: ReadContext) -> Made:
+        """Return what the loop gets for some rows."""
+        start = perf_counter()
+        batch = self.steps.apply(raw.gathered)
+        if raw.draws is not None:
+            batch = self._transformed(batch, raw.draws, keeps_rows=bool(raw.keys))
+        transformed, handed_over = perf_counter(), batch
+        if not self.keys_last:
+            batch = _keyed(batch, raw.keys)
+        if isinstance(self.batcher, FieldBatcher):
+            batch = self.batcher.convert(batch, context)
+        else:
+            batch = (self.batcher or collate)(batch)
+        if self.keys_last:
+            batch = _keyed(batch, raw.keys)
+        timings = Timings(transform=transformed - start, batch=perf_counter() - transformed)
+        if raw.draws is None or self.declared:
+            return Made(batch, timings)
+        return Made(batch, timings, _raggedness(batch if self._stacks_rows else handed_over))
+
+    @property
+    def _stacks_rows(self) -> bool:
+        return self.batcher is None or self.keys_last
+
+    def _transformed(self, batch: Any, draws: Draws, *, keeps_rows: bool) -> Any:
+        if not (count := len(draws.row_numbers)):  # A rank may have fewer rows than steps.
+            return (
+                as_declared(dict.fromkeys(self.declared, ()), self.declared, "") if self.declared else batch
+            )
+        if self.transforms:
+            # Not `map`, which would take a StopIteration from a transform for the end of the rows.
+            rows = [self._row(row, rng) for row, rng in zip(rows_of(batch), draws.for_rows(), strict=True)]
+            batch = restack(batch, rows)
+        if self.batch_transform:
+            batch = self.batch_transform(collate(batch) if self._stacks_rows else batch, draws.for_batch())
+            if batch is None:
+                raise InputError("The batch_transform returned None. It must return the batch.")
+            if keeps_rows and sizes_in(batch) != {count}:
+                raise InputError(
+                    f"With row_key or real_key, the batch_transform must return as many rows as it gets ({count})."
+                )
+        if self.declared:
+            return as_declared(
+                collate(batch), self.declared, "The transforms' result (see transform_columns)"
+            )
+        return batch
+
+    def _row(self, row: Any, rng: np.random.Generator) -> Any:
+        for transform in self.transforms:
+            if (row := transform(row, rng)) is None:
+                raise InputError("The transform returned None. It must return the row.")
+        return row
+
+
+def _keyed(batch: Any, keys: Mapping[str, Any]) -> Any:
+    if not keys:
+        return batch
+    if isinstance(batch, list) and all(np.ndim(values) for values in keys.values()):
+        return list(map(_keyed, batch, rows_of(keys)))
+    if not isinstance(batch, Mapping):
+        raise InputError(
+            f"row_key and real_key need rows that are dicts, not {type(batch).__name__}s. Make dicts with map."
+        )
+    for name in keys.keys() & batch.keys():
+        argument = "real_key" if keys[name].dtype == bool else "row_key"
+        raise InputError(f"{argument}={name!r} is the name of a column or field. Choose another.")
+    return {**batch, **keys}
+
+
+def _raggedness(batch: Any) -> dict[str, bool]:
+    members = (
+        batch.items() if isinstance(batch, Mapping) else enumerate(batch if type(batch) is tuple else [batch])
+    )
+    return {repr(name): isinstance(cells, Ragged) for name, cells in members}

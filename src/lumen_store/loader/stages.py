@@ -1,0 +1,121 @@
+"""The work of one epoch, in three stages that each take plain data: plan, read and make."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from lumen_store.dataset import reading
+from lumen_store.dataset.copies import Copies, row_numbers_in_store
+from lumen_store.dataset.reading import Buffer
+from lumen_store.dataset.resolved import Resolved
+from lumen_store.loader.delivery import Delivery, with_ragged_split
+from lumen_store.loader.recipe import Draws, Made, RawBatch
+from lumen_store.loader.timings import Timings
+from lumen_store.plan.budget import Budget
+from lumen_store.plan.order import Order, Span, Window
+from lumen_store.plan.pieces import Block, Piece, sized
+from lumen_store.plan.share import Share
+from lumen_store.spans import Array, Index
+from lumen_store.storage.context import ReadContext
+
+
+@dataclass(frozen=True, eq=False)
+class ReadPlan:
+    """A piece, the rows at its positions, and whether to read them in runs and not through maps."""
+
+    piece: Piece
+    rows: Index
+    streaming: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Filled:
+    """A piece that has been read. The numbers, where they are needed, are those of its positions."""
+
+    window: Window
+    buffer: Buffer
+    streaming: bool
+    row_numbers: Index | None
+    copy_numbers: Index | None
+
+
+@dataclass(frozen=True, eq=False)
+class Sent:
+    """What one task has made: a batch, or a block of batches that lie between `edges`."""
+
+    made: Made
+    edges: list[int] | None
+
+
+@dataclass(frozen=True)
+class Stages:
+    """One rank's epoch.
+
+    Attributes:
+        phase: How often the world size has changed in this epoch.
+        always_mapped: Rows come through maps even where they may not be cached.
+        copies: Given where there are transforms.
+        finish: Makes a batch of gathered rows, here or in a worker process.
+    """
+
+    view: Resolved
+    order: Order
+    share: Share
+    budget: Budget
+    seed: int
+    epoch: int
+    phase: int
+    always_mapped: bool
+    row_key: str | None
+    copies: Copies | None
+    finish: Callable[[RawBatch, ReadContext], Made]
+    delivery: Delivery
+
+    def plan(self, steps: range, spans: list[Span], context: ReadContext) -> list[ReadPlan]:
+        """Return a window as pieces. It reads only the sizes of variable cells."""
+        view, window = self.view, self.order.window(spans)
+        rows = view.rows.lookup(window.positions)
+        streaming = not (self.always_mapped or reading.is_cached(view.segments, rows))
+        surplus = reading.surplus_bytes(view.segments, rows, replace(context, streaming=streaming))
+        whole = sized(window, steps, self.share.row_edges(steps), self.budget.geometry.row_bytes, surplus)
+        return [
+            ReadPlan(piece, rows if piece is whole else view.rows.lookup(piece.window.positions), streaming)
+            for piece in whole.split(self.budget.piece_bytes)
+        ]
+
+    def read(self, plan: ReadPlan, context: ReadContext) -> Filled:
+        """Read a piece into the context's memory, or leave it in its maps."""
+        segments, window = self.view.segments, plan.piece.window
+        buffer = reading.read(segments, plan.rows, replace(context, streaming=plan.streaming), ahead=True)
+        row_numbers = row_numbers_in_store(segments, plan.rows) if self.row_key or self.copies else None
+        copy_numbers = self.copies.numbers(window.positions, plan.rows) if self.copies else None
+        return Filled(window, buffer, plan.streaming, row_numbers, copy_numbers)
+
+    def make(self, filled: Filled, block: Block, context: ReadContext) -> Sent:
+        """Gather a block, and make its batches."""
+        start, (first, *_, stop) = perf_counter(), block.row_edges
+        order = filled.window.serving_order
+        places = np.arange(first, stop) if order is None else order[first:stop]
+        gathered = reading.gather(filled.buffer, places, replace(context, streaming=filled.streaming))
+        keys: dict[str, Array] = {}
+        if self.row_key and filled.row_numbers is not None:
+            keys[self.row_key] = filled.row_numbers[places]
+        timings = Timings(read=perf_counter() - start)
+        made = self.finish(RawBatch(gathered, keys, self._draws(filled, block, places)), context)
+        start, batch = perf_counter(), made.batch
+        edges = [edge - first for edge in block.row_edges] if len(block.steps) > 1 else None
+        sent: Any = self.delivery.send(with_ragged_split(batch, edges) if edges else batch)
+        timings.batch = perf_counter() - start
+        timings.add(made.timings)
+        return Sent(Made(sent, timings, made.ragged), edges)
+
+    def _draws(self, filled: Filled, block: Block, places: Index) -> Draws | None:
+        if filled.row_numbers is None or filled.copy_numbers is None:
+            return None
+        place = self.phase, self.share.rank, block.steps.start
+        return Draws(self.seed, self.epoch, place, filled.row_numbers[places], filled.copy_numbers[places])

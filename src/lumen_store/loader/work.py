@@ -1,0 +1,83 @@
+"""A loader's transforms and batcher, checked and readied for its dataset."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lumen_store.adapter.ready import FieldBatcher
+from lumen_store.dataset.mapping import Bound, Mapped, bind, checked_declaration
+from lumen_store.dataset.node import Node
+from lumen_store.dataset.resolved import Names
+from lumen_store.errors import InputError
+from lumen_store.loader.recipe import Recipe
+from lumen_store.schema import Column, cell_bytes, require_columns
+
+
+@dataclass(frozen=True)
+class Work:
+    """A recipe, and what is known of it.
+
+    Attributes:
+        inputs: The columns to read.
+        transformed: What the batcher gets, where that is known; `made` is what it returns.
+        runs_users_code: A map, a transform or the batcher is the user's.
+    """
+
+    recipe: Recipe
+    inputs: Names
+    transformed: Mapping[str, Column]
+    made: Mapping[str, Column]
+    runs_users_code: bool
+
+    @property
+    def is_row_by_row(self) -> bool:
+        """Whether several batches may be made as one, and cut apart afterwards."""
+        batcher = self.recipe.batcher
+        return not self.runs_users_code and (not isinstance(batcher, FieldBatcher) or batcher.is_row_by_row)
+
+    def made_bytes(self, batcher: object) -> int:
+        """Return the size of a finished row on the host, given the batcher that runs there."""
+        on_device = isinstance(batcher, FieldBatcher) and batcher.device_itemsize
+        return sum(map(cell_bytes, (self.transformed if on_device else self.made).values()))
+
+
+def bound_work(
+    node: Node,
+    batcher: Callable[[Any], Any] | None,
+    transform: Any,
+    batch_transform: Any,
+    transform_columns: Mapping[str, Column] | None,
+) -> Work:
+    """Check a loader's arguments, and ready an adapter for what it will get."""
+    transforms = (
+        tuple(transform) if isinstance(transform, list | tuple) else (transform,) * (transform is not None)
+    )
+    optional = {"batcher": batcher, "batch_transform": batch_transform}
+    given = [(name, one) for name, one in optional.items() if one is not None]
+    for name, function in (*given, *(("transform", one) for one in transforms)):
+        if not callable(function):
+            raise InputError(f"{name}={function!r} must be a function, or for a batcher an Adapter.")
+    has_transforms = bool(transforms) or batch_transform is not None
+    declared = checked_declaration(transform_columns, "transform_columns=")
+    if declared and not has_transforms:
+        raise InputError("transform_columns= declares what the transforms return, but there are none.")
+
+    after = Mapped(node, _unchanged, True, declared) if declared else node
+    bound = Bound(_unchanged) if batcher is None else bind(batcher, after)
+    # A transform may read any column, and may make those that the adapter reads.
+    inputs = None if has_transforms else bound.inputs
+    if bound.inputs and after.columns and (declared or not has_transforms):
+        require_columns(
+            bound.inputs, after.columns, "transform_columns" if declared else "The adapter's dataset"
+        )
+    function = None if batcher is None else bound.function
+    recipe = Recipe(transforms, batch_transform, declared, function, keys_last=bound.inputs is not None)
+    is_ours = node.is_plain and not has_transforms and isinstance(function, FieldBatcher | None)
+    transformed = {name: after.columns[name] for name in inputs or after.columns if name in after.columns}
+    return Work(recipe, inputs, transformed, bound.columns or transformed, runs_users_code=not is_ours)
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch

@@ -1,0 +1,144 @@
+"""Worker processes that carry out a recipe, for code that holds Python's lock.
+
+loky starts and watches them. Rows go there and back through files in memory; its pipes carry only their names.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import loky
+
+from lumen_store.errors import InputError, StorageError
+from lumen_store.loader.recipe import Made, RawBatch, Recipe
+from lumen_store.storage import system
+from lumen_store.storage.context import ONE_THREAD, ReadContext
+from lumen_store.threads import Stopped
+
+_POLL_SECONDS = 0.25
+_PATIENCE_SECONDS = 0.5  # A worker that is still busy this long after the loop has ended is killed.
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """An object in a file: a pickle, then the memory of each of its arrays. Only a loader writes these."""
+
+    path: str
+    sizes: Sequence[int]
+
+    @classmethod
+    def packed(cls, value: object, path: str) -> Parcel:
+        """Write an object."""
+        arrays: list[pickle.PickleBuffer] = []
+        parts = [cloudpickle.dumps(value, 5, arrays.append), *(array.raw() for array in arrays)]
+        with open(path, "r+b") as file:
+            return cls(path, [file.write(part) for part in parts])
+
+    def unpacked(self, context: ReadContext) -> Any:
+        """Read the object, with its arrays in the context's memory."""
+        parts = [context.allocate(size) for size in self.sizes]
+        with open(self.path, "rb") as file:
+            for part in parts:
+                file.readinto(part.data)
+        return pickle.loads(parts[0].data, buffers=[part.data for part in parts[1:]])
+
+
+class Workers:
+    """Processes that start on first use, and end with this object."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self._executor, self._lock = count, None, threading.Lock()
+        self.process = os.getpid()
+
+    def submit(self, *arguments: Any) -> Future[Parcel]:
+        """Have a worker make a batch."""
+        with self._lock:
+            if self._executor is None:
+                # The workers fill the cores, so the libraries in them should not start threads too.
+                environment = {name: os.environ.get(name, "1") for name in _THREAD_COUNTS}
+                self._executor = loky.ProcessPoolExecutor(
+                    self._count, initializer=_begin, initargs=(self.process,), env=environment
+                )
+            future: Future[Parcel] = self._executor.submit(_make, *arguments)  # type: ignore[attr-defined]
+        return future
+
+    def kill(self) -> None:
+        """End the processes now. Later work starts new ones."""
+        with self._lock:
+            executor, self._executor = self._executor, None
+        if executor is not None:
+            executor.shutdown(wait=False, kill_workers=True)
+
+
+class RemoteRecipe:
+    """One epoch's recipe, in the workers. They get it anew each epoch, so changes to a transform reach them."""
+
+    def __init__(self, recipe: Recipe, workers: Workers) -> None:
+        self._workers, self._token = workers, os.urandom(8)
+        self._recipe_file, self._idle_files = system.SharedFile(), deque[system.SharedFile]()
+        try:
+            self._recipe = Parcel.packed(recipe, self._recipe_file.path)
+        except (pickle.PicklingError, TypeError, RuntimeError) as error:
+            raise InputError(
+                f"workers= needs transforms, maps and a batcher that can be sent to another process ({error}). "
+                "Let them open their files and locks when they are called, or leave workers out to use threads."
+            ) from error
+
+    def make(self, raw: RawBatch, context: ReadContext) -> Made:
+        """Do what `Recipe.make` does."""
+        try:
+            file = self._idle_files.pop()
+        except IndexError:
+            file = system.SharedFile()
+        try:
+            future = self._workers.submit(self._token, self._recipe, Parcel.packed(raw, file.path))
+            self._wait(future, context)
+            made: Made = future.result().unpacked(context)
+        except loky.BrokenProcessPool as error:
+            self._workers.kill()
+            raise StorageError(
+                "A worker process died, perhaps for lack of memory or by a crash in a transform. Run with "
+                f"workers=0 to see a crash here. {' '.join(str(error).split())}"
+            ) from error
+        self._idle_files.append(file)
+        return made
+
+    def _wait(self, future: Future[Parcel], context: ReadContext) -> None:
+        while not wait([future], _POLL_SECONDS).done:
+            if context.pool and context.pool.stopped and not wait([future], _PATIENCE_SECONDS).done:
+                self._workers.kill()
+                raise Stopped
+
+
+# What follows runs in the workers.
+
+_recipes: dict[bytes, Recipe] = {}
+
+
+def _begin(parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # A terminal sends it to all; the loop decides what ends.
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    while os.name == "nt" or os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
+def _make(token: bytes, recipe: Parcel, raw: Parcel) -> Parcel:
+    if token not in _recipes:
+        _recipes.clear()
+        _recipes[token] = recipe.unpacked(ONE_THREAD)
+    return Parcel.packed(_recipes[token].make(raw.unpacked(ONE_THREAD), ONE_THREAD), raw.path)

@@ -1,0 +1,171 @@
+"""An open store as the table at the bottom of views."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from lumen_store.dataset.node import Identity, Leaf
+from lumen_store.dataset.resolved import Held, Names
+from lumen_store.dataset.stats import scan_bounds
+from lumen_store.errors import InputError, StoreChangedError
+from lumen_store.formats.columns import StoredColumn
+from lumen_store.formats.table import Table, open_table
+from lumen_store.plan.budget import Geometry
+from lumen_store.plan.cover import cover, gaps_are_small
+from lumen_store.schema import Bounds, element_dtype, is_variable, require_columns
+from lumen_store.spans import Array, Index, distinct, expand, merge
+from lumen_store.storage.context import ReadContext
+from lumen_store.storage.sources import InMemory
+
+_COSTLY_CHUNK_BYTES = 32 << 10
+_OFFSET_BYTES = 8
+_PROBED_COLUMNS = 4
+
+
+class StoreNode(Leaf):
+    """All rows of a snapshot. It pickles by reference, as the `options` that it was opened with."""
+
+    is_plain = True
+
+    def __init__(self, table: Table, access: str = "auto", options: Mapping[str, Any] | None = None) -> None:
+        table.configure(access)
+        self.table, self._access, self._options = table, access, dict(options or {})
+        self._pins = [(one.id, one.commit, len(one.columns)) for one in table.manifests]
+        self._scanned: dict[str, Bounds] = {}
+        self._closed = [False]  # Shared with the copies that `showing` makes.
+        self._rows, self.marks, self.attrs = table.rows, table.marks, table.attrs
+        self.columns = {name: table.columns[name].facts.column for name in table.shown}
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        shown = None if tuple(self.columns) == self.table.shown else tuple(self.columns)
+        return _reopen, (self.table.location, self._access, self._options, self._rows, self._pins, shown)
+
+    def close(self) -> None:
+        """Release the maps, and refuse to read."""
+        self._closed[0] = True
+        self.table.configure("read")
+
+    def showing(self, names: Iterable[str]) -> StoreNode:
+        """Return the same snapshot with other columns."""
+        other = object.__new__(StoreNode)
+        vars(other).update(
+            vars(self), columns={name: self.table.columns[name].facts.column for name in names}
+        )
+        return other
+
+    def with_column(self, name: str) -> StoreNode:
+        return self.showing(require_columns(name, self.table.columns, self.table.address))
+
+    def bounds(self, column: str) -> Bounds:
+        stored = self.table.columns[require_columns(column, self.table.columns, self.table.address)[0]]
+        if stored.facts.bounds is None and column not in self._scanned:
+            self._scanned[column] = scan_bounds(self.with_column(column), column)
+        return stored.facts.bounds or self._scanned[column]
+
+    def geometry(self, columns: Names) -> Geometry:
+        facts = [self.table.columns[name].facts for name in self.named(columns)]
+        widest = max(facts, key=lambda one: one.row_bytes)
+        costly = [
+            one.chunk_rows
+            for one in facts
+            if (one.compression or one.split_rows)
+            and (one is widest or one.row_bytes * one.chunk_rows > _COSTLY_CHUNK_BYTES)
+        ]
+        row_bytes = max(sum(one.row_bytes for one in facts), 1)
+        return Geometry(row_bytes, max(costly, default=widest.chunk_rows), bool(costly), self._rows)
+
+    def identity(self, columns: Names) -> Identity:
+        digests = {name: one.facts.digest for name, one in self._stored(columns).items()}
+        values = {name: self.table.sample_digest(name) if d is None else d for name, d in digests.items()}
+        return Identity([self._rows, values], values, self._rows)
+
+    def unmarked_rows(self, name: str) -> int:
+        return max(0, self._rows - self.marks[name]["rows"]) if name in self.marks else 0
+
+    def mapped_slice(self, name: str, start: int, stop: int) -> Array | None:
+        return self._stored((name,))[name].view(start, stop)
+
+    @property
+    def origin(self) -> Hashable:
+        return self.table.location
+
+    def layout_key(self, columns: Names) -> Hashable:
+        stored = ((name, self.table.columns[name]) for name in self.named(columns))
+        return tuple((name, one.facts.column, type(one)) for name, one in stored)
+
+    def is_cached(self, row: int, columns: Names) -> bool:
+        by_width = sorted(self._stored(columns).values(), key=lambda one: -one.facts.row_bytes)
+        return all(one.is_cached(row) for one in by_width[:_PROBED_COLUMNS])
+
+    def variable_bytes(self, rows: Index, columns: Names, context: ReadContext) -> tuple[Index, float] | None:
+        sizes, mean = [], 0.0
+        for one in self._stored(columns).values():
+            if (lengths := one.lengths(rows, context)) is not None:
+                sizes.append(lengths * element_dtype(one.facts.column).itemsize + _OFFSET_BYTES)
+                mean += one.facts.row_bytes
+        return (np.sum(sizes, axis=0), mean) if sizes else None
+
+    def hold(self, rows: Index, columns: Names, context: ReadContext, *, ahead: bool) -> dict[str, Held]:
+        stored, address = self._stored(columns), self.table.address
+        held = {name: Held(one, rows, one.facts.column, address) for name, one in stored.items()}
+        if not ahead or not len(rows):
+            return held
+        if names := tuple(name for name, one in stored.items() if not one.is_scattered_cheaply(context)):
+            starts, stops, slots = self._cover(rows, names, context)
+            # Narrow columns first, so that their short reads overlap the last window's long ones.
+            for name in sorted(names, key=lambda name: stored[name].facts.row_bytes):
+                cells = stored[name].read(starts, stops, context)
+                held[name] = Held(InMemory(cells), slots, stored[name].facts.column, address)
+        return held
+
+    def _cover(
+        self, rows: Index, names: tuple[str, ...], context: ReadContext
+    ) -> tuple[Index, Index, Index | None]:
+        """Return the spans to read, and each row's place in them unless it is its own."""
+        (rising, order), geometry = distinct(rows), self.geometry(names)
+        starts, stops, slots = cover(
+            rising, self._rows, geometry.chunk_rows, geometry.row_bytes, context.gap_factor
+        )
+        if slots is not None and any(is_variable(self.table.columns[name].facts.column) for name in names):
+            sizes = self.variable_bytes(expand(starts, stops - starts), names, context)
+            if sizes and not gaps_are_small(sizes[0], slots, context.gap_factor):
+                (starts, stops, _), slots = merge(rising, rising + 1), None
+        return starts, stops, slots if order is None else order if slots is None else slots[order]
+
+    def _stored(self, columns: Names) -> dict[str, StoredColumn]:
+        if self._closed[0]:
+            raise InputError(f"{self.table.address} has been closed. Open it again.")
+        return {name: self.table.columns[name] for name in self.named(columns)}
+
+
+def _reopen(
+    location: str,
+    access: str,
+    options: dict[str, Any],
+    rows: int,
+    pins: list[tuple[str, int, int]],
+    shown: Names,
+) -> StoreNode:
+    """Open the snapshot that was pickled: without the rows and columns that have been added since."""
+    table = open_table(location, **options)
+    same = len(pins) == len(table.manifests) and (table.rows >= rows if pins else table.rows == rows)
+    for (identity, commit, count), manifest in zip(pins, table.manifests, strict=False):
+        added = [name for name, record in manifest.columns.items() if record.generation > commit]
+        same &= manifest.id == identity and len(manifest.columns) - len(added) == count
+        for name in added:
+            table.columns.pop(name, None)
+            table.marks.pop(name, None)
+    if not same:
+        raise StoreChangedError(
+            f"{location} or one of its columns was replaced after this dataset was pickled."
+        )
+    table.rows, table.shown = rows, tuple(name for name in table.shown if name in table.columns)
+    node = StoreNode(table, access, options)
+    node._pins = pins
+    return node if shown is None else node.showing(shown)
