@@ -71,9 +71,7 @@ def main() -> int:
             draw(results, args.chart)
         return 0
     results = {}
-    for name in args.cases or [
-        name for name, case in CASES.items() if (case.quick if args.quick else case.full)
-    ]:
+    for name in args.cases or [name for name, case in CASES.items() if case.quick or not args.quick]:
         results[name] = run(name, args)
         if args.json:
             merge(args.json, name, results[name])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,6 +16,8 @@ from lumen_store.loader.delivery import Delivery
 from lumen_store.spans import Bytes
 from lumen_store.storage.memory import Recycler
 from lumen_store.storage.system import PAGE
+
+Copy = Callable[[torch.Tensor], torch.Tensor]
 
 _PINNED_BYTES = 256 << 20  # Of blocks of any one size that are kept for use again.
 
@@ -74,13 +77,13 @@ class ToDevice(Delivery):
         # Not every kind of device may be used from other threads.
         return sent if self._device.type == "cpu" else self._moved(sent, self._copy)
 
-    def _moved(self, batch: Any, copy: Any) -> Any:
-        def move(leaf: Any) -> Any:
-            if isinstance(leaf, RawField) and self._fields:
-                return self._fields.finish(leaf, move)
-            return copy(tensor) if isinstance(tensor := as_tensor(leaf), torch.Tensor) else leaf
+    def _moved(self, batch: Any, copy: Copy) -> Any:
+        return each_leaf(partial(self._move, copy), batch)
 
-        return each_leaf(move, batch)
+    def _move(self, copy: Copy, leaf: Any) -> Any:
+        if isinstance(leaf, RawField) and self._fields:
+            return self._fields.finish(leaf, partial(self._move, copy))
+        return copy(tensor) if isinstance(tensor := as_tensor(leaf), torch.Tensor) else leaf
 
     def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(self._device)

@@ -5,14 +5,13 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmark.bench import Bench
-from benchmark.cases import adapting, cached, cold, converting, mixing, remote, scaling, writing
+from benchmark.cases import adapting, cached, cold, converting, mixing, reading, remote, scaling, writing
 
 
 class Case(NamedTuple):
     run: Callable[[Bench], None]
     about: str
     quick: bool = False  # Whether `--quick` runs it unasked.
-    full: bool = True  # Whether a full run does.
 
 
 CASES = {
@@ -22,12 +21,12 @@ CASES = {
     "cached-wide": Case(cached.wide, "the same for rows of 224 × 224 × 3"),
     "cached-narrow": Case(cached.narrow, "the same for 10 million rows of 16 floats", quick=True),
     "tokens": Case(cached.tokens, "token sequences, against Hugging Face datasets", quick=True),
+    "concat": Case(reading.many_stores, "300 stores against one"),
+    "lock": Case(reading.python_lock, "workers against torch's, and the share of time in Python's lock"),
     "cold": Case(cold.fits_ram, "4 GB from the disk, against a sequential read", quick=True),
     "large": Case(cold.large, "1.3 times RAM, against the disk and annbatch; memory, folds, a slow consumer"),
-    "large-wide": Case(
-        partial(cold.large, kind="wide"), "the same for wide rows; only when named", full=False
-    ),
-    "compressed": Case(cold.compressed, "LZ4 and zstd, against bare decoding"),
+    "large-wide": Case(partial(cold.large, kind="wide"), "the same for wide rows"),
+    "compressed": Case(cold.compressed, "LZ4 and zstd, against decoding and shuffling alone"),
     "adapter": Case(adapting.adapter, "standardizing, against NumPy by hand", quick=True),
     "write": Case(writing.write, "extend against a plain write, append against LitData", quick=True),
     "many-rows": Case(scaling.many_rows, "100 million rows: open, first batch, mark_folds"),

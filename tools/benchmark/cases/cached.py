@@ -17,7 +17,7 @@ def images(bench: Bench) -> None:
 
 
 def wide(bench: Bench) -> None:
-    _against_all(bench, bench.rows("wide", gb=2), of_map=0.8, of_peer=2)
+    _against_all(bench, bench.rows("wide", gb=2), of_map=0.9, of_peer=2)
 
 
 def narrow(bench: Bench) -> None:
@@ -27,7 +27,7 @@ def narrow(bench: Bench) -> None:
 def _against_all(bench: Bench, rows: Rows, *, of_map: float | None, of_peer: float) -> None:
     bench.title = f"Cached, {rows}"
     seconds = bench.seconds(0.7)
-    jobs = {"flat map": Store("flat", bench.path(rows, "-flat"), rows).job("streams:cached", seconds=seconds)}
+    jobs = {"flat map": Store("flat", bench.path(rows, "-flat"), rows).job("limits:take", seconds=seconds)}
     for form in bench.formats:
         for variant, shuffle in (("exact", "exact"), ("streamed", True)):
             jobs[label(form, variant)] = ours(bench, rows, form).job(
@@ -39,14 +39,12 @@ def _against_all(bench: Bench, rows: Rows, *, of_map: float | None, of_peer: flo
         jobs[name] = store.job("streams:cached", seconds=seconds)
     bench.compare(jobs)
     for form in bench.formats:
-        exact = bench(label(form, "exact"))
-        bench.find(form, '`shuffle="exact"` / flat map', exact / bench("flat map"), at_least=of_map)
+        rate = bench(label(form, "streamed"))
+        bench.find(form, "`shuffle=True` / flat map", rate / bench("flat map"), at_least=of_map)
         if bench.peers:
             best = bench.fastest(list(PEERS))
-            bench.find(
-                form, f'`shuffle="exact"` / fastest peer ({best})', exact / bench(best), at_least=of_peer
-            )
-        bench.find(form, "`shuffle=True` / flat map", bench(label(form, "streamed")) / bench("flat map"))
+            bench.find(form, f"`shuffle=True` / fastest peer ({best})", rate / bench(best), at_least=of_peer)
+        bench.find(form, '`shuffle="exact"` / flat map', bench(label(form, "exact")) / bench("flat map"))
 
 
 def tokens(bench: Bench) -> None:

@@ -17,7 +17,16 @@ def columns(rows: Rows) -> dict[str, ls.Column]:
     return {"data": ls.Column(rows.dtype, rows.shape), "label": ls.Column("int64", classes=CLASSES)}
 
 
-def write(path: Path, rows: Rows, compression: str | None = None) -> None:
+def write(
+    path: Path, rows: Rows, compression: str | None = None, parts: tuple[int, str] | None = None
+) -> None:
+    """With `parts`, a count and a suffix, write that many stores into the folder `path`."""
+    if parts:
+        path.mkdir()
+        for part, (_, cells, labels) in enumerate(rows.blocks(-(-rows.count // parts[0]))):
+            with ls.Writer(path / f"part-{part:04}{parts[1]}", columns(rows)) as writer:
+                writer.extend({"data": cells, "label": labels})
+        return
     with ls.Writer(path, columns(rows), compression=compression) as writer:
         for _, cells, labels in rows.blocks():
             writer.extend({"data": ls.Ragged(*cells) if rows.kind == "tokens" else cells, "label": labels})
@@ -39,7 +48,10 @@ def loader(
     storage_options: dict[str, Any] | None = None,
 ) -> Epoch:
     """`fold` is a column of folds and a side, "train" or "valid", of its first. `url` is a copy of `path`."""
-    dataset = ls.open(url or path, access=access, storage_options=storage_options)
+    if parts := sorted(path.glob("part-*")):
+        dataset = ls.concat([ls.open(part, access=access) for part in parts])
+    else:
+        dataset = ls.open(url or path, access=access, storage_options=storage_options)
     if fold:
         name, side = fold
         dataset = dataset.fold(0, name=name)[side == "valid"]

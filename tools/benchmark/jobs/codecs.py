@@ -12,13 +12,14 @@ import numpy as np
 import zarr
 from numcodecs import blosc, zstd
 
+from benchmark import system
 from benchmark.contenders import lumen
 from benchmark.stores import Store
 from benchmark.worker import Metrics
 from lumen_store.storage import codecs
 
-THREADS = 2
-SAMPLE_BYTES = 500_000_000
+GROUP_CHUNKS = 100
+SAMPLE_BYTES = 1_000_000_000
 
 
 def _chunk_rows(store: Store) -> int:
@@ -45,23 +46,29 @@ def _chunks(store: Store) -> Iterator[bytes]:
         yield from (shard[offset : offset + length] for offset, length in index.tolist() if length > 0)
 
 
-def bare(store: Store) -> Metrics:
-    """Decode the store's own chunks from memory, each thread into one buffer that stays in its cache."""
-    chunk_rows = _chunk_rows(store)
-    size = chunk_rows * store.rows.cell_bytes
-    chunks = list(islice(_chunks(store), SAMPLE_BYTES // size))
+def shuffled(store: Store) -> Iterator[Metrics]:
+    """On each core, decode groups of the store's own chunks from memory, and shuffle each group's rows."""
+    chunk_rows, cores = _chunk_rows(store), system.cores()
+    chunks = list(islice(_chunks(store), SAMPLE_BYTES // (chunk_rows * store.rows.cell_bytes)))
     assert chunks, "No chunk was found."
+    groups = [chunks[start : start + GROUP_CHUNKS] for start in range(0, len(chunks), GROUP_CHUNKS)]
     decompress = {"lz4": blosc, "zstd": zstd}[store.options["compression"]].decompress
+    buffers = np.zeros((cores, 2, GROUP_CHUNKS * chunk_rows, store.rows.cell_bytes), np.uint8)
 
-    def decode(part: list[bytes]) -> None:
-        out = np.empty(size, np.uint8)
-        for chunk in part:
-            decompress(chunk, out)
+    def work(core: int) -> None:
+        rng, (decoded, out) = np.random.default_rng(core), buffers[core]
+        for group in groups[core::cores]:
+            for number, chunk in enumerate(group):
+                decompress(chunk, decoded[number * chunk_rows : (number + 1) * chunk_rows])
+            count = len(group) * chunk_rows
+            decoded.take(rng.permutation(count), axis=0, out=out[:count], mode="clip")
 
-    with ThreadPoolExecutor(THREADS) as pool:
-        start = time.perf_counter()
-        list(pool.map(decode, [chunks[i::THREADS] for i in range(THREADS)]))
-        return {"rate": len(chunks) * chunk_rows / (time.perf_counter() - start)}
+    with ThreadPoolExecutor(cores) as pool:
+        list(pool.map(work, range(cores)))
+        while True:
+            start = time.perf_counter()
+            list(pool.map(work, range(cores)))
+            yield {"rate": len(chunks) * chunk_rows / (time.perf_counter() - start)}
 
 
 def count(store: Store) -> Metrics:

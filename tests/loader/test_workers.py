@@ -1,0 +1,91 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+from support.stores import numbered, plain, write
+
+import lumen_store as ls
+
+
+def test_workers_give_the_batches_that_threads_give(tmp_path):
+    view = ls.open(write(tmp_path / "s.zarr", numbered(100))).map(lambda row: {**row, "pid": os.getpid()})
+    options = {
+        "shuffle": True,
+        "row_key": "row",
+        "transform": lambda row, rng: {**row, "x": row["x"] + rng.integers(99)},
+        "batch_transform": lambda batch, rng: {**batch, "id": batch["id"] + rng.integers(99)},
+    }
+    threaded, in_workers = (ls.DataLoader(view, 16, workers=count, **options) for count in (0, 2))
+    for _ in range(2):
+        expected, batches = list(threaded), list(in_workers)
+        assert {pid for batch in expected for pid in batch.pop("pid")} == {os.getpid()}
+        assert os.getpid() not in {pid for batch in batches for pid in batch.pop("pid")}
+        assert list(map(plain, batches)) == list(map(plain, expected))
+        assert batches[0]["x"].flags.writeable
+
+
+def test_an_error_or_a_death_in_a_worker_reaches_the_loop_and_the_next_epoch_works():
+    fault = {"kind": "error"}
+
+    def transform(row, rng):
+        if row["id"] == 20 and fault:
+            os.kill(os.getpid(), signal.SIGKILL) if fault["kind"] == "death" else 1 / 0
+        return row
+
+    loader = ls.DataLoader(ls.Dataset.from_arrays({"id": np.arange(40)}), 4, transform=transform, workers=1)
+    with pytest.raises(ZeroDivisionError):
+        list(loader)
+    fault["kind"] = "death"
+    with pytest.raises(ls.StorageError, match="worker process died"):
+        list(loader)
+    fault.clear()
+    assert len(list(loader)) == 10
+
+
+def test_a_transform_that_cannot_be_sent_is_explained():
+    lock = threading.Lock()
+    loader = ls.DataLoader(ls.Dataset.from_items([1]), transform=lambda row, _: lock and row, workers=1)
+    with pytest.raises(ls.InputError, match="workers= needs"):
+        list(loader)
+
+
+def python(code):
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.strip()
+
+
+def test_a_loader_works_in_a_thread_that_outlives_the_main_one():
+    code = """
+import threading, numpy as np, lumen_store as ls
+loader = ls.DataLoader(ls.Dataset.from_arrays({"id": np.arange(1000)}), 10)
+threading.Thread(target=lambda: (threading.main_thread().join(), print(len(list(loader))))).start()
+"""
+    assert python(code) == "100"
+
+
+@pytest.mark.parametrize(("workers", "interrupts"), [(0, 2500), (1, 40)])
+def test_every_interrupt_ends_the_loop(workers, interrupts):
+    code = f"""
+import faulthandler, random, signal, numpy as np, lumen_store as ls
+faulthandler.dump_traceback_later(100, exit=True)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+rows, moments = ls.Dataset.from_arrays({{"id": np.arange(100_000)}}), random.Random(0)
+loader = ls.DataLoader(rows, 4, batcher=lambda batch: batch, threads=3, workers={workers})
+next(iter(loader))
+for _ in range({interrupts}):
+    batches = iter(loader)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-4, 3e-3) * (1 + 10 * {workers}))
+        for batch in batches:
+            pass
+        raise SystemExit("An interrupt was lost.")
+    except KeyboardInterrupt:
+        batches.close()
+print(next(iter(loader))["id"])
+"""
+    assert python(code) == "[0 1 2 3]"
