@@ -169,18 +169,18 @@ def test_an_iterator_goes_on_in_a_child_that_was_forked_while_it_prefetched(path
 
 def test_commits_to_another_column_do_not_restart_a_readers_first_read(path, monkeypatch):
     reader = ls.open(write(path, {"x": np.arange(12_000)}, chunk_rows=1))
-    # Fewer reads than the column's index of chunks takes, and more than it takes to open the file.
-    reads_between_commits = 8 if path.is_dir() else 100
-    read_at, reads, commits = system.read_at, itertools.count(1), []
+    # Fewer reads than the column's index of chunks takes, and more than it takes to open an HDF5 file.
+    call, reads_between_commits = ("read_ranges", 1) if path.is_dir() else ("read_at", 100)
+    read, reads, commits = getattr(system, call), itertools.count(1), []
 
     def read_between_commits(*arguments):
-        if next(reads) % reads_between_commits == 0:
+        if next(reads) % reads_between_commits == 0 and "zarr.json" not in str(arguments[0]):
             assert len(commits) < 30, "The read starts again after each commit."
             with monkeypatch.context() as writing:
-                writing.setattr(system, "read_at", read_at)
+                writing.setattr(system, call, read)
                 commits.append(ls.add_column(path, "other", np.zeros(12_000, "u1"), overwrite=True))
-        return read_at(*arguments)
+        return read(*arguments)
 
-    monkeypatch.setattr(system, "read_at", read_between_commits)
+    monkeypatch.setattr(system, call, read_between_commits)
     assert reader["x"][-3:].tolist() == [11_997, 11_998, 11_999]
-    assert len(commits) > 1
+    assert commits

@@ -174,3 +174,13 @@ def test_a_bomb_is_not_unpacked():
 
 def test_the_checksum_is_crc32c():
     assert codecs.checksum(b"123456789") == 0xE3069283
+
+
+@pytest.mark.parametrize("row_bytes", [24, 3072, 40_001, 40_960])
+@pytest.mark.parametrize("count", [3, 3000])
+def test_each_way_to_gather_from_a_map_gives_the_rows(path, row_bytes, count):
+    rng = np.random.default_rng(0)
+    cells = rng.integers(0, 256, (1100, row_bytes), np.uint8)
+    store = ls.open(write(path, {"x": cells, "y": np.arange(1100)}, chunk_rows=1), access="mmap")
+    rows = rng.integers(0, 1100, count)
+    assert np.array_equal(store[rows]["x"], cells[rows])

@@ -11,7 +11,7 @@ import numpy as np
 from lumen_store.dataset.batch import bytes_of, interleave_batches
 from lumen_store.dataset.conform import handed_out
 from lumen_store.dataset.node import Node
-from lumen_store.dataset.resolved import Held, Names, Resolved, Segment, Segments, Step
+from lumen_store.dataset.resolved import Held, Names, Resolved, Segments, Step
 from lumen_store.errors import CorruptStoreError
 from lumen_store.schema import Batch, Cells, cell_bytes, is_variable, listing
 from lumen_store.spans import Index, by_owner, is_sorted
@@ -136,28 +136,40 @@ def _joined_slots(tables: Sequence[Held], places: Sequence[slice | Index], count
     return slots
 
 
-def gather(buffer: Buffer, places: Index, context: ReadContext) -> Gathered:
-    """Copy out the rows at some places of a buffer."""
-    rows = buffer.rows.take(places)
-    if buffer.groups is None or buffer.slots is None or not len(places):
+def reordered(buffer: Buffer, order: Index) -> Buffer:
+    """Return a buffer whose rows are those at the places `order`. Only indexes move, in one pass each."""
+    moved = {id(None): order}
+
+    def move(index: Index | None) -> Index:
+        if index is not None and id(index) not in moved:
+            moved[id(index)] = index.take(order)
+        return moved[id(index)]
+
+    if buffer.groups is not None:
+        return Buffer(move(buffer.rows), buffer.columns, move(buffer.groups), move(buffer.slots))
+    columns = {name: replace(held, slots=move(held.slots)) for name, held in buffer.columns[0].items()}
+    return Buffer(move(buffer.rows), {0: columns})
+
+
+def gather(buffer: Buffer, start: int, stop: int, context: ReadContext) -> Gathered:
+    """Copy out a stretch of a buffer's rows."""
+    rows = buffer.rows[start:stop]
+    if buffer.groups is None or buffer.slots is None or not len(rows):
         group, columns = next(iter(buffer.columns.items()))
-        return Gathered(
-            rows, {group: _gathered(columns, places, {id(buffer.rows): rows}, context)}, [slice(None)]
-        )
-    groups, slots = by_owner(buffer.groups[places]), buffer.slots[places]
-    batches = {group: _gathered(buffer.columns[group], slots[mine], {}, context) for group, mine in groups}
+        return Gathered(rows, {group: _gathered(columns, slice(start, stop), context)}, [slice(None)])
+    groups, slots = by_owner(buffer.groups[start:stop]), buffer.slots[start:stop]
+    batches = {group: _gathered(buffer.columns[group], slots[mine], context) for group, mine in groups}
     return Gathered(rows, batches, [mine for _, mine in groups])
 
 
-def _gathered(
-    columns: dict[str, Held], places: Index, known: dict[int, Index], context: ReadContext
-) -> Batch:
-    """`known` has what slots, by their id, give at `places`."""
+def _gathered(columns: dict[str, Held], places: slice | Index, context: ReadContext) -> Batch:
     batch = {}
     for name, held in columns.items():
-        if (key := id(held.slots)) not in known:
-            known[key] = places if held.slots is None else held.slots.take(places)
-        batch[name] = _handed_out(name, held, held.source.take(known[key], context))
+        if held.slots is not None:
+            slots = held.slots[places]
+        else:
+            slots = np.arange(places.start, places.stop) if isinstance(places, slice) else places
+        batch[name] = _handed_out(name, held, held.source.take(slots, context))
     return batch
 
 
@@ -174,10 +186,8 @@ def _handed_out(name: str, held: Held, cells: Cells) -> Cells:
 def is_cached(segments: Segments, rows: Index) -> bool:
     """Say whether a sample of the rows can be had out of order with no wait for the disk."""
     sample = rows[np.linspace(0, len(rows) - 1, min(len(rows), _PROBED_ROWS)).astype(np.int64)]
-    probes: Iterator[tuple[Segment, int]] = (
-        (segments[number], row) for number, _, own in by_segment(segments, sample) for row in own.tolist()
-    )
-    return all(segment.table.is_cached(row, segment.columns) for segment, row in probes)
+    found = by_segment(segments, sample)
+    return all(segments[number].table.is_cached(own, segments[number].columns) for number, _, own in found)
 
 
 def surplus_bytes(segments: Segments, rows: Index, context: ReadContext) -> Index | None:
@@ -194,7 +204,7 @@ def take(node: Node, positions: Index, columns: Names = None, context: ReadConte
     """Return a batch. It may have more columns than were asked for."""
     view = node.resolve(columns)
     buffer = read(view.segments, view.rows.lookup(positions), context, ahead=False)
-    return Steps.of(view).apply(gather(buffer, np.arange(len(positions)), context))
+    return Steps.of(view).apply(gather(buffer, 0, len(positions), context))
 
 
 def scan(

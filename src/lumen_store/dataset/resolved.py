@@ -62,8 +62,8 @@ class Table(ABC):
         """Return what tells apart rows that have one number, where any have."""
         return None
 
-    def is_cached(self, row: int, columns: Names) -> bool:
-        """Say whether a row can be had out of order with no wait for the disk."""
+    def is_cached(self, rows: Index, columns: Names) -> bool:
+        """Say whether rows can be had out of order with no wait for the disk."""
         return True
 
     def variable_bytes(self, rows: Index, columns: Names, context: ReadContext) -> tuple[Index, float] | None:

@@ -64,7 +64,7 @@ class StoredColumn(RowSource):
         """Say whether rows cost about as little in any order as in runs."""
         return False
 
-    def is_cached(self, row: int) -> bool:
+    def is_cached(self, rows: Index) -> bool:
         """See `StoredArray.is_cached`."""
         return True
 
@@ -109,8 +109,8 @@ class FixedColumn(StoredColumn):
     def is_scattered_cheaply(self, context: ReadContext) -> bool:
         return self._wide or self._data.mapped(context) is not None
 
-    def is_cached(self, row: int) -> bool:
-        return self._data.is_cached(row)
+    def is_cached(self, rows: Index) -> bool:
+        return self._data.is_cached(rows)
 
     def mapped(self, context: ReadContext) -> MappedArray | None:
         return self._data.mapped(context)
@@ -145,10 +145,12 @@ class VariableColumn(StoredColumn):
     def is_scattered_cheaply(self, context: ReadContext) -> bool:
         return all(array.mapped(context) for array in self._arrays.values())
 
-    def is_cached(self, row: int) -> bool:
+    def is_cached(self, rows: Index) -> bool:
         offsets, values = self._arrays["offsets"], self._arrays["values"]
-        # A read of the offset would cache it, so the row's values are looked for where they would be on average.
-        return offsets.is_cached(row) and values.is_cached(row * values.spec.rows // offsets.spec.rows)
+        # A read of the offset would cache it, so the rows' values are looked for where they would be on average.
+        return offsets.is_cached(rows) and values.is_cached(
+            (rows * (values.spec.rows / offsets.spec.rows)).astype(np.int64)
+        )
 
     def lengths(self, rows: Index, context: ReadContext) -> Index:
         if not len(rows):

@@ -144,8 +144,8 @@ class ForeignColumn(StoredColumn):
     def is_scattered_cheaply(self, context: ReadContext) -> bool:
         return (fast := self._fast()) is not None and fast.is_scattered_cheaply(context)
 
-    def is_cached(self, row: int) -> bool:
-        return (fast := self._fast()) is None or fast.is_cached(row)
+    def is_cached(self, rows: Index) -> bool:
+        return (fast := self._fast()) is None or fast.is_cached(rows)
 
     def mapped(self, context: ReadContext) -> MappedArray | None:
         return fast.mapped(context) if (fast := self._fast()) else None

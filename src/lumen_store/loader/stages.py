@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
 from lumen_store.dataset import reading
 from lumen_store.dataset.copies import Copies, row_numbers_in_store
 from lumen_store.dataset.reading import Buffer
@@ -17,7 +15,7 @@ from lumen_store.loader.delivery import Delivery, with_ragged_split
 from lumen_store.loader.recipe import Draws, Made, RawBatch
 from lumen_store.loader.timings import Timings
 from lumen_store.plan.budget import Budget
-from lumen_store.plan.order import Order, Span, Window
+from lumen_store.plan.order import Order, Span
 from lumen_store.plan.pieces import Block, Piece, sized
 from lumen_store.plan.share import Share
 from lumen_store.spans import Array, Index
@@ -35,9 +33,8 @@ class ReadPlan:
 
 @dataclass(frozen=True, eq=False)
 class Filled:
-    """A piece that has been read. The numbers, where they are needed, are those of its positions."""
+    """A piece that has been read, in the order of serving. Its rows' numbers are there if they are needed."""
 
-    window: Window
     buffer: Buffer
     streaming: bool
     row_numbers: Index | None
@@ -94,17 +91,21 @@ class Stages:
         buffer = reading.read(segments, plan.rows, replace(context, streaming=plan.streaming), ahead=True)
         row_numbers = row_numbers_in_store(segments, plan.rows) if self.row_key or self.copies else None
         copy_numbers = self.copies.numbers(window.positions, plan.rows) if self.copies else None
-        return Filled(window, buffer, plan.streaming, row_numbers, copy_numbers)
+        if (order := window.serving_order) is not None:
+            buffer = reading.reordered(buffer, order)
+            row_numbers, copy_numbers = (
+                one if one is None else one[order] for one in (row_numbers, copy_numbers)
+            )
+        return Filled(buffer, plan.streaming, row_numbers, copy_numbers)
 
     def make(self, filled: Filled, block: Block, context: ReadContext) -> Sent:
         """Gather a block, and make its batches."""
         start, (first, *_, stop) = perf_counter(), block.row_edges
-        order = filled.window.serving_order
-        places = np.arange(first, stop) if order is None else order[first:stop]
-        gathered = reading.gather(filled.buffer, places, replace(context, streaming=filled.streaming))
+        places = slice(first, stop)
+        gathered = reading.gather(filled.buffer, first, stop, replace(context, streaming=filled.streaming))
         keys: dict[str, Array] = {}
         if self.row_key and filled.row_numbers is not None:
-            keys[self.row_key] = filled.row_numbers[places]
+            keys[self.row_key] = filled.row_numbers[places].copy()
         timings = Timings(read=perf_counter() - start)
         made = self.finish(RawBatch(gathered, keys, self._draws(filled, block, places)), context)
         start, batch = perf_counter(), made.batch
@@ -114,7 +115,7 @@ class Stages:
         timings.add(made.timings)
         return Sent(Made(sent, timings, made.ragged), edges)
 
-    def _draws(self, filled: Filled, block: Block, places: Index) -> Draws | None:
+    def _draws(self, filled: Filled, block: Block, places: slice) -> Draws | None:
         if filled.row_numbers is None or filled.copy_numbers is None:
             return None
         place = self.phase, self.share.rank, block.steps.start

@@ -99,9 +99,9 @@ class StoreNode(Leaf):
         stored = ((name, self.table.columns[name]) for name in self.named(columns))
         return tuple((name, one.facts.column, type(one)) for name, one in stored)
 
-    def is_cached(self, row: int, columns: Names) -> bool:
+    def is_cached(self, rows: Index, columns: Names) -> bool:
         by_width = sorted(self._stored(columns).values(), key=lambda one: -one.facts.row_bytes)
-        return all(one.is_cached(row) for one in by_width[:_PROBED_COLUMNS])
+        return all(one.is_cached(rows) for one in by_width[:_PROBED_COLUMNS])
 
     def variable_bytes(self, rows: Index, columns: Names, context: ReadContext) -> tuple[Index, float] | None:
         sizes, mean = [], 0.0

@@ -81,15 +81,21 @@ class StoredArray:
             self._maps = maps
         return maps[0]
 
-    def is_cached(self, row: int) -> bool:
-        """Say whether the array could be mapped with no wait for this row. One that never is has no say."""
+    def is_cached(self, rows: Index) -> bool:
+        """Say whether the array could be mapped with no wait for these rows. One that never is has no say."""
         if self._access == "direct":
             return False
         if self._access != "auto" or self.spec.codec or self.verify or not self.spec.chunks:
             return True
-        layout, (chunk, within) = self.layout, divmod(min(row, self.spec.rows - 1), self.spec.chunk_rows)
-        offset = int(layout.offsets[chunk]) + within * self.spec.row_bytes
-        return layout.volume.is_cached(layout.names[layout.files[chunk]], offset)
+        layout, (chunks, within) = (
+            self.layout,
+            np.divmod(rows.clip(max=self.spec.rows - 1), self.spec.chunk_rows),
+        )
+        offsets = layout.offsets[chunks] + within * self.spec.row_bytes
+        by_file: dict[int, list[int]] = {}
+        for file, offset in zip(layout.files[chunks].tolist(), offsets.tolist(), strict=True):
+            by_file.setdefault(file, []).append(offset)
+        return all(layout.volume.is_cached(layout.names[file], own) for file, own in by_file.items())
 
     def read(self, starts: Index, stops: Index, context: ReadContext) -> Array:
         """Return spans of rows end to end. Any order is right; sorted is fast."""

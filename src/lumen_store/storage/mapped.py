@@ -22,6 +22,7 @@ WIDE_ROW_BYTES = 32 << 10
 _MAX_MAPS = 20_000
 _alive: weakref.WeakSet[FileMap] = weakref.WeakSet()
 
+_SMALLEST_UNIT_BYTES = 1024
 _GATHERED_AT_ONCE_BYTES = 8 << 20
 
 
@@ -122,13 +123,20 @@ class MappedArray:
         """Copy out rows, in any order."""
         if self._whole is not None:
             return take_rows(self._whole, rows, context)
-        spec, size = self.spec, self.spec.row_bytes
+        spec = self.spec
         places = self._origins.take(rows // spec.chunk_rows)
-        places += rows * size
-        if size < WIDE_ROW_BYTES and len(rows) * size < _GATHERED_AT_ONCE_BYTES:
-            taken: Array = self._rows[places].view(spec.dtype).reshape(len(rows), *spec.cell)
+        places += rows * spec.row_bytes
+        return self._bytes_at(places, context).reshape(-1).view(spec.dtype).reshape(len(rows), *spec.cell)
+
+    def _bytes_at(self, places: Index, context: ReadContext) -> Array:
+        size, unit = self.spec.row_bytes, self._unit_bytes
+        if unit >= _SMALLEST_UNIT_BYTES:  # A copy for each row would take Python's lock for each.
+            units = self._memory[: len(self._memory) // unit * unit].reshape(-1, unit)
+            return take_rows(units, ((places // unit)[:, None] + np.arange(size // unit)).ravel(), context)
+        if size < WIDE_ROW_BYTES and len(places) * size < _GATHERED_AT_ONCE_BYTES:
+            taken: Array = self._rows[places]
             return taken
-        out = context.empty((len(rows), size), np.dtype(np.uint8))
+        out = context.empty((len(places), size), np.dtype(np.uint8))
 
         def copy(part: slice) -> None:
             if size < WIDE_ROW_BYTES:
@@ -138,7 +146,7 @@ class MappedArray:
                 row[:] = self._memory[place : place + size]
 
         context.fill(out, copy)
-        return out.view(spec.dtype).reshape(len(rows), *spec.cell)
+        return out
 
     def copy(self, starts: Index, stops: Index, out: Bytes) -> None:
         """Copy spans of rows, in any order, end to end into `out`."""
@@ -147,6 +155,11 @@ class MappedArray:
         lengths = (stops - starts) * spec.row_bytes
         places = self._origins[starts // spec.chunk_rows] + starts * spec.row_bytes
         copy_spans(self._memory, places, out, edges_of(lengths)[:-1], lengths)
+
+    @cached_property
+    def _unit_bytes(self) -> int:
+        """The largest size of which every row's place and length are multiples."""
+        return int(np.gcd.reduce(self._starts, initial=self.spec.row_bytes))
 
     @cached_property
     def _rows(self) -> Array:

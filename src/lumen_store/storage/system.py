@@ -80,13 +80,13 @@ def _permits(process: int, count: int) -> queue.SimpleQueue[None]:
     return _allowances[key]
 
 
-def is_cached(path: str, offset: int) -> bool:
-    """Say whether a byte of a file is known to be in the page cache."""
+def is_cached(path: str, offsets: Sequence[int]) -> bool:
+    """Say whether some bytes of a file are known to be in the page cache."""
     if sys.platform == "linux":
         # `mincore` would call all of a file cached if this user can't write to it.
         with suppress(OSError), open(path, "rb", buffering=0) as file:
             linux.expect_scattered(file.fileno())
-            return os.preadv(file.fileno(), [bytearray(1)], offset, os.RWF_NOWAIT) == 1
+            return all(os.preadv(file.fileno(), [bytearray(1)], at, os.RWF_NOWAIT) for at in offsets)
     return False
 
 

@@ -90,8 +90,8 @@ class Volume(ABC):
         """Map a file, where that is possible."""
         return None
 
-    def is_cached(self, name: str, offset: int) -> bool:
-        """Say whether a byte of a file is known to be in memory."""
+    def is_cached(self, name: str, offsets: Sequence[int]) -> bool:
+        """Say whether some bytes of a file are known to be in memory."""
         return False
 
     def direct_alignment(self, name: str) -> int:
@@ -219,8 +219,8 @@ class LocalVolume(Volume):
     def map(self, name: str) -> FileMap | None:
         return None if name in self._patches else self._despite_moves(lambda: FileMap(self._locate(name)))
 
-    def is_cached(self, name: str, offset: int) -> bool:
-        return system.is_cached(self._locate(name), offset)
+    def is_cached(self, name: str, offsets: Sequence[int]) -> bool:
+        return system.is_cached(self._locate(name), offsets)
 
     def direct_alignment(self, name: str) -> int:
         return system.direct_alignment(self._locate(name))
