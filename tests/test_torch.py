@@ -1,13 +1,10 @@
-import os
 import signal
-import socket
-import subprocess
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+from support.ranks import torchrun
 from support.stores import numbered, write
 
 import lumen_store as ls
@@ -48,21 +45,13 @@ def test_a_view_works_in_the_stock_loader(path, workers):
     assert batches[0]["text"] == view[:8]["text"].tolist()
 
 
-def torchrun(*arguments):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    return subprocess.Popen([*command, f"--master-port={port}", EXAMPLE, *arguments], env=environment)
-
-
 def test_a_killed_distributed_run_resumes_to_the_same_weights(data_dir, tmp_path):
     psutil = pytest.importorskip("psutil")
     store, unbroken, broken = tmp_path / "mnist.zarr", tmp_path / "unbroken.pt", tmp_path / "broken.pt"
     ls.convert(data_dir / "mnist", store)
     ls.mark_folds(store, 5, stratify="label")
-    assert torchrun(store, unbroken).wait() == 0
-    with torchrun(store, broken) as run:
+    assert torchrun(EXAMPLE, store, unbroken).wait() == 0
+    with torchrun(EXAMPLE, store, broken) as run:
         while not broken.exists() and run.poll() is None:
             time.sleep(0.01)
         for process in (*psutil.Process(run.pid).children(recursive=True), run):
@@ -70,7 +59,7 @@ def test_a_killed_distributed_run_resumes_to_the_same_weights(data_dir, tmp_path
     state = torch.load(broken)["loader"]
     assert (state["epoch"], state["world_size"]) == (0, 2)
     assert 0 < state["step"] < 375
-    assert torchrun(store, broken).wait() == 0
+    assert torchrun(EXAMPLE, store, broken).wait() == 0
     first, second = (torch.load(file)["model"] for file in (unbroken, broken))
     assert all(torch.equal(first[name], second[name]) for name in first)
     assert first["module.weight"].abs().max() > 0.05

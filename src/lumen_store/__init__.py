@@ -30,7 +30,7 @@ if _typing.TYPE_CHECKING:
     from lumen_store.adapter import Adapter, Field
     from lumen_store.checks import audit, verify
     from lumen_store.converters import Skipped, Source, SourceInfo, convert, load_dataset
-    from lumen_store.loader import DataLoader
+    from lumen_store.loader import Balanced, DataLoader, Weighted
     from lumen_store.marks import mark_folds, mark_split
     from lumen_store.writer import Writer, add_column
 
@@ -38,6 +38,7 @@ __version__ = "1.0.0"
 
 __all__ = [
     "Adapter",
+    "Balanced",
     "Column",
     "ColumnNotFoundError",
     "CorruptStoreError",
@@ -60,6 +61,7 @@ __all__ = [
     "StorageError",
     "StoreChangedError",
     "StoreLockedError",
+    "Weighted",
     "Writer",
     "add_column",
     "audit",
@@ -78,7 +80,7 @@ _LAZY = {
     "adapter": ["Adapter", "Field"],
     "checks": ["audit", "verify"],
     "converters": ["Skipped", "Source", "SourceInfo", "convert", "load_dataset"],
-    "loader": ["DataLoader"],
+    "loader": ["Balanced", "DataLoader", "Weighted"],
     "marks": ["mark_folds", "mark_split"],
     "writer": ["Writer", "add_column"],
 }

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from lumen_store.plan import randomness
 from lumen_store.plan.budget import parse_bytes
-from lumen_store.plan.order import SpreadOrder
+from lumen_store.plan.order import Batching, Grid, SpreadOrder
 from lumen_store.plan.quotas import quotas
 
 
@@ -36,7 +36,7 @@ def test_short_permutations_are_uniform():
 
 
 def test_each_window_has_a_run_from_every_stretch():
-    order = SpreadOrder(np.arange(0, 10_001, 10), 500, 50, 1, seed=0, epoch=0)
+    order = SpreadOrder(np.arange(0, 10_001, 10), Grid(10_000, 500, Batching(50), 1), seed=0, epoch=0)
     for start in range(0, 10_000, 500):
         assert np.bincount(order.window([(start, start + 500)]).positions // 200).tolist() == [10] * 50
 

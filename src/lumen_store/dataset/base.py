@@ -17,6 +17,7 @@ from lumen_store.dataset.folds import FoldSplitter
 from lumen_store.dataset.mapping import Mapped
 from lumen_store.dataset.memory import Arrays, Items, load
 from lumen_store.dataset.node import Node
+from lumen_store.dataset.packing import Packed
 from lumen_store.dataset.rowsets import one_row, row_numbers
 from lumen_store.dataset.stats import Stats, scan_bounds, scan_stats
 from lumen_store.errors import InputError, RowIndexError
@@ -78,7 +79,7 @@ class Dataset(ABC, Generic[T]):
 
     def __getitems__(self, rows: Sequence[int]) -> list[T]:
         """Return a list of items from one read. PyTorch's loader calls this."""
-        return rows_of(reading.take(node_of(self), row_numbers(rows, len(self))))
+        return rows_of(reading.take(node_of(self), row_numbers(rows, len(self)))) if len(rows) else []
 
     def select(self, rows: Any = None, *, columns: Iterable[str] | None = None) -> Dataset[T]:
         """Return a view of some rows (a slice, a mask or numbers), some columns, or both."""
@@ -123,6 +124,13 @@ class Dataset(ABC, Generic[T]):
         """Return disjoint random views that cover this one: a list for a list of fractions, a dict for a dict."""
         parts: list[Dataset[T]] = list(map(View, selection.random_split(node_of(self), fractions, seed)))
         return dict(zip(fractions, parts, strict=True)) if isinstance(fractions, Mapping) else parts
+
+    def pack_sequences(self, column: str, length: int, *, separator: int | None = None) -> Dataset[Batch]:
+        """Return a view of one column, whose cells are joined in order and cut into rows of `length`.
+
+        `separator` follows each cell. A last short row is dropped.
+        """
+        return View(Packed(node_of(self), column, length, separator))
 
     def load(self) -> Dataset[T]:
         """Return the same dataset in memory."""

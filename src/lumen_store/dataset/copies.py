@@ -31,10 +31,8 @@ class Copies:
         self._view = view
         self._as_stored: RowSet = view.rows
         self._ranks: Index | None = None
-        if not view.rows.rising:
-            rows = view.rows.lookup(np.arange(len(view.rows)))
-            order = np.argsort(rows, kind="stable")
-            self._as_stored, self._ranks = RowList(rows[order]), np.argsort(order)
+        if (order := view.as_stored()) is not None:
+            self._as_stored, self._ranks = RowList(view.rows.lookup(order)), np.argsort(order)
         stores: dict[Hashable, list[int]] = {}
         self._same_store = [stores.setdefault(segment.table.origin, []) for segment in view.segments]
         for number, segments in enumerate(self._same_store):

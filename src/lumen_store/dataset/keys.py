@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from lumen_store.dataset.column import column_named
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.selection import scalars
 from lumen_store.errors import InputError
 from lumen_store.schema import element_dtype
-from lumen_store.spans import Array
+from lumen_store.spans import Array, Index
 
 _BINS = 10
 _FEW_VALUES = 20
@@ -26,20 +27,33 @@ class Keys:
     codes: Array
     labels: list[Any]
 
+    def counts(self) -> Index:
+        """Return the number of rows with each label."""
+        counts = np.zeros(len(self.labels) + 1, np.int64)
+        for start in range(0, len(self.codes), _SAMPLE):
+            counts += np.bincount(
+                self.codes[start : start + _SAMPLE].astype(np.int64) + 1, minlength=len(counts)
+            )
+        return counts[1:]
+
     def with_missing(self) -> tuple[Array, int]:
         """Return codes in which the missing rows are a last stratum, and the number of strata."""
         return np.where(self.codes < 0, len(self.labels), self.codes), len(self.labels) + 1
 
 
 def read_keys(node: Node, name: str, *, quantiles: tuple[Array, int] | None = None) -> Keys:
-    """Read a column. With `quantiles` (the rows that count, and the least rows in a bin), floats are binned."""
-    source = node.with_column(name)
-    column = source.columns[name]
+    """Read a stored column. With `quantiles` (the rows that count, and the least rows in a bin), floats are binned."""
+    return keys_of(node.with_column(name), name, quantiles)
+
+
+def keys_of(source: Node, name: str, quantiles: tuple[Array, int] | None = None) -> Keys:
+    """Read a column that a view shows."""
+    column = column_named(source, name)
     if any(size != 1 for size in column.shape):
         raise InputError(
             f"Column {name!r} has cells of shape {column.shape}, but this needs one value a row."
         )
-    mark = node.marks.get(name, {})
+    mark = source.marks.get(name, {})
     labels: list[Any] | None = (
         list(column.classes or range(mark["k"])) if column.classes or "k" in mark else None
     )
@@ -52,22 +66,25 @@ def read_keys(node: Node, name: str, *, quantiles: tuple[Array, int] | None = No
             for low, high in pairwise(edges)
         ]
 
-    codes = np.empty(len(source), np.min_scalar_type(-1 - (len(source) if labels is None else len(labels))))
+    codes = np.empty(len(source), np.min_scalar_type(-1 - len(labels or ())))
     seen: dict[Any, int] = {}
     start = 0
     for block in scalars(source, name):
-        out, start = codes[start : start + len(block)], start + len(block)
         if edges is not None:
-            out[:] = np.where(block == block, np.searchsorted(edges[1:-1], block, "right"), -1)
+            found = np.where(block == block, np.searchsorted(edges[1:-1], block, "right"), -1)
         elif labels is not None:
-            out[:] = np.where(block < len(labels), block.astype(np.int64), -1)
+            found = np.where(block < len(labels), block.astype(np.int64), -1)
         else:
             distinct, places = (
                 (block, slice(None)) if block.dtype.kind in "OT" else np.unique(block, return_inverse=True)
             )
-            out[:] = np.array(
+            found = np.array(
                 [seen.setdefault(v, len(seen)) if v is not None and v == v else -1 for v in distinct.tolist()]
             )[places]
+            codes = codes.astype(
+                np.promote_types(codes.dtype, np.min_scalar_type(-1 - len(seen))), copy=False
+            )
+        codes[start : start + len(block)], start = found, start + len(block)
     return Keys(codes, list(seen) if labels is None else labels)
 
 

@@ -21,7 +21,7 @@ from lumen_store.ragged import Ragged
 from lumen_store.schema import Bounds, Cells, Column, require_columns
 from lumen_store.spans import Index
 from lumen_store.storage.context import STREAMING, ReadContext
-from lumen_store.storage.sources import InMemory
+from lumen_store.storage.sources import FlatCells, FlatInMemory, InMemory
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,6 +174,9 @@ class Arrays(Leaf):
         ragged = [cells for name in self.named(columns) if isinstance(cells := self._cells[name], Ragged)]
         sizes = [(cells.offsets[rows + 1] - cells.offsets[rows]) * cells.dtype.itemsize for cells in ragged]
         return (np.sum(sizes, axis=0), 0) if sizes else None
+
+    def flat_cells(self, name: str) -> FlatCells | None:
+        return FlatInMemory(cells) if isinstance(cells := self._cells[name], Ragged) else None
 
 
 def _checksum(cells: Cells) -> int:

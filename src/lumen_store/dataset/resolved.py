@@ -13,7 +13,7 @@ from lumen_store.dataset.rowsets import RowChain, RowRange, RowSet
 from lumen_store.schema import Column
 from lumen_store.spans import Index, edges_of, expand
 from lumen_store.storage.context import ReadContext
-from lumen_store.storage.sources import RowSource
+from lumen_store.storage.sources import FlatCells, RowSource
 
 Names: TypeAlias = tuple[str, ...] | None
 """The columns to read; `None` for all."""
@@ -68,6 +68,10 @@ class Table(ABC):
 
     def variable_bytes(self, rows: Index, columns: Names, context: ReadContext) -> tuple[Index, float] | None:
         """Return the bytes of each row's variable cells, and what the geometry assumes them to be."""
+        return None
+
+    def flat_cells(self, name: str) -> FlatCells | None:
+        """Return a column whose cells can be measured, and read in part."""
         return None
 
 
@@ -173,8 +177,12 @@ class Resolved:
         cuts = np.append(expand(np.zeros_like(counts), counts), 0)
         cuts *= run_rows
         cuts += np.repeat(edges, np.append(counts, 1))
-        if self.rows.rising:
+        if (as_stored := self.as_stored()) is None:
             return self.rows.count_below(cuts), None
-        rows = self.rows.lookup(np.arange(len(self.rows)))
-        as_stored = np.argsort(rows, kind="stable")
-        return np.searchsorted(rows[as_stored], cuts), as_stored
+        return np.searchsorted(self.rows.lookup(as_stored), cuts), as_stored
+
+    def as_stored(self) -> Index | None:
+        """Return the positions in the order of their rows, if that isn't their own."""
+        if self.rows.rising:
+            return None
+        return np.argsort(self.rows.lookup(np.arange(len(self.rows))), kind="stable")

@@ -1,1 +1,1 @@
-"""Batches as torch tensors, on the host or on a device. Importing its modules needs PyTorch."""
+"""The parts of the torch loader: tensors, devices and training frameworks. Importing them needs PyTorch."""

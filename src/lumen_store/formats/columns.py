@@ -10,11 +10,13 @@ import numpy as np
 from lumen_store.errors import CorruptStoreError
 from lumen_store.ragged import Ragged
 from lumen_store.schema import Bounds, Cells, Column
-from lumen_store.spans import Array, Index, distinct, edges_of, merge
+from lumen_store.spans import Array, Index, distinct, edges_of, gather_spans, is_sorted, merge
 from lumen_store.storage.array import StoredArray
 from lumen_store.storage.context import ONE_THREAD, ReadContext
 from lumen_store.storage.mapped import WIDE_ROW_BYTES, MappedArray
-from lumen_store.storage.sources import InMemory, RowSource
+from lumen_store.storage.sources import FlatCells, InMemory, RowSource
+
+_OFFSETS_GAP = 8  # Offsets that lie this close are read together.
 
 
 @dataclass(frozen=True)
@@ -67,10 +69,6 @@ class StoredColumn(RowSource):
     def is_cached(self, rows: Index) -> bool:
         """See `StoredArray.is_cached`."""
         return True
-
-    def lengths(self, rows: Index, context: ReadContext) -> Index | None:
-        """Return the number of elements in each of some variable cells, if that is known without reading them."""
-        return None
 
     def view(self, start: int, stop: int) -> Array | None:
         """Return rows as a read-only view of a map, if they lie in one piece."""
@@ -128,7 +126,7 @@ class FixedColumn(StoredColumn):
         return self.read(rows, rows + 1, context) if self._wide else super().take(rows, context)
 
 
-class VariableColumn(StoredColumn):
+class VariableColumn(StoredColumn, FlatCells):
     """The arrays `values` and `offsets`, and `shapes` for cells of several axes."""
 
     def __init__(self, facts: Facts, label: str, arrays: dict[str, StoredArray], stored_bytes: int) -> None:
@@ -152,15 +150,32 @@ class VariableColumn(StoredColumn):
             (rows * (values.spec.rows / offsets.spec.rows)).astype(np.int64)
         )
 
-    def lengths(self, rows: Index, context: ReadContext) -> Index:
+    def has_cached(self, places: Index) -> bool:
+        return self._arrays["values"].is_cached(places)
+
+    def spans(self, rows: Index, context: ReadContext) -> tuple[Index, Index]:
         if not len(rows):
-            return rows
+            return rows, rows
         if offsets := self._arrays["offsets"].mapped(context):
-            lengths: Index = offsets.take(rows + 1, ONE_THREAD) - offsets.take(rows, ONE_THREAD)
-            return lengths
-        rising, order = distinct(rows)
-        lengths = self._spans(*merge(rising, rising + 1)[:2], context)[2]
-        return lengths if order is None else lengths[order]
+            starts, stops = offsets.take(rows, ONE_THREAD), offsets.take(rows + 1, ONE_THREAD)
+        else:
+            rising, order = distinct(rows)
+            firsts, lasts, _ = merge(rising, rising + 2, _OFFSETS_GAP)
+            edges = self._arrays["offsets"].read(firsts, lasts, replace(context, memory=None))
+            spans = np.searchsorted(firsts, rising, "right") - 1
+            places = rising + (edges_of(lasts - firsts)[:-1] - firsts)[spans]
+            places = places if order is None else places[order]
+            starts, stops = edges[places], edges[places + 1]
+        self._require_sound(starts, stops, (stops >= starts).all())
+        return starts, stops - starts
+
+    def elements(self, starts: Index, stops: Index, context: ReadContext) -> Array:
+        values = self._arrays["values"]
+        if values.mapped(context) or is_sorted(starts):
+            return native(values.read(starts, stops, context))
+        order, lengths = np.argsort(starts), stops - starts
+        found = values.read(starts[order], stops[order], replace(context, memory=None))
+        return native(gather_spans(found, edges_of(lengths[order])[np.argsort(order)], lengths)[0])
 
     def _spans(self, starts: Index, stops: Index, context: ReadContext) -> tuple[Index, Index, Index]:
         """Return where the values of spans of rows start and stop, and the length of each cell."""
@@ -186,12 +201,18 @@ class VariableColumn(StoredColumn):
         values = self._arrays["values"]
         shapes = lengths[:, None] if shapes is None else native(shapes)
         assert self.facts.bounds is not None
-        # Unchecked offsets would lead outside the map.
-        inside = starts.min(initial=0) >= 0 and stops.max(initial=0) <= values.spec.rows
-        sound = ((shapes >= 0) & (shapes <= self.facts.bounds.max_shape)).all()
-        if not (inside and sound and (shapes.prod(axis=1) == lengths).all()):
+        fits = ((shapes >= 0) & (shapes <= self.facts.bounds.max_shape)).all()
+        self._require_sound(starts, stops, fits and (shapes.prod(axis=1) == lengths).all())
+        return Ragged(native(values.read(starts, stops, context)), edges_of(lengths), shapes)
+
+    def _require_sound(self, starts: Index, stops: Index, lengths_agree: object) -> None:
+        """Unchecked offsets would lead outside the map."""
+        if not (
+            lengths_agree
+            and starts.min(initial=0) >= 0
+            and stops.max(initial=0) <= self._arrays["values"].spec.rows
+        ):
             raise CorruptStoreError(
                 f"{self._label}: the offsets or shapes of its cells are damaged. "
                 "Run `lumen-store verify` to list all damage."
             )
-        return Ragged(native(values.read(starts, stops, context)), edges_of(lengths), shapes)

@@ -6,7 +6,6 @@ import os
 import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from copy import deepcopy
 from dataclasses import asdict, replace
 from functools import cached_property
 from time import perf_counter
@@ -18,17 +17,17 @@ from lumen_store.dataset.copies import Copies
 from lumen_store.dataset.reading import Steps
 from lumen_store.errors import InputError, LumenStoreWarning
 from lumen_store.loader.delivery import Delivery, batches_of
-from lumen_store.loader.fingerprint import fingerprint
 from lumen_store.loader.ordering import Ordering
 from lumen_store.loader.prefetch import Prefetcher
 from lumen_store.loader.recipe import Recipe, Transform
+from lumen_store.loader.sampling import Sampling
 from lumen_store.loader.stages import Sent, Stages
 from lumen_store.loader.state import Cursor
 from lumen_store.loader.timings import Timings
 from lumen_store.loader.work import bound_work
-from lumen_store.plan.budget import Budget, parse_bytes
-from lumen_store.plan.order import VERSION
-from lumen_store.plan.share import Share, rows_left
+from lumen_store.plan.budget import parse_bytes
+from lumen_store.plan.order import Batching
+from lumen_store.plan.share import Share
 from lumen_store.schema import Column, whole_number
 from lumen_store.storage import system
 from lumen_store.storage.context import default_threads
@@ -36,6 +35,13 @@ from lumen_store.storage.memory import Recycler
 
 if TYPE_CHECKING:
     from lumen_store.loader.workers import Workers
+
+
+def checked_ranks(rank: int, world_size: int) -> tuple[int, int]:
+    """Return a rank and a world size, having checked them."""
+    if whole_number("rank", rank, 0) >= whole_number("world_size", world_size, 1):
+        raise InputError(f"rank={rank} must be below world_size={world_size}.")
+    return int(rank), int(world_size)
 
 
 class DataLoader:
@@ -46,18 +52,22 @@ class DataLoader:
     Args:
         batcher: Makes what the loop gets from what `take` returns; `collate` by default. It runs on worker
             threads, several batches at once.
+        collate_fn: In place of a batcher, a function of a list of rows, such as a Hugging Face collator.
         transform: `transform(row, rng)` returns an augmented row; a list of them runs in order. `rng` is fixed
             by the seed, the epoch and the row.
         batch_transform: `batch_transform(batch, rng)` runs on whole batches, after those and before the batcher.
         transform_columns: Declares what the transforms return. An adapter is readied from it, and a variable
             column is then always a `Ragged`.
         shuffle: `True` streams within `memory`, and is a full permutation where the rows fit. "exact" always is.
+        sampling: `Balanced(...)` or `Weighted(...)`. Each epoch is then a new shuffled sample of the rows.
+        bucket_by: A column of variable cells, or of lengths. Each batch then holds rows of similar length.
         drop_last: Leave out the short last batch.
         memory: The budget for windows, buffers and finished batches: bytes, or text such as "2GB".
         threads: How many read, and how many make batches: by default one for each core that the process may
             use. 0 does all work in the caller's thread.
         workers: Runs maps, transforms and the batcher in this many processes, for code that holds Python's lock.
         row_key: Adds each row's number in its store to the batch, under this name.
+        real_key: Adds rows until every batch is full, and a column of this name that is false on those.
         rank: Which of `world_size` disjoint parts to serve. All ranks take the same number of steps.
     """
 
@@ -67,16 +77,20 @@ class DataLoader:
         batch_size: int = 1,
         *,
         batcher: Callable[[Any], Any] | None = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
         transform: Transform | Sequence[Transform] | None = None,
         batch_transform: Transform | None = None,
         transform_columns: Mapping[str, Column] | None = None,
         shuffle: bool | Literal["exact"] = False,
+        sampling: Sampling | None = None,
+        bucket_by: str | None = None,
         seed: int = 0,
         drop_last: bool = False,
         memory: int | str = "512MB",
         threads: int | None = None,
         workers: int = 0,
         row_key: str | None = None,
+        real_key: str | None = None,
         rank: int = 0,
         world_size: int = 1,
     ) -> None:
@@ -89,18 +103,25 @@ class DataLoader:
             raise InputError(f'shuffle={shuffle!r} must be False, True or "exact".')
         self.dataset = dataset
         self.batch_size = whole_number("batch_size", batch_size, 1)
-        self._shuffle, self._drop_last = shuffle if shuffle == "exact" else bool(shuffle), bool(drop_last)
-        self._memory = parse_bytes(memory)
         self._threads = None if threads is None else whole_number("threads", threads, 0)
-        self._rank, self._world_size = (
-            whole_number("rank", rank, 0),
-            whole_number("world_size", world_size, 1),
+        self._given_ranks = checked_ranks(rank, world_size)
+        self._worker_count = whole_number("workers", workers, 0)
+        if real_key is not None and (not isinstance(real_key, str) or real_key in ("", row_key)):
+            raise InputError(
+                f"real_key={real_key!r} must be a name for the column that it adds, other than row_key."
+            )
+        self._row_key, self._real_key, node = row_key, real_key, node_of(dataset)
+        self._work = bound_work(node, batcher, collate_fn, transform, batch_transform, transform_columns)
+        self._ordering = Ordering(
+            node,
+            self._work.inputs,
+            Batching(self.batch_size, bool(drop_last), filled=real_key is not None),
+            shuffle if shuffle == "exact" else bool(shuffle) or sampling is not None,
+            whole_number("seed", seed, 0),
+            parse_bytes(memory),
+            sampling,
+            bucket_by,
         )
-        if rank >= world_size:
-            raise InputError(f"rank={rank} must be below world_size={world_size}.")
-        self._worker_count, self._seed = whole_number("workers", workers, 0), whole_number("seed", seed, 0)
-        self._node, self._row_key = node_of(dataset), row_key
-        self._work = bound_work(self._node, batcher, transform, batch_transform, transform_columns)
         self._next = Cursor()
         self._running: Cursor | None = None
         self._timings = Timings()
@@ -112,13 +133,16 @@ class DataLoader:
 
     def __len__(self) -> int:
         """The batches in a whole epoch."""
-        return self._share([]).steps
+        rank, world_size = self._ranks()
+        return self._ordering.share(Cursor(world_size=world_size), rank).steps
 
     def __iter__(self) -> Iterator[Any]:
+        rank, world_size = self._ranks()
         cursor = self._running = self._next
+        cursor.go_on_under(world_size)
         self._next = Cursor(cursor.epoch + 1)
         self._timings = Timings()
-        return self._epoch(cursor, self._timings)
+        return self._epoch(cursor, rank, self._timings)
 
     def set_epoch(self, epoch: int) -> None:
         """Pick the epoch of the next `iter()`. A state of that epoch that was just loaded keeps its place."""
@@ -128,11 +152,14 @@ class DataLoader:
 
     def state_dict(self) -> dict[str, Any]:
         """Return the place after the last batch delivered, as small JSON that is the same on every rank."""
-        return (self._running or self._next).to_state(self._settings(), self._world_size)
+        if (cursor := self._running) is None:
+            cursor = replace(self._next)
+            cursor.go_on_under(self._ranks()[1])
+        return cursor.to_state(self._ordering.settings)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Let the next `iter()` serve the rest of the state's epoch, under this or another world size."""
-        self._next, self._running = Cursor.from_state(state, self._settings(), self._world_size), None
+        self._next, self._running = Cursor.from_state(state, self._ordering.settings), None
 
     def timings(self) -> dict[str, float]:
         """Return the seconds of the latest epoch so far, as "read", "transform", "batch" and "wait".
@@ -146,38 +173,21 @@ class DataLoader:
         return f"<DataLoader: {len(self):,} batches of {self.batch_size:,} from {len(self.dataset):,} rows>"
 
     @cached_property
-    def _budget(self) -> Budget:
-        return Budget(self._node.geometry(self._work.inputs), self._memory, self.batch_size)
-
-    @cached_property
-    def _fingerprint(self) -> dict[str, Any]:
-        return fingerprint(self._node.identity(self._work.inputs), self._budget.geometry)
-
-    @cached_property
     def _batch_memory(self) -> Recycler:
-        return Recycler(self._budget.finished_bytes)
+        return Recycler(self._ordering.budget.finished_bytes)
 
-    def _settings(self) -> dict[str, Any]:
-        return {
-            "order_version": VERSION,
-            "rows": len(self._node),
-            **deepcopy(self._fingerprint),
-            "batch_size": self.batch_size,
-            "shuffle": self._shuffle,
-            "seed": self._seed,
-            "drop_last": self._drop_last,
-            "memory": self._memory,
-        }
-
-    def _share(self, history: list[list[int]]) -> Share:
-        left = rows_left(len(self._node), history, self.batch_size, self._drop_last)
-        return Share(left, self._rank, self._world_size, self.batch_size, self._drop_last)
+    def _ranks(self) -> tuple[int, int]:
+        """Return this rank, and the world size."""
+        return self._given_ranks
 
     def _delivery(self) -> Delivery:
         return Delivery()
 
-    def _epoch(self, cursor: Cursor, timings: Timings) -> Iterator[Any]:
-        share, asked = self._share(cursor.history), perf_counter()
+    def _epoch(self, cursor: Cursor, rank: int, timings: Timings) -> Generator[Any, None, None]:
+        cursor.begun = True
+        if self._next is cursor:
+            self._next = Cursor(cursor.epoch + 1)
+        share, asked = self._ordering.share(cursor, rank), perf_counter()
         while cursor.step < share.steps:
             process, delivery = os.getpid(), self._delivery()
             with closing(self._prefetched(cursor, share, delivery, timings)) as results:
@@ -199,8 +209,8 @@ class DataLoader:
     def _prefetched(
         self, cursor: Cursor, share: Share, delivery: Delivery, timings: Timings
     ) -> Generator[Sent, None, None]:
-        work, budget, rows = self._work, self._budget, len(self._node)
-        view = self._node.resolve(work.inputs)
+        work, ordering, budget = self._work, self._ordering, self._ordering.budget
+        view = ordering.node.resolve(work.inputs)
         recipe = work.recipe
         if isinstance(recipe.batcher, FieldBatcher):
             recipe = replace(recipe, batcher=delivery.batcher(recipe.batcher))
@@ -209,19 +219,19 @@ class DataLoader:
         finish = recipe.make
         if self._worker_count and work.runs_users_code:
             finish, makers = self._in_workers(recipe), 2 * self._worker_count
-        world_size = cursor.history[0][0] if cursor.history else self._world_size
         # A map suits rows that fit, unless the system's read-ahead would fetch mostly other rows.
-        fits = budget.geometry.stored_rows / 2 <= rows <= budget.window_rows
+        fits = budget.geometry.stored_rows / 2 <= len(view.rows) <= budget.window_rows
         stages = Stages(
             view,
-            Ordering(view, budget, self._shuffle, self._seed).of_epoch(cursor.epoch, world_size),
+            ordering.order(cursor),
             share,
             budget,
-            self._seed,
+            ordering.seed,
             cursor.epoch,
             phase=len(cursor.history),
-            always_mapped=self._shuffle == "exact" or fits,
+            always_mapped=ordering.shuffle == "exact" or fits,
             row_key=self._row_key,
+            real_key=self._real_key,
             copies=Copies(view) if recipe.has_transforms else None,
             finish=finish,
             delivery=delivery,

@@ -1,49 +1,179 @@
-"""Chooses an epoch's order."""
+"""Chooses an epoch's order, and a rank's share of it."""
 
 from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property, partial
+from typing import Any, Literal
 
 import numpy as np
 
-from lumen_store.dataset.resolved import Resolved
-from lumen_store.errors import LumenStoreWarning
-from lumen_store.plan.budget import FEWEST_RUNS, Budget
-from lumen_store.plan.order import AsStored, Order, PermutedOrder, SpreadOrder
+from lumen_store.dataset.lengths import check_has_lengths, lengths_at
+from lumen_store.dataset.node import Node
+from lumen_store.dataset.resolved import Names
+from lumen_store.errors import InputError, LumenStoreWarning
+from lumen_store.loader.fingerprint import fingerprint
+from lumen_store.loader.sampling import Sampling
+from lumen_store.loader.state import Cursor
+from lumen_store.plan.buckets import BucketedOrder, Remainder
+from lumen_store.plan.budget import FEWEST_RUNS, INDEX_BYTES, RUNS_A_WINDOW, Budget
+from lumen_store.plan.order import VERSION, AsStored, Batching, Grid, Order, PermutedOrder, SpreadOrder
+from lumen_store.plan.population import Population
+from lumen_store.plan.sample import SampledOrder
+from lumen_store.plan.share import Share, Spans, rows_left
+from lumen_store.spans import Index
+
+_PLANNING_BYTES = 160  # For each row of a window, while it is sampled or sorted.
+_POOL_BATCHES = 256
+_FEWEST_POOL_BATCHES = 32
+
+
+@dataclass(frozen=True)
+class _Sample:
+    population: Population
+    checksum: int
+    as_stored: Index | None
 
 
 @dataclass(frozen=True)
 class Ordering:
-    """All that decides the orders of a loader's epochs."""
+    """All that decides the orders of a loader's epochs. `inputs` are the columns that it reads."""
 
-    view: Resolved
-    budget: Budget
+    node: Node
+    inputs: Names
+    batching: Batching
     shuffle: bool | Literal["exact"]
     seed: int
+    memory: int
+    sampling: Sampling | None
+    bucket_by: str | None
 
-    def of_epoch(self, epoch: int, world_size: int) -> Order:
-        """Return an epoch's order, laid out for the world size that began it."""
-        budget, rows = self.budget, len(self.view.rows)
+    def __post_init__(self) -> None:
+        if self.bucket_by is not None:
+            check_has_lengths(self.node.holding(self.bucket_by), self.bucket_by)
+        if self.sampling is None:
+            return
+        if not isinstance(self.sampling, Sampling):
+            raise InputError(f"sampling={self.sampling!r:.60} must be Balanced(...) or Weighted(...).")
+        if self.batching.filled:
+            raise InputError(
+                "real_key counts each row exactly once, and sampling repeats some and skips others. Leave one out."
+            )
+        _ = self._sample  # So that bad shares or weights are refused now.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_sample"}
+
+    @property
+    def rows(self) -> int:
+        """How many rows an epoch has."""
+        return (self.sampling and self.sampling.epoch_rows) or len(self.node)
+
+    @cached_property
+    def _sample(self) -> _Sample | None:
+        if self.sampling is None:
+            return None
+        as_stored = self.node.resolve(self.inputs).as_stored()
+        found = self.sampling._population(self.node, slice(None) if as_stored is None else as_stored)
+        return _Sample(*found, as_stored)
+
+    @cached_property
+    def budget(self) -> Budget:
+        """How the memory is spent. A population's comes off first, up to half of it."""
+        memory = self.memory - (min(self._sample.population.nbytes, self.memory // 2) if self._sample else 0)
+        index_bytes = _PLANNING_BYTES if self.sampling or self.bucket_by else INDEX_BYTES
+        return Budget(self.node.geometry(self.inputs), memory, self.batching.size, index_bytes)
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """What a saved state must agree in."""
+        sampling = (
+            self._sample
+            and f"{type(self.sampling).__name__} #{self._sample.checksum:08x} of {self.rows} rows"
+        )
+        optional = {"sampling": sampling, "bucket_by": self.bucket_by, "real_key": self.batching.filled}
+        return {
+            "order_version": VERSION,
+            "rows": len(self.node),
+            **fingerprint(self.node.identity(self.inputs), self.budget.geometry),
+            "batch_size": self.batching.size,
+            "shuffle": self.shuffle,
+            "seed": self.seed,
+            "drop_last": self.batching.drop_last,
+            "memory": self.memory,
+            **{name: value for name, value in optional.items() if value},
+        }
+
+    def share(self, cursor: Cursor, rank: int) -> Share:
+        """Return a rank's part of `order(cursor)`."""
+        left = rows_left(self.rows, cursor.history, self.batching)
+        return Share(
+            Spans([(0, left.rows)]) if self.bucket_by else left, rank, cursor.world_size, self.batching
+        )
+
+    def order(self, cursor: Cursor) -> Order:
+        """Return an epoch's order. It is laid out for the world size that began it."""
+        first_size, *later_sizes = *(size for size, _ in cursor.history), cursor.world_size
+        order, rows = self._unsorted(cursor.epoch, first_size), self.rows
+        if self.bucket_by is None:
+            return order
+        order = self._bucketed(order, rows, first_size, cursor.epoch, 0)
+        # Under another world size batches start elsewhere, so what is left is sorted again.
+        for phase, (ended, world_size) in enumerate(zip(cursor.history, later_sizes, strict=True), 1):
+            if not (rows := (left := rows_left(rows, [ended], self.batching)).rows):
+                break
+            order = self._bucketed(Remainder(order, left), rows, world_size, cursor.epoch, phase)
+        return order
+
+    def _grid(self, rows: int, world_size: int) -> Grid:
+        budget = self.budget
+        window_rows = budget.window_rows if self.shuffle else budget.sequential_rows
+        return Grid(rows, window_rows, self.batching, world_size)
+
+    def _unsorted(self, epoch: int, world_size: int) -> Order:
+        budget, order = self.budget, Order(self.budget.sequential_rows)
+        if sample := self._sample:
+            grid = self._grid(self.rows, world_size)
+            order = SampledOrder(sample.population, self._run_members(), grid, self.seed, epoch)
+            return order if sample.as_stored is None else AsStored(order, sample.as_stored)
         if not self.shuffle:
-            return Order(budget.sequential_rows)
-        if self.shuffle == "exact" or (run_rows := budget.run_rows(rows, world_size)) == 1:
-            return PermutedOrder(rows, budget.window_rows, self.seed, epoch)
-        cuts, as_stored = self.view.runs(run_rows)
+            return order
+        if self.shuffle == "exact" or (run_rows := budget.run_rows(self.rows, world_size)) == 1:
+            return PermutedOrder(self.rows, budget.window_rows, self.seed, epoch)
+        cuts, as_stored = self.node.resolve(self.inputs).runs(run_rows)
         cuts = cuts[np.append(True, cuts[1:] != cuts[:-1])]
-        self._warn_if_badly_mixed(len(cuts) - 1, run_rows)
-        order = SpreadOrder(cuts, budget.window_rows, budget.batch_size, world_size, self.seed, epoch)
+        self._warn_if_badly_mixed((len(cuts) - 1) / self.rows, run_rows)
+        order = SpreadOrder(cuts, self._grid(self.rows, world_size), self.seed, epoch)
         return order if as_stored is None else AsStored(order, as_stored)
 
-    def _warn_if_badly_mixed(self, run_count: int, run_rows: int) -> None:
-        budget, rows = self.budget, len(self.view.rows)
-        if rows > budget.window_rows and (runs := run_count * budget.window_rows / rows) < FEWEST_RUNS:
-            enough = 5 * FEWEST_RUNS * run_rows * (budget.geometry.row_bytes + 24) / 1e6
+    def _run_members(self) -> int:
+        """Return the length of a sample's runs. Passes go on across epochs, so the world size has no say."""
+        run = 1 if self.shuffle == "exact" else self.budget.run_rows(len(self.node), 1)
+        if not self.budget.geometry.whole_chunks:
+            run = min(run, max(1, self.rows // RUNS_A_WINDOW))
+        if run > 1:
+            self._warn_if_badly_mixed(1 / run, run)
+        return run
+
+    def _bucketed(self, order: Order, rows: int, world_size: int, epoch: int, phase: int) -> Order:
+        assert self.bucket_by is not None
+        pool_batches = _POOL_BATCHES
+        if self.sampling:  # Shares hold from pool to pool, so each tenth of an epoch should have several.
+            steps = rows // (world_size * self.batching.size)
+            pool_batches = min(pool_batches, max(steps // 30, _FEWEST_POOL_BATCHES))
+        lengths = partial(lengths_at, self.node.holding(self.bucket_by), self.bucket_by)
+        key = (self.seed, epoch if self.shuffle else 0, phase)
+        return BucketedOrder(order, self._grid(rows, world_size), pool_batches, lengths, key)
+
+    def _warn_if_badly_mixed(self, runs_a_row: float, run_rows: int) -> None:
+        budget = self.budget
+        if len(self.node) > budget.window_rows and (runs := runs_a_row * budget.window_rows) < FEWEST_RUNS:
+            enough = 5 * FEWEST_RUNS * run_rows * (budget.geometry.row_bytes + budget.index_bytes) / 1e6
             warnings.warn(
-                f"memory={budget.memory:,} is too small to mix these rows: a window holds {runs:.1f} runs of up to "
+                f"memory={self.memory:,} is too small to mix these rows: a window holds {runs:.1f} runs of up to "
                 f"{run_rows:,} neighbours. Give it {enough:.3g} MB or more, or convert the "
                 "data with smaller or uncompressed chunks.",
                 LumenStoreWarning,
-                stacklevel=5,
+                stacklevel=6,
             )

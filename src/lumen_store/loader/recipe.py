@@ -75,7 +75,7 @@ class Recipe:
     Attributes:
         declared: What the transforms return, if the user has said.
         batcher: `None` for the default.
-        keys_last: The batcher is an adapter, which would drop the added columns.
+        keys_last: The batcher is an adapter or takes rows, and must not see the added columns.
     """
 
     transforms: tuple[Transform, ...]
@@ -102,7 +102,7 @@ class Recipe:
         if isinstance(self.batcher, FieldBatcher):
             batch = self.batcher.convert(batch, context)
         else:
-            batch = (self.batcher or collate)(batch)
+            batch = _batched(self.batcher or collate, batch)
         if self.keys_last:
             batch = _keyed(batch, raw.keys)
         timings = Timings(transform=transformed - start, batch=perf_counter() - transformed)
@@ -142,6 +142,37 @@ class Recipe:
             if (row := transform(row, rng)) is None:
                 raise InputError("The transform returned None. It must return the row.")
         return row
+
+
+@dataclass(frozen=True)
+class ByRows:
+    """A batcher that hands a list of rows to a function, as torch's loader does."""
+
+    collate_fn: Callable[[list[Any]], Any]
+
+    def __call__(self, batch: Any) -> Any:
+        if isinstance(batch, Mapping):
+            # Hugging Face's collators would take a label that is a NumPy integer for a float.
+            batch = {name: cells.tolist() if _is_integers(cells) else cells for name, cells in batch.items()}
+        return self.collate_fn(rows_of(batch))
+
+
+def _is_integers(cells: Any) -> bool:
+    return isinstance(cells, np.ndarray) and cells.ndim == 1 and cells.dtype.kind in "iu"
+
+
+def _batched(batcher: Callable[[Any], Any], batch: Any) -> Any:
+    try:
+        return batcher(batch)
+    except Exception as error:
+        wanted_a_row = isinstance(error, KeyError) and error.args == (0,)
+        is_collator = str(getattr(batcher, "__module__", "")).startswith("transformers.")
+        if isinstance(batch, Mapping) and (wanted_a_row or is_collator) and not isinstance(batcher, ByRows):
+            raise InputError(
+                f"The batcher failed on a dict of columns ({error!r}). If it takes a list of rows, as the collators "
+                "of torch and Hugging Face do, pass it as collate_fn= and not as batcher=."
+            ) from error
+        raise
 
 
 def _keyed(batch: Any, keys: Mapping[str, Any]) -> Any:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from lumen_store.dataset import reading
 from lumen_store.dataset.copies import Copies, row_numbers_in_store
 from lumen_store.dataset.reading import Buffer
@@ -17,6 +19,7 @@ from lumen_store.loader.timings import Timings
 from lumen_store.plan.budget import Budget
 from lumen_store.plan.order import Order, Span
 from lumen_store.plan.pieces import Block, Piece, sized
+from lumen_store.plan.randomness import varied
 from lumen_store.plan.share import Share
 from lumen_store.spans import Array, Index
 from lumen_store.storage.context import ReadContext
@@ -69,6 +72,7 @@ class Stages:
     phase: int
     always_mapped: bool
     row_key: str | None
+    real_key: str | None
     copies: Copies | None
     finish: Callable[[RawBatch, ReadContext], Made]
     delivery: Delivery
@@ -76,10 +80,13 @@ class Stages:
     def plan(self, steps: range, spans: list[Span], context: ReadContext) -> list[ReadPlan]:
         """Return a window as pieces. It reads only the sizes of variable cells."""
         view, window = self.view, self.order.window(spans)
+        row_edges = self.share.row_edges(steps)
+        if len(window.positions) < row_edges[-1]:
+            window = window.filled_to(int(row_edges[-1]), self.budget.batch_size)
         rows = view.rows.lookup(window.positions)
         streaming = not (self.always_mapped or reading.is_cached(view.segments, rows))
         surplus = reading.surplus_bytes(view.segments, rows, replace(context, streaming=streaming))
-        whole = sized(window, steps, self.share.row_edges(steps), self.budget.geometry.row_bytes, surplus)
+        whole = sized(window, steps, row_edges, self.budget.geometry.row_bytes, surplus)
         return [
             ReadPlan(piece, rows if piece is whole else view.rows.lookup(piece.window.positions), streaming)
             for piece in whole.split(self.budget.piece_bytes)
@@ -91,6 +98,8 @@ class Stages:
         buffer = reading.read(segments, plan.rows, replace(context, streaming=plan.streaming), ahead=True)
         row_numbers = row_numbers_in_store(segments, plan.rows) if self.row_key or self.copies else None
         copy_numbers = self.copies.numbers(window.positions, plan.rows) if self.copies else None
+        if copy_numbers is not None and window.repeats is not None:
+            copy_numbers = varied(copy_numbers, window.repeats, salt=2)
         if (order := window.serving_order) is not None:
             buffer = reading.reordered(buffer, order)
             row_numbers, copy_numbers = (
@@ -106,6 +115,10 @@ class Stages:
         keys: dict[str, Array] = {}
         if self.row_key and filled.row_numbers is not None:
             keys[self.row_key] = filled.row_numbers[places].copy()
+        if self.real_key:
+            keys[self.real_key] = np.arange(stop - first) < self.share.rows - self.share.served(
+                block.steps.start
+            )
         timings = Timings(read=perf_counter() - start)
         made = self.finish(RawBatch(gathered, keys, self._draws(filled, block, places)), context)
         start, batch = perf_counter(), made.batch

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,7 @@ _MEANINGS = {
     "order_version": "the version of the ordering",
     "rows": "the number of rows",
 }
+_OPTIONAL = ("sampling", "bucket_by", "real_key")  # A state has these only where they are used.
 
 
 @dataclass
@@ -21,29 +23,38 @@ class Cursor:
     """A place in an epoch.
 
     Attributes:
-        step: The batches delivered under the present world size.
+        step: The batches delivered under `world_size`.
         history: The [world size, steps] of earlier parts of this epoch that ran under others.
+        begun: A batch has been asked for from here.
     """
 
     epoch: int = 0
     step: int = 0
+    world_size: int = 1
     history: list[list[int]] = field(default_factory=list)
+    begun: bool = False
 
-    def to_state(self, settings: Mapping[str, Any], world_size: int) -> dict[str, Any]:
+    def go_on_under(self, world_size: int) -> None:
+        """Make this the same place for another number of ranks."""
+        if world_size != self.world_size:
+            self.history = [phase for phase in (*self.history, [self.world_size, self.step]) if phase[1]]
+            self.step, self.world_size = 0, world_size
+
+    def to_state(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Return the state, which is the same on every rank."""
-        history = [list(entry) for entry in self.history]
-        return {
-            **settings,
-            "world_size": world_size,
+        place = {
+            "world_size": self.world_size,
             "epoch": self.epoch,
             "step": self.step,
-            "history": history,
+            "history": self.history,
         }
+        return deepcopy({**settings, **place})
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any], settings: Mapping[str, Any], world_size: int) -> Cursor:
+    def from_state(cls, state: Mapping[str, Any], settings: Mapping[str, Any]) -> Cursor:
         """Return where a loader with these settings goes on, or say how they differ from the state's."""
         try:
+            state, settings = ({**dict.fromkeys(_OPTIONAL), **one} for one in (state, settings))
             differences = [
                 f"{_MEANINGS.get(key, key)} is {state[key]!r} in the state and {value!r} here"
                 for key, value in settings.items()
@@ -64,6 +75,5 @@ class Cursor:
                 f"The state can't be resumed here: {'; '.join(differences)}. "
                 "Make the loader as it was, or start an epoch afresh with set_epoch."
             )
-        if history[-1][0] == world_size:
-            return cls(epoch, history[-1][1], history[:-1])
-        return cls(epoch, 0, [phase for phase in history if phase[1]])
+        *earlier, (world_size, step) = history
+        return cls(epoch, step, world_size, earlier)

@@ -11,7 +11,7 @@ from lumen_store.dataset.mapping import Bound, Mapped, bind, checked_declaration
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.resolved import Names
 from lumen_store.errors import InputError
-from lumen_store.loader.recipe import Recipe
+from lumen_store.loader.recipe import ByRows, Recipe
 from lumen_store.schema import Column, cell_bytes, require_columns
 
 
@@ -46,6 +46,7 @@ class Work:
 def bound_work(
     node: Node,
     batcher: Callable[[Any], Any] | None,
+    collate_fn: Callable[[list[Any]], Any] | None,
     transform: Any,
     batch_transform: Any,
     transform_columns: Mapping[str, Column] | None,
@@ -54,11 +55,15 @@ def bound_work(
     transforms = (
         tuple(transform) if isinstance(transform, list | tuple) else (transform,) * (transform is not None)
     )
-    optional = {"batcher": batcher, "batch_transform": batch_transform}
+    optional = {"batcher": batcher, "collate_fn": collate_fn, "batch_transform": batch_transform}
     given = [(name, one) for name, one in optional.items() if one is not None]
     for name, function in (*given, *(("transform", one) for one in transforms)):
         if not callable(function):
             raise InputError(f"{name}={function!r} must be a function, or for a batcher an Adapter.")
+    if collate_fn is not None:
+        if batcher is not None:
+            raise InputError("batcher= gets columns and collate_fn= gets rows, for the same job. Give one.")
+        batcher = ByRows(collate_fn)
     has_transforms = bool(transforms) or batch_transform is not None
     declared = checked_declaration(transform_columns, "transform_columns=")
     if declared and not has_transforms:
@@ -73,7 +78,13 @@ def bound_work(
             bound.inputs, after.columns, "transform_columns" if declared else "The adapter's dataset"
         )
     function = None if batcher is None else bound.function
-    recipe = Recipe(transforms, batch_transform, declared, function, keys_last=bound.inputs is not None)
+    recipe = Recipe(
+        transforms,
+        batch_transform,
+        declared,
+        function,
+        keys_last=bound.inputs is not None or collate_fn is not None,
+    )
     is_ours = node.is_plain and not has_transforms and isinstance(function, FieldBatcher | None)
     transformed = {name: after.columns[name] for name in inputs or after.columns if name in after.columns}
     return Work(recipe, inputs, transformed, bound.columns or transformed, runs_users_code=not is_ours)

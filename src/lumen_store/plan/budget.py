@@ -15,7 +15,9 @@ RUNS_A_WINDOW = 1024
 FEWEST_RUNS = 20
 """Windows of fewer runs measurably hurt training on rows that are sorted by class."""
 
-_INDEX_BYTES = 24  # For each row of a window: its position, its place in the window, when it is served.
+INDEX_BYTES = 24
+"""For each row of a window: its position, its place in the window, and when it is served."""
+
 _RANK_RUNS = 100  # From this many runs a window, a rank's reads matter more than finer mixing.
 _SEQUENTIAL_BYTES = 64 << 20
 _SLAB_BYTES = 16 << 20
@@ -89,8 +91,15 @@ class Budget:
         piece_bytes: A window whose rows are larger than this, for all their mean size, is read in pieces.
     """
 
-    def __init__(self, geometry: Geometry, memory: int, batch_size: int) -> None:
-        self.geometry, self.memory, self.batch_size = geometry, memory, batch_size
+    def __init__(
+        self, geometry: Geometry, memory: int, batch_size: int, index_bytes: int = INDEX_BYTES
+    ) -> None:
+        self.geometry, self.memory, self.batch_size, self.index_bytes = (
+            geometry,
+            memory,
+            batch_size,
+            index_bytes,
+        )
         self.finished_bytes = max(0.1 * memory, min(4 * batch_size * geometry.row_bytes, 0.3 * memory))
         self._held_bytes = geometry.row_bytes * geometry.gap_factor
         window_bytes = (0.9 * memory - self.finished_bytes) / 2
@@ -100,7 +109,7 @@ class Budget:
         self.sequential_rows = self._rows_in(min(window_bytes, max(_SEQUENTIAL_BYTES, 8 * chunk_bytes)))
 
     def _rows_in(self, size: float) -> int:
-        return max(1, int(size / (self._held_bytes + _INDEX_BYTES)) // self.batch_size) * self.batch_size
+        return max(1, int(size / (self._held_bytes + self.index_bytes)) // self.batch_size) * self.batch_size
 
     def run_rows(self, rows: int, world_size: int) -> int:
         """Return how many stored rows are read together under `shuffle=True`. 1 means a full permutation."""

@@ -1,11 +1,13 @@
 """The order of one epoch, over all ranks.
 
-An order is a sequence of all positions. Rank r of a world starts with its r-th equal part, so the sequence
-is laid out to make each such part cheap to read and well mixed by itself.
+An order is a sequence of positions: all of them, or a sample. Rank r of a world starts with its r-th equal
+part, so the sequence is laid out to make each such part cheap to read and well mixed by itself.
 """
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -22,25 +24,75 @@ Span = tuple[int, int]
 
 @dataclass(frozen=True)
 class Window:
-    """Positions to read together, and the order in which to serve them; `None` serves them as they are."""
+    """Positions to read together.
+
+    Attributes:
+        serving_order: The order in which to serve them; `None` serves them as they are.
+        repeats: What tells each from the other times that the epoch has its row, if it has any twice.
+    """
 
     positions: Index
     serving_order: Index | None = None
+    repeats: Index | None = None
+
+    @classmethod
+    def joined(cls, windows: Sequence[Window]) -> Window:
+        """Return what some windows serve, one after another."""
+        served = [window.part(0, None) for window in windows]
+        repeats = [one.repeats for one in served if one.repeats is not None]
+        positions = np.concatenate([np.empty(0, np.int64), *(one.positions for one in served)])
+        return cls(positions, None, np.concatenate(repeats) if repeats else None)
 
     def served(self) -> Index:
         """Return the positions in the order of serving."""
-        return self.positions if self.serving_order is None else self.positions[self.serving_order]
+        return self.part(0, None).positions
 
-    def part(self, start: int, stop: int) -> Window:
+    def part(self, start: int, stop: int | None) -> Window:
         """Return a stretch of what is served."""
-        if self.serving_order is None:
-            return Window(self.positions[start:stop])
-        return Window(self.positions[self.serving_order[start:stop]])
+        places = slice(start, stop) if self.serving_order is None else self.serving_order[start:stop]
+        return Window(self.positions[places], None, None if self.repeats is None else self.repeats[places])
+
+    def filled_to(self, rows: int, batch_size: int) -> Window:
+        """Return this with its last batch filled up: by that batch's own rows, or else by the dataset's first."""
+        count = len(self.positions)
+        last = self.part(count - count % batch_size, None).positions
+        return Window.joined([self, Window(np.resize(last, rows - count))])  # Resizing nothing gives zeros.
 
 
-def share_edge(rows: int, rank: int, world_size: int) -> int:
-    """Return where a rank's part starts. The first ranks take the odd rows."""
-    return rank * (rows // world_size) + min(rank, rows % world_size)
+@dataclass(frozen=True)
+class Batching:
+    """How rows are cut into batches. With `filled`, rows are added to make every batch full."""
+
+    size: int
+    drop_last: bool = False
+    filled: bool = False
+
+    def edge(self, rows: int, rank: int, world_size: int) -> int:
+        """Return where a rank's part starts. The first ranks take the odd rows."""
+        if not self.filled:
+            return rank * (rows // world_size) + min(rank, rows % world_size)
+        # They take whole batches, so that the added rows come last when all ranks' batches are gathered.
+        full_steps, odd = divmod(rows, self.size * world_size)
+        return rank * full_steps * self.size + min(rank * self.size, odd)
+
+
+class Grid:
+    """Cuts each rank's part of a sequence into windows of whole batches, each of `most_rows` at most."""
+
+    def __init__(self, rows: int, most_rows: int, batching: Batching, world_size: int) -> None:
+        self.rows, self.batch_size = rows, batching.size
+        self._edges = [batching.edge(rows, rank, world_size) for rank in range(world_size + 1)]
+        self.share_rows = ceil_div(rows, world_size)
+        # Equal windows, since a short last one would hold few runs.
+        batches = max(1, ceil_div(self.share_rows, batching.size))
+        windows = ceil_div(batches * batching.size, most_rows)
+        self.window_rows = ceil_div(batches, windows) * batching.size
+
+    def around(self, place: int) -> Span:
+        """Return the window that has a place."""
+        rank = bisect_right(self._edges, place) - 1
+        start = place - (place - self._edges[rank]) % self.window_rows
+        return start, min(start + self.window_rows, self._edges[rank + 1])
 
 
 class Order:
@@ -57,9 +109,7 @@ class Order:
         """Return spans of the sequence as one window."""
         if len(spans) == 1:
             return self._stretch(*spans[0])
-        return Window(
-            np.concatenate([np.empty(0, np.int64), *(self._stretch(*span).served() for span in spans)])
-        )
+        return Window.joined([self._stretch(*span) for span in spans])
 
     def _stretch(self, start: int, stop: int) -> Window:
         return Window(np.arange(start, stop))
@@ -76,50 +126,49 @@ class PermutedOrder(Order):
         return Window(self._permutation.stretch(start, stop))
 
 
-class SpreadOrder(Order):
+class GridOrder(Order, ABC):
+    """An order that is worked out one window of a grid at a time."""
+
+    def __init__(self, grid: Grid) -> None:
+        self.grid = grid
+
+    def window_end(self, start: int) -> int:
+        return self.grid.around(start)[1]
+
+    def _stretch(self, start: int, stop: int) -> Window:
+        low, high = self.grid.around(start)
+        if stop > high:
+            return self.window([(start, high), (high, stop)])
+        window = self._whole_window(low, high)
+        return window if (start, stop) == (low, high) else window.part(start - low, stop - low)
+
+    @abstractmethod
+    def _whole_window(self, start: int, stop: int) -> Window: ...
+
+
+class SpreadOrder(GridOrder):
     """Windows of runs from all over the data, each window's rows permuted.
 
     Args:
         cuts: The boundaries of the runs, rising strictly from 0 to the number of rows.
-        world_size: How many parts the sequence has. No window lies in two.
     """
 
-    def __init__(
-        self, cuts: Index, window_rows: int, batch_size: int, world_size: int, seed: int, epoch: int
-    ) -> None:
-        self._rows = int(cuts[-1])
-        self._cuts, self._world_size, self._seed, self._epoch = cuts, world_size, seed, epoch
-        # Equal windows, since a short last one would hold few runs.
-        share = ceil_div(self._rows, world_size)
-        batches = ceil_div(share, batch_size)
-        windows = ceil_div(batches * batch_size, window_rows)
-        super().__init__(ceil_div(batches, windows) * batch_size)
+    def __init__(self, cuts: Index, grid: Grid, seed: int, epoch: int) -> None:
+        super().__init__(grid)
+        self._cuts, self._seed, self._epoch = cuts, seed, epoch
         count = len(cuts) - 1
-        self._runs = _spread(count, max(1, count * min(self._window_rows, share) // self._rows), seed, epoch)
+        runs_a_window = count * min(grid.window_rows, grid.share_rows) // grid.rows
+        self._runs = _spread(count, max(1, runs_a_window), seed, epoch)
         self._edges = edges_of(np.diff(cuts)[self._runs])
 
-    def window_end(self, start: int) -> int:
-        return self._around(start)[1]
-
-    def _around(self, place: int) -> Span:
-        size, odd = divmod(self._rows, self._world_size)
-        rank = place // (size + 1) if place < odd * (size + 1) else (place - odd) // size
-        low, high = (share_edge(self._rows, r, self._world_size) for r in (rank, rank + 1))
-        start = place - (place - low) % self._window_rows
-        return start, min(start + self._window_rows, high)
-
-    def _stretch(self, start: int, stop: int) -> Window:
-        low, high = self._around(start)
-        if stop > high:
-            return self.window([(start, high), (high, stop)])
-        first, last = np.searchsorted(self._edges, [low, high - 1], "right") - 1
+    def _whole_window(self, start: int, stop: int) -> Window:
+        first, last = np.searchsorted(self._edges, [start, stop - 1], "right") - 1
         edges = self._edges[first : last + 2]
-        inside = np.clip(edges, low, high)
-        starts = self._cuts[self._runs[first : last + 1]] + (inside - edges)[:-1]
-        by_start = np.argsort(starts)
-        positions = expand(starts[by_start], np.diff(inside)[by_start])
-        window = Window(positions, permutation(high - low, self._seed, Use.WINDOW, self._epoch, low))
-        return window if (start, stop) == (low, high) else window.part(start - low, stop - low)
+        inside = np.clip(edges, start, stop)
+        run_starts = self._cuts[self._runs[first : last + 1]] + (inside - edges)[:-1]
+        by_start = np.argsort(run_starts)
+        positions = expand(run_starts[by_start], np.diff(inside)[by_start])
+        return Window(positions, permutation(stop - start, self._seed, Use.WINDOW, self._epoch, start))
 
 
 class AsStored(Order):

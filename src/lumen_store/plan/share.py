@@ -8,7 +8,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from lumen_store.plan.order import Order, Span, share_edge
+from lumen_store.plan.order import Batching, Order, Span
 from lumen_store.spans import Index, ceil_div
 
 
@@ -32,26 +32,42 @@ class Spans:
 
 
 class Share:
-    """One rank's rows of those that are left, cut into as many batches as every other rank's."""
+    """One rank's rows of those that are left, cut into as many batches as every other rank's.
 
-    def __init__(self, left: Spans, rank: int, world_size: int, batch_size: int, drop_last: bool) -> None:
-        self._spans = Spans(left.between(*(share_edge(left.rows, r, world_size) for r in (rank, rank + 1))))
-        self.rank, self._batch_size = rank, batch_size
+    Attributes:
+        rows: How many it has.
+        real_rows_in_last_step: Over all ranks, if rows are added to fill that step, and otherwise 0.
+    """
+
+    def __init__(self, left: Spans, rank: int, world_size: int, batching: Batching) -> None:
+        self._spans = Spans(
+            left.between(*(batching.edge(left.rows, r, world_size) for r in (rank, rank + 1)))
+        )
+        self.rank, self.rows, self._batch_size, self._filled = (
+            rank,
+            self._spans.rows,
+            batching.size,
+            batching.filled,
+        )
         fewest, most = left.rows // world_size, ceil_div(left.rows, world_size)
-        self.steps = fewest // batch_size if drop_last else ceil_div(most, batch_size)
+        self.steps = fewest // batching.size if batching.drop_last else ceil_div(most, batching.size)
+        odd_rows = 0 if batching.drop_last else left.rows % (world_size * batching.size)
+        self.real_rows_in_last_step = odd_rows if batching.filled else 0
+        self.has_only_full_batches = batching.filled or not odd_rows
 
     def served(self, steps: int) -> int:
-        """Return how many rows the first `steps` batches hold."""
+        """Return how many rows the first `steps` batches hold, but for any that fill them up."""
         rows = min(steps * self._batch_size, self._spans.rows)
-        if 0 < steps == self.steps - 1 and rows == self._spans.rows:
+        if 0 < steps == self.steps - 1 and rows == self._spans.rows and not self._filled:
             return rows - self._batch_size // 2  # The last batch would be empty: the last two share the rows.
         return rows
 
     def row_edges(self, steps: range) -> Index:
         """Return where the batches of some steps start and end, counted from the first."""
         edges = np.arange(steps.start, steps.stop + 1) * self._batch_size
-        for step in range(max(steps.start, min(self.steps - 1, steps.stop)), steps.stop + 1):
-            edges[step - steps.start] = self.served(step)
+        if not self.has_only_full_batches:
+            for step in range(max(steps.start, min(self.steps - 1, steps.stop)), steps.stop + 1):
+                edges[step - steps.start] = self.served(step)
         edges -= edges[0]
         return edges
 
@@ -72,10 +88,10 @@ class Share:
             step = stop
 
 
-def rows_left(rows: int, history: Sequence[Sequence[int]], batch_size: int, drop_last: bool) -> Spans:
+def rows_left(rows: int, history: Sequence[Sequence[int]], batching: Batching) -> Spans:
     """Return what is left of an epoch in which each (world size, steps) of `history` ran in turn."""
     left = Spans([(0, rows)])
     for world_size, steps in history:
-        shares = (Share(left, rank, world_size, batch_size, drop_last) for rank in range(world_size))
+        shares = (Share(left, rank, world_size, batching) for rank in range(world_size))
         left = Spans([span for share in shares for span in share.unserved(steps)])
     return left

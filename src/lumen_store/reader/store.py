@@ -18,7 +18,7 @@ from lumen_store.plan.cover import cover, gaps_are_small
 from lumen_store.schema import Bounds, element_dtype, is_variable, require_columns
 from lumen_store.spans import Array, Index, distinct, expand, merge
 from lumen_store.storage.context import ReadContext
-from lumen_store.storage.sources import InMemory
+from lumen_store.storage.sources import FlatCells, InMemory
 
 _COSTLY_CHUNK_BYTES = 32 << 10
 _OFFSET_BYTES = 8
@@ -106,10 +106,16 @@ class StoreNode(Leaf):
     def variable_bytes(self, rows: Index, columns: Names, context: ReadContext) -> tuple[Index, float] | None:
         sizes, mean = [], 0.0
         for one in self._stored(columns).values():
-            if (lengths := one.lengths(rows, context)) is not None:
-                sizes.append(lengths * element_dtype(one.facts.column).itemsize + _OFFSET_BYTES)
+            if isinstance(one, FlatCells):
+                sizes.append(
+                    one.spans(rows, context)[1] * element_dtype(one.facts.column).itemsize + _OFFSET_BYTES
+                )
                 mean += one.facts.row_bytes
         return (np.sum(sizes, axis=0), mean) if sizes else None
+
+    def flat_cells(self, name: str) -> FlatCells | None:
+        column = self._stored((name,))[name]
+        return column if isinstance(column, FlatCells) else None
 
     def hold(self, rows: Index, columns: Names, context: ReadContext, *, ahead: bool) -> dict[str, Held]:
         stored, address = self._stored(columns), self.table.address

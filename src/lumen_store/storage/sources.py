@@ -45,6 +45,40 @@ class InMemory(RowSource):
         return pick(self.cells, rows)
 
 
+class FlatCells(ABC):
+    """Variable cells whose elements lie end to end in one array."""
+
+    @abstractmethod
+    def spans(self, rows: Index, context: ReadContext) -> tuple[Index, Index]:
+        """Return where each row's elements start, and how many it has."""
+
+    @abstractmethod
+    def elements(self, starts: Index, stops: Index, context: ReadContext) -> Array:
+        """Return spans of that array, in any order, end to end."""
+
+    def is_scattered_cheaply(self, context: ReadContext) -> bool:
+        """Say whether spans cost about as little in any order as in runs."""
+        return True
+
+    def has_cached(self, places: Index) -> bool:
+        """Say whether some elements can be had with no wait for the disk."""
+        return True
+
+
+@dataclass(frozen=True, eq=False)
+class FlatInMemory(FlatCells):
+    """A `Ragged`."""
+
+    cells: Ragged
+
+    def spans(self, rows: Index, context: ReadContext) -> tuple[Index, Index]:
+        starts = self.cells.offsets[rows]
+        return starts, self.cells.offsets[rows + 1] - starts
+
+    def elements(self, starts: Index, stops: Index, context: ReadContext) -> Array:
+        return gather_spans(self.cells.values, starts, stops - starts)[0]
+
+
 def join_sources(sources: Sequence[RowSource], context: ReadContext, *, lasting: bool) -> RowSource:
     """Return one column of several tables as one source.
 

@@ -5,7 +5,18 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmark.bench import Bench
-from benchmark.cases import adapting, cached, cold, converting, mixing, reading, remote, scaling, writing
+from benchmark.cases import (
+    adapting,
+    cached,
+    cold,
+    converting,
+    mixing,
+    reading,
+    remote,
+    sampling,
+    scaling,
+    writing,
+)
 
 
 class Case(NamedTuple):
@@ -23,6 +34,11 @@ CASES = {
     "tokens": Case(cached.tokens, "token sequences, against Hugging Face datasets", quick=True),
     "concat": Case(reading.many_stores, "300 stores against one"),
     "lock": Case(reading.python_lock, "workers against torch's, and the share of time in Python's lock"),
+    "balanced": Case(sampling.balanced, "Balanced on a 99-to-1 label, against a shuffle and torch's sampler"),
+    "balanced-large": Case(
+        sampling.balanced_large, "the same beyond RAM, and its memory at 100 million rows"
+    ),
+    "text": Case(sampling.text, "bucket_by and pack_sequences"),
     "cold": Case(cold.fits_ram, "4 GB from the disk, against a sequential read", quick=True),
     "large": Case(cold.large, "1.3 times RAM, against the disk and annbatch; memory, folds, a slow consumer"),
     "large-wide": Case(partial(cold.large, kind="wide"), "the same for wide rows"),

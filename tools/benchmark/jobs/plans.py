@@ -9,8 +9,8 @@ from benchmark.rows import BATCH, Rows
 from benchmark.worker import Metrics
 from lumen_store.formats.chunking import rows_per_chunk
 from lumen_store.plan.budget import Budget, Geometry, parse_bytes
-from lumen_store.plan.order import SpreadOrder
-from lumen_store.plan.share import Share, rows_left
+from lumen_store.plan.order import Batching, Grid, SpreadOrder
+from lumen_store.plan.share import Share, Spans
 
 
 def plan(rows: Rows, ranks: int) -> Metrics:
@@ -20,8 +20,8 @@ def plan(rows: Rows, ranks: int) -> Metrics:
     start = time.perf_counter()
     budget = Budget(geometry, memory, BATCH)
     cuts = np.append(np.arange(0, count, budget.run_rows(count, ranks)), count)
-    order = SpreadOrder(cuts, budget.window_rows, BATCH, ranks, seed=0, epoch=0)
-    share = Share(rows_left(count, [], BATCH, False), ranks - 1, ranks, BATCH, False)
+    order = SpreadOrder(cuts, Grid(count, budget.window_rows, Batching(BATCH), ranks), seed=0, epoch=0)
+    share = Share(Spans([(0, count)]), ranks - 1, ranks, Batching(BATCH))
     served = [order.window(spans).served() for _, spans in share.windows(order, 0)]
     metrics = {"seconds": time.perf_counter() - start, "peak_mb": system.peak_mb()}
     numbers = np.sort(np.concatenate(served))

@@ -1,0 +1,58 @@
+"""Batches of rows of similar length."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lumen_store.plan.order import Grid, GridOrder, Order, Span, Window
+from lumen_store.plan.randomness import Use, as_fractions, raw
+from lumen_store.plan.share import Spans
+from lumen_store.spans import Array, Index
+
+_JITTER = 0.02  # Lengths count as up to this much more, so that a row's neighbours change between epochs.
+
+
+class BucketedOrder(GridOrder):
+    """Cuts another order into pools. Each pool is sorted by length, and its batches are then shuffled.
+
+    Args:
+        lengths_at: Returns the lengths of the rows at positions.
+        key: What tells this order's random numbers from those of others.
+    """
+
+    def __init__(
+        self,
+        order: Order,
+        grid: Grid,
+        pool_batches: int,
+        lengths_at: Callable[[Index], Array],
+        key: tuple[int, ...],
+    ) -> None:
+        super().__init__(grid)
+        self._order, self._pool_batches, self._lengths_at, self._key = order, pool_batches, lengths_at, key
+
+    def _whole_window(self, start: int, stop: int) -> Window:
+        window, batch_size = self._order.window([(start, stop)]), self.grid.batch_size
+        order = np.arange(stop - start) if window.serving_order is None else window.serving_order.copy()
+        # A short last batch stays as it is: `drop_last` must not always drop the longest rows.
+        batches = len(order) // batch_size
+        in_batches, (seed, *key) = order[: batches * batch_size], self._key
+        words = raw(len(in_batches), seed, Use.BUCKETS, *key, start)
+        lengths = self._lengths_at(window.positions)[in_batches] * (1 + _JITTER * as_fractions(words))
+        pools = np.arange(batches) * max(1, round(batches / self._pool_batches)) // max(batches, 1)
+        by_length = in_batches[np.lexsort((lengths, np.repeat(pools, batch_size)))].reshape(-1, batch_size)
+        in_batches[:] = by_length[np.lexsort((words[:batches] << 32, pools))].reshape(-1)
+        return replace(window, serving_order=order)
+
+
+class Remainder(Order):
+    """What is left of an order, counted from 0."""
+
+    def __init__(self, order: Order, left: Spans) -> None:
+        self._order, self._left = order, left
+
+    def window(self, spans: Sequence[Span]) -> Window:
+        return self._order.window([part for span in spans for part in self._left.between(*span)])
