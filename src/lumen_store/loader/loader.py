@@ -29,7 +29,6 @@ from lumen_store.plan.budget import parse_bytes
 from lumen_store.plan.order import Batching
 from lumen_store.plan.share import Share
 from lumen_store.schema import Column, whole_number
-from lumen_store.storage import system
 from lumen_store.storage.context import default_threads
 from lumen_store.storage.memory import Recycler
 
@@ -237,7 +236,6 @@ class DataLoader:
             delivery=delivery,
         )
         pace = budget.pace(work.made_bytes(recipe.batcher), makers, in_blocks=work.is_row_by_row)
-        system.keep_freed_memory()
         memory = delivery.memory(self._batch_memory)
         return Prefetcher(stages, pace, threads, makers, memory, timings).run(cursor.step)
 

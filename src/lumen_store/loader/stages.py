@@ -22,6 +22,7 @@ from lumen_store.plan.pieces import Block, Piece, sized
 from lumen_store.plan.randomness import varied
 from lumen_store.plan.share import Share
 from lumen_store.spans import Array, Index
+from lumen_store.storage import system
 from lumen_store.storage.context import ReadContext
 
 
@@ -85,6 +86,8 @@ class Stages:
             window = window.filled_to(int(row_edges[-1]), self.budget.batch_size)
         rows = view.rows.lookup(window.positions)
         streaming = not (self.always_mapped or reading.is_cached(view.segments, rows))
+        if not streaming:  # A gather from several maps can't write to memory of ours.
+            system.keep_freed_memory()
         surplus = reading.surplus_bytes(view.segments, rows, replace(context, streaming=streaming))
         whole = sized(window, steps, row_edges, self.budget.geometry.row_bytes, surplus)
         return [

@@ -10,7 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
-from lumen_store.spans import Array, Bytes, Index, ceil_div, copy_spans, cut, edges_of, sliding
+from lumen_store.spans import Array, Bytes, Index, ceil_div, copy_spans, cut, edges_of, expand, sliding
 from lumen_store.storage.context import ReadContext
 from lumen_store.storage.layout import ArraySpec, Layout
 from lumen_store.storage.system import FileMap
@@ -131,8 +131,9 @@ class MappedArray:
     def _bytes_at(self, places: Index, context: ReadContext) -> Array:
         size, unit = self.spec.row_bytes, self._unit_bytes
         if unit >= _SMALLEST_UNIT_BYTES:  # A copy for each row would take Python's lock for each.
-            units = self._memory[: len(self._memory) // unit * unit].reshape(-1, unit)
-            return take_rows(units, ((places // unit)[:, None] + np.arange(size // unit)).ravel(), context)
+            return take_rows(
+                self._units(unit), ((places // unit)[:, None] + np.arange(size // unit)).ravel(), context
+            )
         if size < WIDE_ROW_BYTES and len(places) * size < _GATHERED_AT_ONCE_BYTES:
             taken: Array = self._rows[places]
             return taken
@@ -154,7 +155,14 @@ class MappedArray:
         starts, stops = cut(starts, stops, spec.chunk_rows)
         lengths = (stops - starts) * spec.row_bytes
         places = self._origins[starts // spec.chunk_rows] + starts * spec.row_bytes
-        copy_spans(self._memory, places, out, edges_of(lengths)[:-1], lengths)
+        bits = int(np.bitwise_or.reduce(places | lengths))
+        if (unit := bits & -bits) >= _SMALLEST_UNIT_BYTES:
+            self._units(unit).take(expand(places // unit, lengths // unit), 0, out.reshape(-1, unit), "clip")
+        else:
+            copy_spans(self._memory, places, out, edges_of(lengths)[:-1], lengths)
+
+    def _units(self, size: int) -> Array:
+        return self._memory[: len(self._memory) // size * size].reshape(-1, size)
 
     @cached_property
     def _unit_bytes(self) -> int:

@@ -15,7 +15,7 @@ from lumen_store.spans import Bytes
 from lumen_store.storage import system
 from lumen_store.storage.system import PAGE
 
-RECYCLED_FROM = 8 << 20
+RECYCLED_FROM = 1 << 20
 """The system's allocator keeps smaller blocks by itself."""
 
 

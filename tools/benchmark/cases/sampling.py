@@ -15,6 +15,7 @@ def balanced(bench: Bench) -> None:
         ways = {label(form, way): way for way in ("shuffled", "balanced", "weighted")} | {
             f"{rival}, {form}": "torch"
         }
+        ways[f"{rival}, row by row, {form}"] = "torch by rows"
         marked = store.job("sampling:add_rare_label")
         bench.compare(
             {
@@ -22,9 +23,10 @@ def balanced(bench: Bench) -> None:
                 for name, way in ways.items()
             }
         )
-        shuffled, balanced, weighted, by_torch = map(bench, ways)
+        shuffled, balanced, weighted, by_torch, row_by_row = map(bench, ways)
         bench.find(form, "`Balanced` / `shuffle=True`", balanced / shuffled, at_least=0.5)
         bench.find(form, f"`Balanced` / {rival}", balanced / by_torch, at_least=5)
+        bench.find(form, "the same, where torch fetches row by row", balanced / row_by_row)
         bench.find(form, "`Weighted` / `shuffle=True`", weighted / shuffled)
         bench.clear()
 

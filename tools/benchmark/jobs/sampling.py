@@ -1,6 +1,7 @@
 """Epochs under each way to sample. One row in a hundred, at random, has the class `rare`."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -48,13 +49,19 @@ def _loader(store: Store, way: str) -> Any:
     dataset = ls.open(_fixed_path(store) if way == "fixed" else store.path)
     if way == "balanced":
         return ls.DataLoader(dataset, BATCH, sampling=ls.Balanced("kind"))
-    if way in ("weighted", "torch"):
+    if way in ("weighted", "torch", "torch by rows"):
         weights = np.where(_is_rare(len(dataset)), 99.0, 1.0)
         if way == "weighted":
             return ls.DataLoader(dataset, BATCH, sampling=ls.Weighted(weights))
-        from torch.utils.data import BatchSampler, DataLoader, WeightedRandomSampler
+        from torch.utils.data import BatchSampler, DataLoader, StackDataset, WeightedRandomSampler
 
-        batches = BatchSampler(WeightedRandomSampler(weights, len(weights)), BATCH, drop_last=False)
+        sampler = WeightedRandomSampler(weights, len(weights))
+        if way == "torch by rows":
+            rows = StackDataset(**dataset[:])
+            return DataLoader(
+                rows, BATCH, sampler=sampler, num_workers=system.cores(), persistent_workers=True
+            )
+        batches = BatchSampler(sampler, BATCH, drop_last=False)
         return DataLoader(_Arrays(dataset[:]), None, sampler=batches)  # Workers would only add a copy.
     if way in ("packed", "separated"):
         dataset = dataset.pack_sequences("data", PACKED_LENGTH, separator=0 if way == "separated" else None)
@@ -68,15 +75,15 @@ def _rate(loader: Any, cap: float, seconds: float = 0) -> Metrics:
 def cached(store: Store, way: str, seconds: float) -> Iterator[Metrics]:
     system.warm(_fixed_path(store) if way == "fixed" else store.path)
     loader, rare, tokens, padded = _loader(store, way), [], 0, 0
-    for batch in loader:
+    for batch in loader if way == "bucketed" else islice(loader, 1000):
         rare.append(float(np.asarray(batch.get("kind", 0)).mean()))
         if way == "bucketed":
             tokens, padded = tokens + len(batch["data"].values), padded + batch["data"].pad().size
-    assert (abs(np.mean(rare) - 0.5) < 0.01) == (way in ("balanced", "weighted", "torch")), (
+    assert (abs(np.mean(rare) - 0.5) < 0.01) == way.startswith(("balanced", "weighted", "torch")), (
         "The shares are wrong."
     )
     while True:
-        yield _rate(loader, store.cap, seconds) | ({"padding": 1 - tokens / padded} if padded else {})
+        yield _rate(loader, 2 * seconds, seconds) | ({"padding": 1 - tokens / padded} if padded else {})
 
 
 def cold(store: Store, way: str) -> Metrics:
