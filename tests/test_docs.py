@@ -1,5 +1,6 @@
 """The manual's code runs, and its links lead somewhere."""
 
+import importlib.util
 import os
 import re
 import subprocess
@@ -24,8 +25,9 @@ def test_every_block_of_a_page_runs_in_order(page, tmp_path, request):
         code if language == "python" else f"_shell.run(['bash', '-ec', {code!r}], check=True)"
         for language, code in blocks(page)
     )
-    if "import torch" in script:
-        pytest.importorskip("torch")
+    for package in ("torch", "lightning", "accelerate", "transformers"):
+        if re.search(f"(import|from) {package}", script) and not importlib.util.find_spec(package):
+            pytest.skip(f"{package} is not installed")
     if "downloads/mnist" in script:
         (tmp_path / "downloads").symlink_to(request.getfixturevalue("data_dir").resolve())
     (tmp_path / "page.py").write_text(script)

@@ -172,7 +172,12 @@ def interleave(parts: Sequence[Any], places: Sequence[slice | Index]) -> Array |
 
 def interleaving(places: Sequence[slice | Index]) -> Index | None:
     """Return the order that takes parts laid end to end to their `places`; `None` if they are there."""
-    return None if isinstance(places[0], slice) else np.argsort(np.concatenate(places))  # type: ignore[arg-type]
+    if isinstance(places[0], slice):
+        return None
+    targets: Index = np.concatenate(places)  # type: ignore[arg-type]
+    order = np.empty_like(targets)
+    order[targets] = np.arange(len(targets))
+    return order
 
 
 def from_strings(cells: Sequence[bytes]) -> Ragged:

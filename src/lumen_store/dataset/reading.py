@@ -13,6 +13,7 @@ from lumen_store.dataset.conform import handed_out
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.resolved import Held, Names, Resolved, Segments, Step
 from lumen_store.errors import CorruptStoreError
+from lumen_store.ragged import interleaving
 from lumen_store.schema import Batch, Cells, cell_bytes, is_variable, listing
 from lumen_store.spans import Index, by_owner, is_sorted
 from lumen_store.storage.context import DEFAULT, STREAMING, ReadContext
@@ -21,6 +22,7 @@ from lumen_store.storage.sources import TABLE_SHIFT, InMemory, join_sources
 _FIRST_SCAN_ROWS = 16
 _MOST_SCAN_ROWS = 1 << 20
 _PROBED_ROWS = 16
+_LOCATED_COLUMNS = 6  # Each takes an index of its own.
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,11 +83,14 @@ def by_segment(segments: Segments, rows: Index) -> list[tuple[int, slice | Index
     if len(segments) == 1 or not len(rows):
         return [(0, slice(None), rows)]
     if is_sorted(rows):
-        edges = np.searchsorted(rows, segments.edges).tolist()
-        groups: Any = [(i, slice(*edges[i : i + 2])) for i in np.flatnonzero(np.diff(edges)).tolist()]
+        edges = np.searchsorted(rows, segments.edges)
+        counts, bounds = np.diff(edges), edges.tolist()
+        groups: Any = [(i, slice(*bounds[i : i + 2])) for i in np.flatnonzero(counts).tolist()]
+        own = rows - np.repeat(segments.edges[:-1], counts)
     else:
-        groups = by_owner(segments.owners(rows))
-    return [(number, places, rows[places] - segments.edges[number]) for number, places in groups]
+        groups = by_owner(owners := segments.owners(rows))
+        own = rows - segments.edges[owners]
+    return [(number, places, own[places]) for number, places in groups]
 
 
 def read(segments: Segments, rows: Index, context: ReadContext, *, ahead: bool) -> Buffer:
@@ -107,7 +112,7 @@ def _read_group(segments: Segments, rows: Index, context: ReadContext, ahead: bo
     ]
     if len(tables) == 1:
         return tables[0]
-    places, joined = [mine for _, mine, _ in found], {}
+    joined = {}
     address = listing(dict.fromkeys(one.address for table in tables for one in table.values()), most=3)
     # Columns that were read alike share their slots. `each` is kept, so that its ids stay its own.
     shared: dict[tuple[int, ...], tuple[Index, list[Held]]] = {}
@@ -116,7 +121,7 @@ def _read_group(segments: Segments, rows: Index, context: ReadContext, ahead: bo
         if ahead and first.column and is_variable(first.column):
             each = [_in_memory(one, context) for one in each]
         if (key := tuple(id(one.slots) for one in each)) not in shared:
-            shared[key] = _joined_slots(each, places, len(rows)), each
+            shared[key] = _joined_slots(each, found), each
         source = join_sources([one.source for one in each], context, lasting=ahead)
         joined[name] = Held(source, shared[key][0], first.column, address)
     return joined
@@ -128,15 +133,18 @@ def _in_memory(held: Held, context: ReadContext) -> Held:
     return replace(held, source=InMemory(held.source.take(held.slots, context)), slots=None)
 
 
-def _joined_slots(tables: Sequence[Held], places: Sequence[slice | Index], count: int) -> Index:
-    slots = np.empty(count, np.int64)
-    for number, (held, mine) in enumerate(zip(tables, places, strict=True)):
-        own = np.arange(len(slots[mine])) if held.slots is None else held.slots
-        slots[mine] = own + (number << TABLE_SHIFT)
-    return slots
+def _joined_slots(tables: Sequence[Held], found: Sequence[tuple[int, slice | Index, Index]]) -> Index:
+    counts = [len(own) for _, _, own in found]
+    each = [
+        np.arange(n) if held.slots is None else held.slots for held, n in zip(tables, counts, strict=True)
+    ]
+    slots = np.concatenate(each)
+    slots += np.repeat(np.arange(len(tables)) << TABLE_SHIFT, counts)
+    order = interleaving([places for _, places, _ in found])
+    return slots if order is None else slots[order]
 
 
-def reordered(buffer: Buffer, order: Index) -> Buffer:
+def reordered(buffer: Buffer, order: Index, context: ReadContext) -> Buffer:
     """Return a buffer whose rows are those at the places `order`. Only indexes move, in one pass each."""
     moved = {id(None): order}
 
@@ -147,7 +155,12 @@ def reordered(buffer: Buffer, order: Index) -> Buffer:
 
     if buffer.groups is not None:
         return Buffer(move(buffer.rows), buffer.columns, move(buffer.groups), move(buffer.slots))
-    columns = {name: replace(held, slots=move(held.slots)) for name, held in buffer.columns[0].items()}
+    columns = {}
+    for name, held in buffer.columns[0].items():
+        source, slots = held.source, move(held.slots)
+        if len(buffer.columns[0]) <= _LOCATED_COLUMNS:
+            source, slots = source.located(slots, context)
+        columns[name] = replace(held, source=source, slots=slots)
     return Buffer(move(buffer.rows), {0: columns})
 
 

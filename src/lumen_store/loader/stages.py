@@ -98,13 +98,14 @@ class Stages:
     def read(self, plan: ReadPlan, context: ReadContext) -> Filled:
         """Read a piece into the context's memory, or leave it in its maps."""
         segments, window = self.view.segments, plan.piece.window
-        buffer = reading.read(segments, plan.rows, replace(context, streaming=plan.streaming), ahead=True)
+        context = replace(context, streaming=plan.streaming)
+        buffer = reading.read(segments, plan.rows, context, ahead=True)
         row_numbers = row_numbers_in_store(segments, plan.rows) if self.row_key or self.copies else None
         copy_numbers = self.copies.numbers(window.positions, plan.rows) if self.copies else None
         if copy_numbers is not None and window.repeats is not None:
             copy_numbers = varied(copy_numbers, window.repeats, salt=2)
         if (order := window.serving_order) is not None:
-            buffer = reading.reordered(buffer, order)
+            buffer = reading.reordered(buffer, order, context)
             row_numbers, copy_numbers = (
                 one if one is None else one[order] for one in (row_numbers, copy_numbers)
             )

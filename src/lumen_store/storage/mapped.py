@@ -121,12 +121,20 @@ class MappedArray:
 
     def take(self, rows: Index, context: ReadContext) -> Array:
         """Copy out rows, in any order."""
-        if self._whole is not None:
-            return take_rows(self._whole, rows, context)
+        if self.whole is not None:
+            return take_rows(self.whole, rows, context)
+        return self.take_at(self.places(rows), context)
+
+    def places(self, rows: Index) -> Index:
+        """Return where rows are in the map."""
+        places = self._origins.take(rows // self.spec.chunk_rows)
+        places += rows * self.spec.row_bytes
+        return places
+
+    def take_at(self, places: Index, context: ReadContext) -> Array:
+        """Copy out the rows at `places`."""
         spec = self.spec
-        places = self._origins.take(rows // spec.chunk_rows)
-        places += rows * spec.row_bytes
-        return self._bytes_at(places, context).reshape(-1).view(spec.dtype).reshape(len(rows), *spec.cell)
+        return self._bytes_at(places, context).reshape(-1).view(spec.dtype).reshape(len(places), *spec.cell)
 
     def _bytes_at(self, places: Index, context: ReadContext) -> Array:
         size, unit = self.spec.row_bytes, self._unit_bytes
@@ -174,7 +182,8 @@ class MappedArray:
         return sliding(self._memory, self.spec.row_bytes)
 
     @cached_property
-    def _whole(self) -> Array | None:
+    def whole(self) -> Array | None:
+        """All rows as one array, if they lie so."""
         whole = self.view(0, self.spec.rows)
         return whole if whole is not None and is_takeable(whole) else None
 

@@ -32,6 +32,23 @@ class RowSource(ABC):
         """Return the map that `take` would gather from, if there is just one."""
         return None
 
+    def located(self, rows: Index, context: ReadContext) -> tuple[RowSource, Index]:
+        """Return a source, and what to take from it for `rows`, with as much arithmetic as possible done."""
+        array = self.mapped(context)
+        if array is None or array.whole is not None or not array.spec.dtype.isnative:
+            return self, rows
+        return _Places(array), array.places(rows)
+
+
+@dataclass(frozen=True, eq=False)
+class _Places(RowSource):
+    """Its rows are places in a map."""
+
+    array: MappedArray
+
+    def take(self, rows: Index, context: ReadContext) -> Array:
+        return self.array.take_at(rows, context)
+
 
 @dataclass(frozen=True, eq=False)
 class InMemory(RowSource):
@@ -120,6 +137,9 @@ class _JoinedArrays(RowSource):
 
     def take(self, rows: Index, context: ReadContext) -> Array:
         return self.array.take(_renumbered(rows, self.first_rows), context)
+
+    def located(self, rows: Index, context: ReadContext) -> tuple[RowSource, Index]:
+        return _Places(self.array), self.array.places(_renumbered(rows, self.first_rows))
 
 
 class _JoinedCells(RowSource):
