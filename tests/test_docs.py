@@ -28,6 +28,8 @@ def test_every_block_of_a_page_runs_in_order(page, tmp_path, request):
     for package in ("torch", "lightning", "accelerate", "transformers"):
         if re.search(f"(import|from) {package}", script) and not importlib.util.find_spec(package):
             pytest.skip(f"{package} is not installed")
+    if "ImageTransform" in script:
+        pytest.importorskip("cykooz_resizer")
     if "downloads/mnist" in script:
         (tmp_path / "downloads").symlink_to(request.getfixturevalue("data_dir").resolve())
     (tmp_path / "page.py").write_text(script)

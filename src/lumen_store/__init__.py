@@ -30,6 +30,7 @@ if _typing.TYPE_CHECKING:
     from lumen_store.adapter import Adapter, Field
     from lumen_store.checks import audit, verify
     from lumen_store.converters import Skipped, Source, SourceInfo, convert, load_dataset
+    from lumen_store.images import ImageTransform
     from lumen_store.loader import Balanced, DataLoader, Weighted
     from lumen_store.marks import mark_folds, mark_split
     from lumen_store.writer import Writer, add_column
@@ -47,6 +48,7 @@ __all__ = [
     "ExistsError",
     "Field",
     "FormatError",
+    "ImageTransform",
     "InputError",
     "LumenStoreError",
     "LumenStoreWarning",
@@ -80,6 +82,7 @@ _LAZY = {
     "adapter": ["Adapter", "Field"],
     "checks": ["audit", "verify"],
     "converters": ["Skipped", "Source", "SourceInfo", "convert", "load_dataset"],
+    "images": ["ImageTransform"],
     "loader": ["Balanced", "DataLoader", "Weighted"],
     "marks": ["mark_folds", "mark_split"],
     "writer": ["Writer", "add_column"],

@@ -20,6 +20,7 @@ def test_every_driver_option_has_a_flag_that_reaches_convert(run, monkeypatch):
     given = {}
     monkeypatch.setattr(ls, "convert", lambda *_, **keywords: given.update(keywords))
     values = {"pack": ["a=b"], "dtypes": ["a=b"], "storage_options": ["a=b"], "header": []}
+    values |= {name: ["a=b"] for name in ("images", "masks", "files")}
     values |= {"encoded": [], "quotes": [], "ignore_case": []}
     flags = [word for name in options for word in (f"--{name.replace('_', '-')}", *values.get(name, ["1"]))]
     run("convert", "in", "out.zarr", *flags)
@@ -106,6 +107,19 @@ def test_preview_shows_each_classes_own_images(run, flags):
     assert min(len(red), len(blue)) > 2000
     assert red.max() < blue.min()
     assert "--overwrite" in run("preview", "s.zarr", "sheet.png", status=1).err
+
+
+@pytest.mark.parametrize("flags", [[], ["--encoded", "--shorter-side", "6", "--quality", "95"]])
+def test_preview_draws_masks_over_their_images(run, flags):
+    Image.new("RGB", (8, 8), (255, 0, 0)).save("1.png")
+    Image.fromarray(np.repeat([0, 3], 32).reshape(8, 8).astype("u1")).save("1-m.png")
+    Path("t.csv").write_text("id,y\n1,2\n")
+    run("convert", "t.csv", "s.zarr", "--images", "photo={id}.png", "--masks", "parts={id}-m.png", *flags)
+    run("preview", "s.zarr", "sheet.png")
+    with Image.open("sheet.png") as sheet:
+        rows, columns = np.nonzero((np.asarray(sheet) == [255, 0, 0]).all(axis=2))
+        assert len(rows) == 56 * 28
+        assert len({sheet.getpixel((x, rows.max() + 9)) for x in columns.tolist()} - {(255, 255, 255)}) == 1
 
 
 def accuracies(result):

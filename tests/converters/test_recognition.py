@@ -66,7 +66,7 @@ def test_files_that_cannot_be_read_as_they_are_get_advice(tmp_path):
     refused(file, tmp_path, "is a pickle")
     with tarfile.open(tmp_path / "a.tar.gz", "w:gz") as archive:
         archive.add(file, "x")
-    refused(tmp_path / "a.tar.gz", tmp_path, "tar archive. Unpack")
+    refused(tmp_path / "a.tar.gz", tmp_path, "tar archive with no images. Unpack")
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("x.csv", "x\n1\n")
     refused(tmp_path / "a.zip", tmp_path, "zip archive")

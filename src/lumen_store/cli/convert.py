@@ -29,7 +29,7 @@ def convert(
     kind: Annotated[
         Text,
         Option(
-            help="csv, parquet, jsonl, iris, images, idx, cifar10, npy, cw or store. Default: recognised."
+            help="csv, parquet, jsonl, iris, images, webdataset, idx, cifar10, npy, cw or store. Default: recognised."
         ),
     ] = None,
     compression: Annotated[
@@ -62,14 +62,30 @@ def convert(
     date_format: Annotated[Text, Option(metavar="FORMAT", help="CSV: dates, such as %d.%m.%Y.")] = None,
     missing: Annotated[Texts, Option(metavar="A,B", help="CSV: cells that mean no value.")] = None,
     quotes: Annotated[bool | None, Option("--quotes/--no-quotes", help='CSV: " encloses a cell.')] = None,
-    layout: Annotated[Text, Option(help="Images: what the folders are, class or split/class.")] = None,
+    layout: Annotated[
+        Text, Option(help="Images: what the folders are: class, split/class, split or flat.")
+    ] = None,
     image_mode: Annotated[
-        Text, Option(metavar="MODE", help="Images: L, LA, RGB, RGBA, I;16, I or F.")
+        Text, Option(metavar="MODE", help="Images: L, LA, RGB, RGBA, I;16, I, F, or P for palette numbers.")
     ] = None,
     size: Annotated[
         Text, Option(metavar="HEIGHTxWIDTH", help="Images: resize; one number for a square.")
     ] = None,
     encoded: Annotated[bool, Option("--encoded", help="Images: keep each file's bytes.")] = False,
+    shorter_side: Annotated[
+        int | None, Option(min=1, metavar="N", help="With --encoded: shrink larger images.")
+    ] = None,
+    quality: Annotated[
+        int | None,
+        Option(min=1, max=100, metavar="N", help="With --shorter-side: JPEG quality. Default: 90."),
+    ] = None,
+    images: Annotated[
+        Texts, Option(metavar="NAME=PATH", help="Tables: read images, as image=train/{id}.jpg. Repeatable.")
+    ] = None,
+    masks: Annotated[
+        Texts, Option(metavar="NAME=PATH", help="The same for masks, as mask=masks/{stem}.png.")
+    ] = None,
+    files: Annotated[Texts, Option(metavar="NAME=PATH", help="The same for any files, as bytes.")] = None,
     on_error: Annotated[Text, Option(metavar="raise|skip", help="Images: what a broken one does.")] = None,
     cache_dir: Annotated[Text, Option(metavar="PATH", help="Known names: where downloads are kept.")] = None,
     sidecar: Sidecar = None,
@@ -95,6 +111,11 @@ def convert(
         "image_mode": image_mode,
         "size": _size(size),
         "encoded": encoded or None,
+        "shorter_side": shorter_side,
+        "quality": quality,
+        "images": pairs(images, "--images"),
+        "masks": pairs(masks, "--masks"),
+        "files": pairs(files, "--files"),
         "on_error": on_error,
         "cache_dir": cache_dir,
         **reading(columns, sidecar, storage_options),

@@ -1,5 +1,6 @@
 """`preview`: choose the samples and counts for a sheet."""
 
+import io
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,6 +19,9 @@ def preview(
     store: Store,
     out: Annotated[Path, typer.Argument(metavar="OUT.png", help="The picture to write.")],
     image: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of images.")] = None,
+    mask: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column of masks to draw over them.")
+    ] = None,
     label: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of classes.")] = None,
     samples: Annotated[int, typer.Option(min=1, max=32, metavar="N", help="Images of each class.")] = 8,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace OUT.png.")] = False,
@@ -34,7 +38,7 @@ def preview(
         raise ls.ExistsError(f"{out} exists. Pass --overwrite to replace it.")
     with ls.open(store, **reading(columns, sidecar, storage_options)) as reader:
         found = reader.describe()
-        label, image = class_column(found, label), _image_column(reader, image)
+        label, (image, mask) = class_column(found, label), _picture_columns(reader, found, image, mask)
         if label is None and image is None:
             raise ls.InputError(f"{store} has neither images nor classes to draw. Try `lumen-store head`.")
         counts = found["class_counts"][label] if label else {"all": len(reader)}
@@ -42,9 +46,10 @@ def preview(
         for name, count in list(counts.items())[:_MOST_CLASSES]:
             tiles = []
             if image and count:
-                view = (reader.where(label, name) if label else reader).select(columns=[image])
+                view = (reader.where(label, name) if label else reader).select(columns=[image, mask or image])
                 rows = np.linspace(0, len(view) - 1, min(samples, len(view))).astype(int).tolist()
-                tiles = [sheet.tile(view[row][image], reader.columns[image].channel_axis) for row in rows]
+                axis, cells = reader.columns[image].channel_axis, map(view.__getitem__, rows)
+                tiles = [sheet.tile(row[image], axis, row[mask] if mask else None) for row in cells]
             strips.append(sheet.Strip(plain(name), count, tiles))
     bars = [sheet.Bar("all rows", found["rows"], list(counts.values()))]
     for name, mark in found["marks"].items():
@@ -62,10 +67,17 @@ def preview(
     say(f"Wrote {out}.")
 
 
-def _image_column(reader: ls.Reader, image: str | None) -> str | None:
+def _picture_columns(
+    reader: ls.Reader, description: dict[str, Any], image: str | None, mask: str | None
+) -> tuple[str | None, str | None]:
+    """Return the columns of images and of masks: those that were asked for, or else the likeliest."""
+    from lumen_store.images.pixels import is_image
+
     def drawable(name: str, column: ls.Column) -> bool:
         if column.dtype is bytes:
-            return name == (image or "image")
+            return name in (image or "image", mask) or (
+                len(reader) > 0 and is_image(io.BytesIO(reader[name][0]))
+            )
         channels: Any = (
             column.shape[::2] if column.channel_axis is None else [column.shape[column.channel_axis]]
         )
@@ -75,6 +87,11 @@ def _image_column(reader: ls.Reader, image: str | None) -> str | None:
         return shaped and np.dtype(column.dtype).kind in "biuf"
 
     found = [name for name, column in reader.columns.items() if drawable(name, column)]
-    if image is not None and image not in found:
-        raise ls.InputError(f"--image {image!r} is not a column of images. Those are: {found}.")
-    return image or ("image" if "image" in found else next(iter(found), None))
+    for flag, name in (("--image", image), ("--mask", mask)):
+        if name is not None and name not in found:
+            raise ls.InputError(f"{flag} {name!r} is not a column of images. Those are: {found}.")
+    masks = [name for name in (mask, *description["provenance"].get("masks", ()), "mask") if name in found]
+    image = image or next(
+        (name for name in ("image", *found) if name in found and name not in masks), next(iter(found), None)
+    )
+    return image, next((name for name in masks if name != image), None)

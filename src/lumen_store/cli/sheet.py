@@ -3,11 +3,14 @@
 import colorsys
 import io
 import math
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFont
+
+from lumen_store.images import pixels
 
 _TILE = 56
 _GAP = 4
@@ -16,8 +19,8 @@ _NAME = 150
 _COUNT = 80
 _LINE = 24
 _INK, _FAINT, _BLANK = "#1c1c1c", "#666666", "#dddddd"
-# Stored bytes are data, so they are offered only to decoders that run no other program.
-_ENCODINGS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000")
+_MASK_OPACITY = 170
+_UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
 class Strip(NamedTuple):
@@ -36,14 +39,13 @@ class Bar(NamedTuple):
     counts: list[int]
 
 
-def tile(cell: Any, channel_axis: int | None) -> Image.Image:
-    """Return a cell as a small square picture, which is blank where the cell holds none."""
+def tile(cell: Any, channel_axis: int | None, mask: Any = None) -> Image.Image:
+    """Return a cell as a small square picture, which is blank where the cell holds none. A mask goes over it."""
     square = Image.new("RGB", (_TILE, _TILE), _BLANK)
     if isinstance(cell, bytes):
         try:
-            opened = ImageOps.exif_transpose(Image.open(io.BytesIO(cell), formats=_ENCODINGS))
-            cell = np.asarray(opened if opened.mode[0] in "IF" else opened.convert("RGBA"))
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+            cell = np.asarray(pixels.decode(io.BytesIO(cell), None, first_frame=True))
+        except _UNREADABLE:
             return square
     if not cell.size:
         return square
@@ -60,8 +62,20 @@ def tile(cell: Any, channel_axis: int | None) -> Image.Image:
     picture = picture.resize(
         (width, height), Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.LANCZOS
     )
+    if mask is not None:
+        with suppress(*_UNREADABLE):
+            picture.alpha_composite(_coloured(mask).resize(picture.size, Image.Resampling.NEAREST))
     square.paste(picture, ((_TILE - width) // 2, (_TILE - height) // 2), picture)
     return square
+
+
+def _coloured(mask: Any) -> Image.Image:
+    """Return a mask with a half-clear colour for each number, and none for 0."""
+    values = np.atleast_3d(pixels.mask_numbers(mask) if isinstance(mask, bytes) else mask)[..., :3]
+    numbers = np.nan_to_num(values).astype(np.int64) @ (257 ** np.arange(values.shape[2]))
+    found, places = np.unique(numbers, return_inverse=True)
+    colours = [(*_colour(number), _MASK_OPACITY if number else 0) for number in found.tolist()]
+    return Image.fromarray(np.array(colours, np.uint8).reshape(-1, 4)[places.reshape(numbers.shape)])
 
 
 def _colour(number: int) -> tuple[int, ...]:

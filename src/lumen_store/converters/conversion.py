@@ -75,7 +75,7 @@ def convert(
             existing path wins), a dict of arrays, a data frame, a `Dataset` or a `Source`.
         dest: The store: `.zarr`, `.h5` or `.hdf5`.
         kind: What the paths hold, where it should not be recognised: `"csv"`, `"parquet"`, `"jsonl"`,
-            `"iris"`, `"images"`, `"idx"`, `"cifar10"`, `"npy"`, `"cw"` or `"store"`.
+            `"iris"`, `"images"`, `"webdataset"`, `"idx"`, `"cifar10"`, `"npy"`, `"cw"` or `"store"`.
         compression: `None`, `"lz4"`, `"zstd"`, `"gzip"`, or a dict of them by column.
         overwrite: Replace a store at `dest`.
         progress: Show a progress bar on a terminal.
@@ -131,7 +131,9 @@ def _write(
     with (
         Writer(dest, info.columns, mode=mode, compression=compression, attrs=info.attrs) as writer,
         progress_bar(progress, "Converting", info.inputs) as advance,
-        closing(outputs(driver.batches(), executor, threaded=request.kind == "images")) as stream,
+        closing(
+            outputs(driver.batches(), executor, threaded=getattr(driver, "in_threads", False) is True)
+        ) as stream,
     ):
         for output in stream:
             if isinstance(output, Skipped):

@@ -4,6 +4,7 @@ import inspect
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -24,6 +25,7 @@ KINDS = {
     "jsonl": "tables:JsonLinesSource",
     "iris": "tables:IrisSource",
     "images": "images:ImageSource",
+    "webdataset": "images:WebDatasetSource",
     "idx": "idx:IdxSource",
     "cifar10": "cifar:CifarSource",
     "npy": "npy:NpySource",
@@ -35,6 +37,8 @@ OBJECTS = {
     "dataset": "store:DatasetSource",
     "arrow": "tables:ArrowSource",
 }
+_TABLES = ("csv", "parquet", "jsonl", "arrow")
+_TABLE_FILES = "lumen_store.converters.images.table:TableFiles"
 _TAKE_ONLY_FILES = ("csv", "parquet", "jsonl", "npy", "cw")
 
 
@@ -47,7 +51,7 @@ class Request:
     paths: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def driver(self, options: Mapping[str, Any]) -> Source:
+    def driver(self, options: Mapping[str, Any]) -> Any:
         """Return the driver, having refused any option that it does not take."""
         taken = options_of(self.kind)
         if unknown := [name for name in options if name not in taken]:
@@ -55,8 +59,14 @@ class Request:
                 f"A source of kind {self.kind!r} does not take the option {listing(unknown)}. "
                 f"Its options are: {listing(taken, most=len(taken))}."
             )
-        source: Source = self.data if self.kind == "custom" else _class_of(self.kind)(self.data, **options)
-        return source
+        if self.kind == "custom":
+            return self.data
+        driver = partial(_class_of(self.kind), self.data)
+        own = {name: value for name, value in options.items() if name in _keywords(_class_of(self.kind))}
+        if len(own) == len(options):
+            return driver(**options)
+        for_files = {name: value for name, value in options.items() if name not in own}
+        return resolve_name(_TABLE_FILES)(driver, own, self.data if self.paths else [], **for_files)
 
     def provenance(self) -> dict[str, Any]:
         """Return the names of what was given, and the sizes of those that are files."""
@@ -71,8 +81,12 @@ def _class_of(kind: str) -> Any:
 
 def options_of(kind: str) -> list[str]:
     """Return the options of a kind: the keyword-only arguments of its driver."""
-    parameters = () if kind == "custom" else inspect.signature(_class_of(kind)).parameters.values()
-    return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+    own = [] if kind == "custom" else _keywords(_class_of(kind))
+    return own + _keywords(resolve_name(_TABLE_FILES)) if kind in _TABLES else own
+
+
+def _keywords(driver: Any) -> list[str]:
+    return [one.name for one in inspect.signature(driver).parameters.values() if one.kind is one.KEYWORD_ONLY]
 
 
 def identify(source: Any, kind: str | None, options: Mapping[str, Any]) -> Request:
@@ -81,7 +95,7 @@ def identify(source: Any, kind: str | None, options: Mapping[str, Any]) -> Reque
         raise InputError(f"kind={kind!r} must be one of {listing(KINDS)}.")
     names = [source] if isinstance(source, str | os.PathLike) else source
     if isinstance(names, list | tuple) and all(isinstance(name, str | os.PathLike) for name in names):
-        return _of_paths(list(map(os.fspath, names)), kind)
+        return _of_paths(list(map(os.fspath, names)), kind, options)
     if kind is not None:
         raise InputError(f"kind={kind!r} applies to paths, not to a {type(source).__name__}.")
     if isinstance(source, Dataset):  # Before Arrow, since datasets export Arrow streams too.
@@ -100,7 +114,7 @@ def identify(source: Any, kind: str | None, options: Mapping[str, Any]) -> Reque
     )
 
 
-def _of_paths(names: list[str], kind: str | None) -> Request:
+def _of_paths(names: list[str], kind: str | None, options: Mapping[str, Any]) -> Request:
     if len(names) == 1 and not os.path.exists(name := names[0]):
         if name.lower() in NAMES and kind in (None, "iris" if name.lower() == "iris" else "idx"):
             return Request("known", name.lower())
@@ -111,6 +125,16 @@ def _of_paths(names: list[str], kind: str | None) -> Request:
                 )
             return Request("store", names)
     paths = expand(names)
+    if (
+        "images" in options
+        and not kind
+        and len(paths) == 1
+        and paths[0].is_dir()
+        and recognise(paths) == "images"
+    ):
+        raise InputError(
+            f"images= is for a table that names files. Convert that table, and not the folder {paths[0]}."
+        )
     kind = kind or recognise(paths)
     data, notes = files_of_kind(paths, kind) if kind in _TAKE_ONLY_FILES else (paths, [])
     return Request(kind, data, paths, notes)

@@ -4,10 +4,11 @@ import glob
 import os
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
-from lumen_store.converters import files
+from lumen_store.converters import archives, files
 from lumen_store.converters.cifar import has_cifar_name
 from lumen_store.converters.idx import has_idx_magic, has_idx_name
 from lumen_store.converters.known import NAMES
@@ -24,13 +25,21 @@ _SUFFIXES = {
     "cw": (".cw", ".ds"),
 }
 _BY_SUFFIX = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes}
+_DOCUMENTS = (
+    ".xlsx",
+    ".xlsm",
+    ".ods",
+    ".numbers",
+    ".docx",
+    ".pptx",
+)  # Zip archives, which may hold pictures.
 _CENSUS = 250  # Files of a folder that vote on its kind.
 _REFUSALS = {
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): (
         "is a pickle, and reading one can run any code. Get the data in another format: CIFAR-10 has a "
         "binary version"
     ),
-    (b"PK\x03\x04",): "is a zip archive or a spreadsheet. Unpack it, or export it as CSV",
+    (b"PK\x03\x04",): "is a spreadsheet, or a zip archive with no images. Unpack it, or export it as CSV",
     (b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf"): "is compressed, and not with gzip. Unpack it",
 }
 
@@ -121,9 +130,21 @@ def _file_kind(file: Path) -> str | None:
         return "idx"
     if by_name:
         return by_name
-    from lumen_store.converters.images.pixels import is_image
+    from lumen_store.images.pixels import is_image
 
     return "images" if is_image(str(file)) else None
+
+
+def _archive_kind(file: Path) -> str | None:
+    if not archives.is_archive(file) or file.suffix.lower() in _DOCUMENTS:
+        return None
+    from lumen_store.converters.images.webdataset import is_shard
+    from lumen_store.images.pixels import has_image_suffix
+
+    if is_shard(file):
+        return "webdataset"
+    with closing(archives.members(file)) as members:
+        return "images" if any(has_image_suffix(one.path) and not one.is_hidden for one in members) else None
 
 
 def _named_kind(file: Path) -> str:
@@ -132,9 +153,11 @@ def _named_kind(file: Path) -> str:
         return "store"
     if kind := _file_kind(file):
         return kind
+    if kind := _archive_kind(file):
+        return kind
     head = _head(file)
     if head[257:262] == b"ustar":
-        raise FormatError(f"{file} is a tar archive. Unpack it, and convert the folder.")
+        raise FormatError(f"{file} is a tar archive with no images. Unpack it, and convert the folder.")
     for magics, refusal in _REFUSALS.items():
         if head.startswith(magics):
             raise FormatError(f"{file} {refusal}.")
@@ -149,8 +172,12 @@ def _named_kind(file: Path) -> str:
 def _folder_kind(folder: Path) -> str:
     if detect(folder):
         return "store"
-    visible = (Path(entry) for entry in files.walk(folder) if not files.is_hidden(entry.name))
-    votes = Counter(filter(None, map(_file_kind, islice(visible, _CENSUS)))).most_common(2)
+    visible = list(
+        islice((Path(one) for one in files.walk(folder) if not files.is_hidden(one.name)), _CENSUS)
+    )
+    votes = Counter(filter(None, map(_file_kind, visible))).most_common(2)
+    if not votes and (kind := next(filter(None, map(_archive_kind, visible)), None)):
+        return kind
     if not votes:
         raise InputError(
             f"{folder} holds no images, tables or other data that can be recognised. Unpack any archives, "

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby
 from time import perf_counter
 from typing import Any
 
@@ -12,10 +13,11 @@ import numpy as np
 from lumen_store.adapter.ready import FieldBatcher
 from lumen_store.dataset.batch import collate, restack, rows_of, sizes_in
 from lumen_store.dataset.conform import as_declared
+from lumen_store.dataset.mapping import BadCell, Batchwise
 from lumen_store.dataset.reading import Gathered, Steps
 from lumen_store.errors import InputError
 from lumen_store.loader.timings import Timings
-from lumen_store.plan.randomness import Use, generator
+from lumen_store.plan.randomness import Use, as_fractions, generator, hashed
 from lumen_store.ragged import Ragged
 from lumen_store.schema import Column
 from lumen_store.spans import Array, Index
@@ -44,6 +46,14 @@ class Draws:
         for row, copy in zip(self.row_numbers.tolist(), self.copy_numbers.tolist(), strict=True):
             key = (row, copy) if copy else (row,)
             yield np.random.Generator(generator(self.seed, Use.TRANSFORM, self.epoch, *key))
+
+    def for_all_rows(self, count: int, transform: int) -> Array:
+        """Return `count` numbers between 0 and 1 for each row. A generator for each would cost far more."""
+        keys = generator(self.seed, Use.BATCHWISE, self.epoch, transform).random_raw(count + 1)
+        rows = hashed(hashed(self.row_numbers, self.copy_numbers), keys[:1])
+        return as_fractions(hashed(np.repeat(rows, count), np.tile(keys[1:], len(rows)))).reshape(
+            len(rows), count
+        )
 
     def for_batch(self) -> np.random.Generator:
         """Return the batch's generator."""
@@ -78,7 +88,7 @@ class Recipe:
         keys_last: The batcher is an adapter or takes rows, and must not see the added columns.
     """
 
-    transforms: tuple[Transform, ...]
+    transforms: tuple[Transform | Batchwise, ...]
     batch_transform: Transform | None
     declared: Mapping[str, Column]
     batcher: Callable[[Any], Any] | None
@@ -95,7 +105,7 @@ class Recipe:
         start = perf_counter()
         batch = self.steps.apply(raw.gathered)
         if raw.draws is not None:
-            batch = self._transformed(batch, raw.draws, keeps_rows=bool(raw.keys))
+            batch = self._transformed(batch, raw.draws, context, keeps_rows=bool(raw.keys))
         transformed, handed_over = perf_counter(), batch
         if not self.keys_last:
             batch = _keyed(batch, raw.keys)
@@ -114,15 +124,12 @@ class Recipe:
     def _stacks_rows(self) -> bool:
         return self.batcher is None or self.keys_last
 
-    def _transformed(self, batch: Any, draws: Draws, *, keeps_rows: bool) -> Any:
-        if not (count := len(draws.row_numbers)):  # A rank may have fewer rows than steps.
-            return (
-                as_declared(dict.fromkeys(self.declared, ()), self.declared, "") if self.declared else batch
-            )
-        if self.transforms:
-            # Not `map`, which would take a StopIteration from a transform for the end of the rows.
-            rows = [self._row(row, rng) for row, rng in zip(rows_of(batch), draws.for_rows(), strict=True)]
-            batch = restack(batch, rows)
+    def _transformed(self, batch: Any, draws: Draws, context: ReadContext, *, keeps_rows: bool) -> Any:
+        if not (count := len(draws.row_numbers)) and self.declared:  # A rank may have fewer rows than steps.
+            return as_declared(dict.fromkeys(self.declared, ()), self.declared, "")
+        batch = self._each_row_transformed(batch, draws, context)
+        if not count:
+            return batch
         if self.batch_transform:
             batch = self.batch_transform(collate(batch) if self._stacks_rows else batch, draws.for_batch())
             if batch is None:
@@ -137,11 +144,31 @@ class Recipe:
             )
         return batch
 
-    def _row(self, row: Any, rng: np.random.Generator) -> Any:
-        for transform in self.transforms:
-            if (row := transform(row, rng)) is None:
-                raise InputError("The transform returned None. It must return the row.")
-        return row
+    def _each_row_transformed(self, batch: Any, draws: Draws, context: ReadContext) -> Any:
+        rngs: list[np.random.Generator] = []
+        for is_ours, group in groupby(
+            enumerate(self.transforms), lambda item: isinstance(item[1], Batchwise)
+        ):
+            transforms: dict[int, Any] = dict(group)
+            if not is_ours:
+                rngs = rngs or list(draws.for_rows())
+                # Not `map`, which would take a StopIteration from a transform for the end of the rows.
+                pairs = zip(rows_of(batch), rngs, strict=True)
+                batch = restack(batch, [_row(transforms.values(), row, rng) for row, rng in pairs])
+                continue
+            for number, transform in transforms.items() if isinstance(batch, Mapping) or batch else ():
+                try:
+                    batch = transform.apply(batch, draws.for_all_rows(transform.draws, number), context)
+                except BadCell as bad:
+                    raise bad.in_rows(draws.row_numbers) from bad.__cause__
+        return batch
+
+
+def _row(transforms: Iterable[Transform], row: Any, rng: np.random.Generator) -> Any:
+    for transform in transforms:
+        if (row := transform(row, rng)) is None:
+            raise InputError("The transform returned None. It must return the row.")
+    return row
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lumen_store.adapter.ready import FieldBatcher
-from lumen_store.dataset.mapping import Bound, Mapped, bind, checked_declaration
+from lumen_store.dataset.mapping import Batchwise, Bound, Declaring, Mapped, bind, checked_declaration
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.resolved import Names
 from lumen_store.errors import InputError
@@ -69,10 +69,24 @@ def bound_work(
     if declared and not has_transforms:
         raise InputError("transform_columns= declares what the transforms return, but there are none.")
 
-    after = Mapped(node, _unchanged, True, declared) if declared else node
+    if isinstance(batch_transform, Declaring) or isinstance(batcher, Declaring):
+        raise InputError(
+            f"Pass {batch_transform or batcher!r} as transform=. It works on whole batches there."
+        )
+    transforms, columns = _readied(transforms, node)
+    after = node
+    if declared or columns != node.columns:
+        after = Mapped(node, _unchanged, True, declared or columns)
     bound = Bound(_unchanged) if batcher is None else bind(batcher, after)
-    # A transform may read any column, and may make those that the adapter reads.
-    inputs = None if has_transforms else bound.inputs
+    # A user's transform may read any column, and may make those that the adapter reads.
+    inputs = None
+    if (
+        bound.inputs
+        and not declared
+        and batch_transform is None
+        and all(isinstance(one, Batchwise) for one in transforms)
+    ):
+        inputs = tuple(dict.fromkeys([*bound.inputs, *(name for one in transforms for name in one.inputs)]))
     if bound.inputs and after.columns and (declared or not has_transforms):
         require_columns(
             bound.inputs, after.columns, "transform_columns" if declared else "The adapter's dataset"
@@ -88,6 +102,19 @@ def bound_work(
     is_ours = node.is_plain and not has_transforms and isinstance(function, FieldBatcher | None)
     transformed = {name: after.columns[name] for name in inputs or after.columns if name in after.columns}
     return Work(recipe, inputs, transformed, bound.columns or transformed, runs_users_code=not is_ours)
+
+
+def _readied(transforms: tuple[Any, ...], node: Node) -> tuple[tuple[Any, ...], dict[str, Column]]:
+    """Ready our own transforms. Return all, and the columns after them if the user's own change none."""
+    readied, columns = list[Any](), dict(node.columns)
+    for transform in transforms:
+        if isinstance(transform, Declaring):
+            transform = transform._readied(node, columns)
+            if columns and all(isinstance(one, Batchwise) for one in readied):
+                require_columns(transform.inputs, columns)
+            columns |= transform.changes
+        readied.append(transform)
+    return tuple(readied), columns
 
 
 def _unchanged(batch: Any) -> Any:

@@ -30,6 +30,7 @@ class Use(IntEnum):
     BATCH_TRANSFORM = 7
     STRATA = 8
     BUCKETS = 9
+    BATCHWISE = 10
 
 
 def generator(seed: int, *key: int) -> "np.random.PCG64":

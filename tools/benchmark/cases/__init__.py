@@ -11,6 +11,7 @@ from benchmark.cases import (
     cold,
     converting,
     mixing,
+    photos,
     reading,
     remote,
     sampling,
@@ -39,6 +40,7 @@ CASES = {
         sampling.balanced_large, "the same beyond RAM, and its memory at 100 million rows"
     ),
     "text": Case(sampling.text, "bucket_by and pack_sequences"),
+    "photos": Case(photos.photos, "ImageTransform against torch's loader with Pillow"),
     "cold": Case(cold.fits_ram, "4 GB from the disk, against a sequential read", quick=True),
     "large": Case(cold.large, "1.3 times RAM, against the disk and annbatch; memory, folds, a slow consumer"),
     "large-wide": Case(partial(cold.large, kind="wide"), "the same for wide rows"),

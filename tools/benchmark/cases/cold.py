@@ -90,8 +90,9 @@ def _stream(bench: Bench, rows: Rows, form: str) -> None:
     bench.find(form, "random training fold / (whole store × its share)", ratio, at_least=0.85)
     ratio = bench(valid, "read_bytes") / (bench(valid, "rows") * rows.row_bytes)
     bench.find(form, "validation fold of runs: bytes read / its own", ratio, at_most=1.2)
-    bench.find(form, "5 ms steps: time waiting, %", 100 * bench(slow, "waiting"), at_most=2)
-    bench.find(form, "5 ms steps: longest wait, ms", bench(slow, "longest_ms"))
+    if rows.kind != "wide":  # A batch of those every 5 ms is more than the disk can read.
+        bench.find(form, "5 ms steps: time waiting, %", 100 * bench(slow, "waiting"), at_most=2)
+        bench.find(form, "5 ms steps: longest wait, ms", bench(slow, "longest_ms"))
 
 
 def compressed(bench: Bench) -> None:

@@ -45,8 +45,8 @@ class _Arrays:
         return {name: cells.take(rows, axis=0) for name, cells in self.columns.items()}
 
 
-def _loader(store: Store, way: str) -> Any:
-    dataset = ls.open(_fixed_path(store) if way == "fixed" else store.path)
+def _loader(store: Store, way: str, access: Any = "auto") -> Any:
+    dataset = ls.open(_fixed_path(store) if way == "fixed" else store.path, access=access)
     if way == "balanced":
         return ls.DataLoader(dataset, BATCH, sampling=ls.Balanced("kind"))
     if way in ("weighted", "torch", "torch by rows"):
@@ -55,7 +55,8 @@ def _loader(store: Store, way: str) -> Any:
             return ls.DataLoader(dataset, BATCH, sampling=ls.Weighted(weights))
         from torch.utils.data import BatchSampler, DataLoader, StackDataset, WeightedRandomSampler
 
-        sampler = WeightedRandomSampler(weights, len(weights))
+        # It draws a whole epoch before the first batch, so a slow run gets a short epoch and not a cut one.
+        sampler = WeightedRandomSampler(weights, len(weights) // (8 if way == "torch by rows" else 1))
         if way == "torch by rows":
             rows = StackDataset(**dataset[:])
             return DataLoader(
@@ -83,9 +84,11 @@ def cached(store: Store, way: str, seconds: float) -> Iterator[Metrics]:
         "The shares are wrong."
     )
     while True:
-        yield _rate(loader, 2 * seconds, seconds) | ({"padding": 1 - tokens / padded} if padded else {})
+        yield _rate(loader, store.cap, seconds) | ({"padding": 1 - tokens / padded} if padded else {})
 
 
 def cold(store: Store, way: str) -> Metrics:
     system.evict(store.path)
-    return _rate(_loader(store, way), store.cap) | {"peak_mb": system.peak_mb()}
+    # Rows that fit in RAM would soon be mapped, and the page cache would count as this process's memory.
+    access = "read" if store.rows.count * store.rows.row_bytes < system.ram_bytes() else "auto"
+    return _rate(_loader(store, way, access), store.cap) | {"peak_mb": system.peak_mb()}

@@ -48,6 +48,12 @@ def settle(
             outputs[output] = recipe = planner.recipe(names[0])
             columns[output] = recipe.column
     missing = {output: sum(planner.missing[n] for n in names) for output, names in choice.outputs.items()}
+    for name in (name.removesuffix(".bytes") for name in columns if name.endswith(".bytes")):
+        if f"{name}.path" in columns:
+            planner.notes.append(
+                f"{name!r} holds files. If they are images, "
+                "encoded=True (--encoded) or size= (--size) makes one column of it."
+            )
     told = list(dict.fromkeys(planner.notes))
     if len(told) > _MAX_NOTES:
         told[_MAX_NOTES:] = [f"{len(told) - _MAX_NOTES:,} more notes on columns are left out."]

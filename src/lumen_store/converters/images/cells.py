@@ -1,0 +1,140 @@
+"""From one row's files to its cells, and the column that holds such cells."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from lumen_store.errors import InputError
+from lumen_store.images import pixels
+from lumen_store.images.boxes import Box, Size
+from lumen_store.images.resampling import nearest
+from lumen_store.ragged import Ragged
+from lumen_store.schema import Column, listing, whole_number
+from lumen_store.spans import Array
+
+_QUALITY = 90
+_NUMBER_MODES = ("L", "I;16", "I")  # Each holds the numbers of those before it.
+
+
+@dataclass(frozen=True)
+class Form:
+    """The mode and size that hold a column's images so far; the size is None once they differ."""
+
+    mode: str
+    size: Size | None
+    example: str
+
+    @classmethod
+    def of(cls, cell: Array, example: str) -> Form:
+        return cls(pixels.mode_of(cell), (cell.shape[0], cell.shape[1]), example)
+
+    def column(self) -> Column:
+        dtype, channels = pixels.MODES[self.mode]
+        return Column(dtype, (*(self.size or (None, None)), *channels), channel_axis=2 if channels else None)
+
+    def widened(self, other: Form, *, numbers: bool) -> Form | None:
+        """Return what holds both, if anything does. `numbers` must not be scaled, or become colours."""
+        mode = self.mode if self.mode == other.mode else None
+        if numbers and {self.mode, other.mode} <= set(_NUMBER_MODES):
+            mode = max(self.mode, other.mode, key=_NUMBER_MODES.index)
+        elif not numbers:
+            mode = pixels.common_mode(self.mode, other.mode)
+        return Form(mode, self.size if self.size == other.size else None, self.example) if mode else None
+
+    def joined(self, cells: Sequence[Array], *, numbers: bool) -> Array | Ragged:
+        """Return cells that this holds as a batch."""
+        dtype = pixels.MODES[self.mode][0]
+        if not numbers:
+            cells = [pixels.in_mode(cell, self.mode) for cell in cells]
+        return np.stack(cells, dtype=dtype) if self.size else Ragged.from_list(cells, dtype=dtype)
+
+
+class ImageOptions:
+    """What is done to each image. The arguments are `convert`'s."""
+
+    def __init__(
+        self,
+        image_mode: str | None,
+        size: int | Size | None,
+        encoded: bool,
+        shorter_side: int | None,
+        quality: int | None,
+        on_error: str | None,
+    ) -> None:
+        for name, value, choices in (
+            ("image_mode", image_mode, (*pixels.MODES, "P")),
+            ("on_error", on_error, ("raise", "skip")),
+        ):
+            if value is not None and value not in choices:
+                raise InputError(f"{name}={value!r} must be one of {listing(choices)}.")
+        if encoded and (image_mode or size):
+            raise InputError(
+                "encoded=True keeps each file as it is, so image_mode and size can't apply. "
+                "shorter_side= (--shorter-side) shrinks large ones."
+            )
+        if shorter_side is not None and not encoded:
+            raise InputError(
+                "shorter_side= encodes each shrunk image again, so it needs encoded=True (--encoded)."
+            )
+        if quality is not None and (shorter_side is None or whole_number("quality", quality, 1) > 100):
+            raise InputError(
+                f"quality={quality!r} must be from 1 to 100, and applies only with shorter_side=."
+            )
+        self.mode, self.encoded, self.skip = image_mode, bool(encoded), on_error == "skip"
+        self.size = None if size is None else pixels.checked_size(size)
+        self._shorter_side = None if shorter_side is None else whole_number("shorter_side", shorter_side, 1)
+        self._quality = int(quality or _QUALITY)
+
+    def holds_numbers(self, role: str) -> bool:
+        """Say whether a column's values are numbers that must not change, and not brightness."""
+        return role == "masks" or self.mode == "P"
+
+    def cell(self, data: bytes, role: str, image_size: Size | None) -> tuple[Any, Size | None]:
+        """Return a file's cell, and its own upright size. A mask must have `image_size`, if that is known."""
+        if role == "files":
+            return data, None
+        if self.holds_numbers(role):
+            values = pixels.mask_numbers(data)
+            if role != "masks" and values.ndim > 2:
+                raise InputError("it has colours and no palette, so image_mode='P' can't apply")
+            size = values.shape[0], values.shape[1]
+            pixels.require_same_size(size, image_size or size)
+            if (target := self.size or self._shrunk(size)) is None:
+                return data if self.encoded else values, size
+            values = nearest(values, Box(0, 0, *size), target)
+            return _lossless(Image.fromarray(values)) if self.encoded else values, size
+        if not self.encoded:
+            return pixels.decoded_array(data, self.mode, self.size)
+        size = pixels.checked_size_of(data)
+        return self._encoded_again(data, target) if (target := self._shrunk(size)) else data, size
+
+    def _shrunk(self, size: Size) -> Size | None:
+        if self._shorter_side is None or min(size) <= self._shorter_side:
+            return None
+        scale = self._shorter_side / min(size)
+        return round(size[0] * scale), round(size[1] * scale)
+
+    def _encoded_again(self, data: bytes, size: Size) -> bytes:
+        opened = pixels.opened(io.BytesIO(data))
+        if why := pixels.loss_in_decoding(opened):
+            raise InputError(f"it has {why}, which shorter_side= would lose")
+        profile = opened.info.get("icc_profile") if opened.mode == "RGB" else None
+        opened.draft(None, (2 * max(size), 2 * max(size)))
+        image = pixels.in_usual_mode(opened).resize(size[::-1], Image.Resampling.LANCZOS)
+        if opened.format not in ("JPEG", "MPO", "WEBP", "AVIF", "JPEG2000") or image.mode not in ("RGB", "L"):
+            return _lossless(image)
+        image.info.clear()  # It is upright now.
+        image.save(out := io.BytesIO(), "JPEG", quality=self._quality, icc_profile=profile)
+        return out.getvalue()
+
+
+def _lossless(image: Image.Image) -> bytes:
+    options: Mapping[str, Any] = {"compression": "tiff_adobe_deflate"} if image.mode in ("I", "F") else {}
+    image.save(out := io.BytesIO(), "TIFF" if options else "PNG", **options)
+    return out.getvalue()

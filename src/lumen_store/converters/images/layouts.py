@@ -1,0 +1,94 @@
+"""What folders' names say of their role, and the warning for a layout whose classes would mean nothing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+from lumen_store.converters.splits import split_name
+from lumen_store.schema import listing
+
+_IMAGE_WORDS = (
+    r"images?|imgs?|jpe?g|jpgs|png|photos|pictures|data|inputs?|raw|originals?|rgb|jpegimages|leftimg8bit"
+)
+_MASK_WORDS = (
+    r"masks?|labels?|ann|annot|annotations?|gt|gtfine|gtcoarse|groundtruths?|truth|segs?|segmentations?|trimaps?"
+    r"|targets?|manual|panoptic|stuffthingmaps|segmentationclass(?:aug|raw)?|segmentationobject|(?:train|val|test)annot"
+)
+_FILLER_WORDS = r"\d+|set|dir|folder|split|all|align|celeba|part|shard|batch|chunk|fold|archive|ilsvrc|hq|v"
+_TABLES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".json", ".mat")
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"leftimg8bit|[^\W\d_]+|\d+", name.casefold())
+
+
+def is_container(name: str) -> bool:
+    """Say whether a folder's name only says that there are images in it, as `train_images` and `part2` do."""
+    words = _words(name)
+    return any(not word.isdigit() and not split_name(word) for word in words) and all(
+        split_name(word) or re.fullmatch(f"{_IMAGE_WORDS}|{_FILLER_WORDS}", word) for word in words
+    )
+
+
+def is_for_masks(name: str) -> bool:
+    """Say whether a name suggests masks, as `train_masks` and `SegmentationClass` do."""
+    return any(re.fullmatch(_MASK_WORDS, word) for word in _words(name))
+
+
+def split_of(name: str) -> str | None:
+    """Return the part that a folder's name stands for, as `train2017` and `test_set` do."""
+    words = _words(name)
+    parts = [part for word in words if (part := split_name(word))]
+    others = [word for word in words if not split_name(word)]
+    fillers = all(re.fullmatch(f"{_IMAGE_WORDS}|{_FILLER_WORDS}|seg", word) for word in others)
+    return parts[0] if len(parts) == 1 and fillers else None
+
+
+def masks_among(folders: Iterable[str]) -> str | None:
+    """Return the warning for sibling folders of which some seem to hold the others' masks."""
+    names = list(folders)
+    masks = [name for name in names if is_for_masks(name) and not split_of(name)]
+    # "mask" beside "no mask" is a real pair of classes.
+    others = [name for name in names if name not in masks]
+    if masks and any(
+        split_name(name) or re.search(rf"\b({_IMAGE_WORDS})\b", " ".join(_words(name))) for name in others
+    ):
+        return (
+            f"The folder {masks[0]!r} seems to hold masks for {listing(others)}, and not a class. To pair them, pass "
+            f'masks={{"mask": "{masks[0]}/{{stem}}.png"}} (--masks), with the path of an image\'s mask.'
+        )
+    return None
+
+
+def doubt(classes: Sequence[str], images: Sequence[str], other_files: Sequence[str]) -> str | None:
+    """Return the warning, if one is due, for the classes that folders would give. The rest are paths."""
+    if message := masks_among(classes):
+        return message
+    stems = {path.rpartition(".")[0] for path in images}
+    for path in images:
+        found = re.fullmatch(r"(.+)([_.-](?:mask|seg|segmentation|gt|label))(\.\w+)", path, re.IGNORECASE)
+        if found and found[1] in stems:
+            return (
+                f"{path!r} seems to be a mask, and was read as one more image. To pair them, pass "
+                f'masks={{"mask": "{{folder}}/{{stem}}{found[2]}{found[3]}"}} (--masks).'
+            )
+    # Among other classes, words such as "raw" and "original" may well name one.
+    containers = [name for name in classes if is_container(name)]
+    if len(containers) < len(classes):
+        containers = [name for name in containers if re.search(r"im(age|g)s", name.casefold())]
+    tables = [path for path in other_files if path.lower().endswith(_TABLES) and path.count("/") <= 2]
+    if tables and (len(classes) < 2 or containers) and len(tables) < max(len(images), 3):
+        folder = images[0].rpartition("/")[0]
+        return (
+            f"The images' labels may be in {listing(tables, most=3)}, which was not read. To use a table, convert "
+            f'it with images={{"image": "{folder}{"/" * bool(folder)}{{COLUMN}}"}} (--images), where COLUMN names '
+            "each row's file. For the images alone, pass layout='flat' or layout='split' (--layout)."
+        )
+    if odd := containers or [name for name in classes if split_of(name)][1:]:
+        return (
+            f"The folder {odd[0]!r} became a class, though its name suggests that it is none. For images without "
+            "classes, pass layout='flat' or layout='split' (--layout). If a table has the labels, convert that with "
+            "images= (--images). To keep these classes, pass layout='class' or layout='split/class'."
+        )
+    return None

@@ -1,0 +1,217 @@
+"""The driver under all whose rows come from files: folders, archives, shards and tables that name files."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lumen_store.converters.archives import Blob, Loaded, Rewinder
+from lumen_store.converters.files import BATCH_BYTES
+from lumen_store.converters.images.cells import Form, ImageOptions
+from lumen_store.converters.source import Output, Piece, Skipped, SourceInfo, WrongGuess
+from lumen_store.dataset.batch import take_rows
+from lumen_store.errors import InputError
+from lumen_store.images import pixels
+from lumen_store.schema import Batch, Column, cell_bytes
+
+_SAMPLES = 32
+_PIECE_ROWS = 256
+_USUAL_INFLATION = 8
+
+
+class File(NamedTuple):
+    """One cell's file: what messages call it, its bytes, and how many there are if that is known."""
+
+    name: str
+    blob: Blob
+    size: int = 0
+
+
+class Block(NamedTuple):
+    """Rows: their files by column, and their other columns."""
+
+    files: list[dict[str, File]]
+    columns: Batch
+
+    def part(self, rows: Any) -> Block:
+        return Block([self.files[i] for i in rows], take_rows(self.columns, np.array(rows, np.int64)))
+
+
+@dataclass(frozen=True)
+class _Decoder:
+    """What a worker needs to turn files into cells. `roles` has images before their masks."""
+
+    where: str
+    roles: Mapping[str, str]
+    options: ImageOptions
+
+    def cells(self, files: Mapping[str, File]) -> dict[str, Any] | Skipped:
+        cells, image_size = {}, None
+        for name, role in self.roles.items():
+            try:
+                cells[name], size = self.options.cell(
+                    files[name].blob.read(), role, image_size if role == "masks" else None
+                )
+            except MemoryError:
+                raise
+            except Exception as error:  # Pillow's decoders raise many types.
+                if self.options.skip:
+                    return Skipped(files[name].name, pixels.reason(error))
+                raise InputError(
+                    f"{self.where}{files[name].name} can't be converted: {pixels.reason(error)}. "
+                    "To list such files and leave their rows out, pass on_error='skip' (--on-error skip)."
+                ) from error
+            image_size = image_size or (size if role == "images" else None)
+        return cells
+
+    def rows(self, block: Block, forms: Mapping[str, Form]) -> list[Output]:
+        found = list(map(self.cells, block.files))
+        outputs: list[Output] = [one for one in found if isinstance(one, Skipped)]
+        kept = {i: one for i, one in enumerate(found) if not isinstance(one, Skipped)}
+        if not kept:
+            return outputs
+        batch: Batch = {name: [cells[name] for cells in kept.values()] for name in self.roles}
+        for name, form in forms.items():
+            numbers = self.options.holds_numbers(self.roles[name])
+            for i, cells in kept.items():
+                own = Form.of(cells[name], block.files[i][name].name)
+                if form.widened(own, numbers=numbers) != form:
+                    raise WrongGuess(name, own)
+            batch[name] = form.joined(batch[name], numbers=numbers)
+        return [*outputs, batch | block.part(list(kept)).columns]
+
+
+class FileRows(ABC):
+    """Rows of which some columns are read from files.
+
+    Each column of pixels is guessed from a few rows and widened when one does not fit, because opening a small
+    image only for its header costs half as much as decoding it.
+
+    Args:
+        where: What comes before a file's name in a message.
+        roles: For each such column, whether it holds "images", "masks" or "files".
+    """
+
+    in_threads = True  # Decoders release Python's lock.
+
+    def __init__(self, where: str, roles: Mapping[str, str], options: ImageOptions) -> None:
+        ordered = dict(sorted(roles.items(), key=lambda item: item[1] != "images"))
+        self._decoder = _Decoder(where, ordered, options)
+        self._decoded = [name for name, role in ordered.items() if role != "files" and not options.encoded]
+        self._forms: dict[str, Form] = {}
+        self._modes: dict[str, set[str]] = {name: set() for name in self._decoded}
+        self._row_bytes: dict[str, int] = {}
+
+    @abstractmethod
+    def _other_columns(self) -> SourceInfo:
+        """Describe the rows without their files."""
+
+    @abstractmethod
+    def _blocks(self) -> Generator[Block | Skipped]:
+        """Yield all inputs in order. This may be called more than once."""
+
+    def describe(self) -> SourceInfo:
+        info, roles = self._other_columns(), self._decoder.roles
+        if not self._row_bytes:
+            self._sample()
+        columns = {
+            name: self._forms[name].column() if name in self._decoded else Column(bytes) for name in roles
+        }
+        notes = list(info.notes)
+        for name, form in self._forms.items():
+            what = "images" if name == "image" else f"images of {name!r}"
+            if len(self._modes[name]) > 1 and roles[name] == "images":
+                notes.append(
+                    f"The {what} differ in mode, so all were widened to {form.mode}. "
+                    "image_mode= (--image-mode) picks another."
+                )
+            if not form.size and roles[name] == "images":
+                notes.append(
+                    f"The {what} differ in size, so batches will be Ragged, which most models can't take. "
+                    "size= (--size) resizes them now, and ImageTransform when they are read."
+                )
+        masks = [name for name, role in roles.items() if role == "masks"]
+        provenance = {**info.provenance, **({"masks": masks} if masks else {})}
+        return replace(info, columns=columns | dict(info.columns), notes=notes, provenance=provenance)
+
+    def batches(self) -> Iterator[Skipped | Piece]:
+        usual_bytes = sum(self._row_bytes.values())
+        with closing(self._fetched_blocks(usual_bytes)) as blocks:
+            for block in blocks:
+                yield (
+                    block
+                    if isinstance(block, Skipped)
+                    else partial(self._decoder.rows, block, dict(self._forms))
+                )
+
+    def _fetched_blocks(self, usual_bytes: int) -> Generator[Block | Skipped]:
+        """Cut the blocks to the size of one piece, whose files any worker can read."""
+        with Rewinder() as archives, closing(self._blocks()) as blocks:
+            for block in blocks:
+                if isinstance(block, Skipped):
+                    yield block
+                    continue
+                first = held = 0
+                for stop, files in enumerate(block.files, 1):
+                    held += max(usual_bytes, _USUAL_INFLATION * sum(file.size for file in files.values()))
+                    if held >= BATCH_BYTES or stop - first == _PIECE_ROWS or stop == len(block.files):
+                        part, first, held = block.part(range(first, stop)), stop, 0
+                        fetched = [
+                            {n: f._replace(blob=archives.fetched(f.blob)) for n, f in row.items()}
+                            for row in part.files
+                        ]
+                        yield part._replace(files=fetched)
+
+    def widen(self, name: str, other: Form) -> None:
+        """Make a column hold `other` too."""
+        form, role = self._forms.get(name, other), self._decoder.roles[name]
+        if (wider := form.widened(other, numbers=self._decoder.options.holds_numbers(role))) is None:
+            advice = (
+                "Pick one with image_mode= (--image-mode)"
+                if role == "images"
+                else "Save all masks in one way"
+            )
+            raise InputError(
+                f"{self._decoder.where}{form.example} has mode {form.mode!r} and {other.example} has "
+                f"{other.mode!r}, which are on different scales. {advice}."
+            )
+        self._forms[name] = wider
+        self._modes[name].add(other.mode)
+        self._row_bytes[name] = max(
+            self._row_bytes.get(name, 0), cell_bytes(replace(other, mode=wider.mode).column())
+        )
+
+    def _samples(self) -> Generator[dict[str, File]]:
+        """Yield rows to guess from: any number of them, of which the first that can be read are used."""
+        with closing(self._fetched_blocks(0)) as blocks:
+            yield from (files for block in blocks if isinstance(block, Block) for files in block.files)
+
+    def _sample(self) -> None:
+        read, failure = 0, "it has no rows"
+        with closing(self._samples()) as samples:
+            for files in samples:
+                if isinstance(cells := self._decoder.cells(files), Skipped):
+                    failure = f"{cells.input}: {cells.reason}"
+                    continue
+                for name, cell in cells.items():
+                    if name in self._decoded:
+                        self.widen(name, Form.of(cell, files[name].name))
+                    else:
+                        self._row_bytes[name] = max(self._row_bytes.get(name, 0), len(cell))
+                if (read := read + 1) == _SAMPLES:
+                    break
+        if not read:
+            raise InputError(
+                f"{self._decoder.where.rstrip('/:, ')}: none of its files can be read: {failure}."
+            )
+
+
+def loaded(name: str, data: bytes) -> File:
+    """Return a file whose bytes are at hand."""
+    return File(name, Loaded(data), len(data))

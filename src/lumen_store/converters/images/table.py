@@ -1,0 +1,191 @@
+"""A table whose rows name files, or hold them as Hugging Face's image structs do."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lumen_store.converters.archives import Absent
+from lumen_store.converters.execution import outputs
+from lumen_store.converters.images.cells import ImageOptions
+from lumen_store.converters.images.layouts import is_for_masks
+from lumen_store.converters.images.rows import Block, File, FileRows, loaded
+from lumen_store.converters.images.templates import Locator, Template, roles_of
+from lumen_store.converters.source import Skipped, SourceInfo
+from lumen_store.converters.tables.options import folded, names_of
+from lumen_store.dataset.conform import handed_out
+from lumen_store.errors import ColumnNotFoundError, InputError
+from lumen_store.schema import Column, listing
+
+
+def file_structs(columns: Mapping[str, Column]) -> list[str]:
+    """Return the names of the structs of `bytes` and `path` among a table's columns."""
+    names = [name.removesuffix(".bytes") for name, column in columns.items() if column.dtype is bytes]
+    return [name for name in names if f"{name}.bytes" in columns and f"{name}.path" in columns]
+
+
+class TableFiles(FileRows):
+    """Adds columns of files to a table's driver, which `table` makes from `table_options`.
+
+    Args:
+        sources: The table's files, or nothing if it is in memory.
+    """
+
+    def __init__(
+        self,
+        table: Callable[..., Any],
+        table_options: Mapping[str, Any],
+        sources: Sequence[Path],
+        *,
+        images: Mapping[str, str] | None = None,
+        masks: Mapping[str, str] | None = None,
+        files: Mapping[str, str] | None = None,
+        image_mode: str | None = None,
+        size: int | tuple[int, int] | None = None,
+        encoded: bool = False,
+        shorter_side: int | None = None,
+        quality: int | None = None,
+        on_error: str = "raise",
+    ) -> None:
+        options = ImageOptions(image_mode, size, encoded, shorter_side, quality, on_error)
+        asked = roles_of(images=images, masks=masks, files=files)
+        self._templates = {name: Template(text) for name, (_, text) in asked.items()}
+        self._read_table(table, table_options)
+        if not images:
+            used = {field.removesuffix(".bytes") for one in self._templates.values() for field in one.fields}
+            for name in (name for name in file_structs(self._info.columns) if name not in used):
+                asked[name] = "masks" if is_for_masks(name) else "images", ""
+                self._templates[name] = Template(f"{{{name}}}")
+        self._where = str(sources[0]) if len(sources) == 1 else "The table"
+        if not asked:
+            raise InputError(
+                f"{self._where} has no column of images for these options. Say where each row's file is, as in "
+                'images={"image": "train/{id}.jpg"} (--images image=train/{id}.jpg).'
+            )
+        super().__init__(f"{self._where}, ", {name: role for name, (role, _) in asked.items()}, options)
+        self._fields = {
+            field: self._column_of(field) for one in self._templates.values() for field in one.fields
+        }
+        self._embedded = {
+            name: self._fields[one.fields[0]]
+            for name, one in self._templates.items()
+            if self._info.columns[self._fields[one.fields[0]]].dtype is bytes
+        }
+        self._sources = sources
+        self._locators: dict[str, Locator] = {}
+
+    def _read_table(self, table: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        self._label, self._unwanted = options.get("label"), set[str]()
+        if options.get("columns") is not None:  # A column that only names files is read, and not kept.
+            chosen = [name for name in names_of("columns", options["columns"]) if name not in self._templates]
+            fields = [field for one in self._templates.values() for field in one.fields]
+            self._unwanted = {folded(field) for field in fields} - {*map(folded, chosen), "*"}
+            options = {**options, "columns": chosen + fields}
+        self._table = table(**options)
+        self._info: SourceInfo = self._table.describe()
+
+    def _column_of(self, field: str) -> str:
+        columns = self._info.columns
+        spellings = {folded(self._label or "label"): "label"} | {folded(name): name for name in columns}
+        for name in (field, f"{field}.bytes", spellings.get(folded(field), "")):
+            if name in columns and not columns[name].shape:
+                return name
+        raise ColumnNotFoundError(
+            f"{self._where}: a path has {{{field}}}, but there is no such column of single values. "
+            f"The columns are {listing(columns)}."
+        )
+
+    def _kept(self) -> dict[str, str]:
+        """Return the table's columns that are stored, each with its name there."""
+        kept = [
+            name
+            for name in self._info.columns
+            if name not in self._embedded.values() and folded(name) not in self._unwanted
+        ]
+        names = {name: f"{name}_path" if name in self._templates else name for name in kept}
+        for name, new in names.items():
+            if new != name and (name not in self._fields.values() or new in names):
+                raise InputError(
+                    f"{self._where} already has a column {name!r}. Give the new one another name."
+                )
+        return names
+
+    def _other_columns(self) -> SourceInfo:
+        info, kept = self._info, self._kept()
+        renamed = [
+            f"The table's own column {name!r} is stored as {new!r}."
+            for name, new in kept.items()
+            if new != name
+        ]
+        return replace(
+            info,
+            columns={new: info.columns[name] for name, new in kept.items()},
+            missing={kept[name]: count for name, count in info.missing.items() if name in kept},
+            notes=[*(note for note in info.notes if "holds files." not in note), *renamed],
+        )
+
+    def _blocks(self) -> Generator[Block | Skipped]:
+        kept, first_row = self._kept(), 1
+        needed = {
+            *self._fields.values(),
+            *(name.removesuffix("bytes") + "path" for name in self._embedded.values()),
+        }
+        with closing(outputs(self._table.batches(), None, threaded=False)) as batches:
+            for batch in batches:
+                if isinstance(batch, Skipped):
+                    yield batch
+                    continue
+                values = {
+                    name: _values(self._info.columns[name], batch[name]) for name in needed if name in batch
+                }
+                rows = (dict(zip(values, cells, strict=True)) for cells in zip(*values.values(), strict=True))
+                files = [
+                    {name: self._file(name, row, f"row {number:,}") for name in self._templates}
+                    for number, row in enumerate(rows, first_row)
+                ]
+                first_row += len(files)
+                yield Block(files, {new: batch[name] for name, new in kept.items()})
+
+    def _file(self, name: str, row: Mapping[str, Any], place: str) -> File:
+        if column := self._embedded.get(name):
+            if row[column]:
+                return loaded(f"{place}, column {name!r}", row[column])
+            path = row.get(column.removesuffix("bytes") + "path")
+        else:
+            template = self._templates[name]
+            values = {field: row[self._fields[field]] for field in template.fields}
+            path = None if any(value in (None, "") for value in values.values()) else template.filled(values)
+        if not path:
+            return File(f"{place}, column {name!r}", Absent("the row names no file"))
+        return File(f"{place}: {path}", self._locator(name).blob(path, f"{self._where}, {place}"))
+
+    def _locator(self, name: str) -> Locator:
+        if name not in self._locators:
+            folders = sorted({os.path.dirname(os.path.abspath(path)) for path in self._sources}) or [
+                os.getcwd()
+            ]
+            if len(folders) > 1 and not os.path.isabs(self._templates[name].folder):
+                raise InputError(
+                    f"Paths start at the table's folder, but its files lie in {listing(folders, most=3)}. "
+                    "Convert each by itself, or start the path with its whole folder."
+                )
+            # In a cache such as Hugging Face's, the table and its files are all links into one other folder.
+            linked = [os.path.dirname(os.path.realpath(path)) for path in self._sources[:1]]
+            self._locators[name] = Locator(self._templates[name], folders[0], linked)
+        return self._locators[name]
+
+
+def _values(column: Column, cells: Any) -> list[Any]:
+    """Return cells as a path spells them, with `None` for a missing one."""
+    values: list[Any] = np.asarray(handed_out(column, cells)).tolist()
+    if column.classes:
+        return [column.classes[code] if code >= 0 else None for code in values]
+    if np.dtype(column.dtype).kind == "f":  # Whole numbers, if some are missing.
+        return [None if value != value else int(value) if value.is_integer() else value for value in values]
+    return values

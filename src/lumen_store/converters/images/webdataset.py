@@ -1,0 +1,219 @@
+"""WebDataset shards: tar archives in which a sample's files lie side by side, and differ only in their ending."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lumen_store.converters.archives import Absent, Member, Rewinder, is_archive, members
+from lumen_store.converters.files import BATCH_BYTES, files_in, printable, unread
+from lumen_store.converters.images.cells import ImageOptions
+from lumen_store.converters.images.layouts import is_for_masks
+from lumen_store.converters.images.rows import Block, File, FileRows
+from lumen_store.converters.images.templates import roles_of
+from lumen_store.converters.source import Skipped, SourceInfo
+from lumen_store.converters.splits import split_column, split_name
+from lumen_store.converters.tables.classes import MAX_CLASSES
+from lumen_store.errors import InputError
+from lumen_store.images.pixels import has_image_suffix
+from lumen_store.limits import MAX_COLUMNS
+from lumen_store.schema import MISSING_CLASS, Column, listing
+
+_TEXTS = {"txt": "text", "text": "text", "json": "json"}
+_LABELS = ("cls", "class")
+_BLOCK_ROWS = 256
+
+
+def _key_and_ending(member: Member) -> tuple[str, str]:
+    folder, slash, name = member.path.rpartition("/")
+    stem, _, ending = name.partition(".")
+    return folder + slash + stem, ending.lower()
+
+
+def _samples(found: Iterator[Member]) -> Iterator[tuple[str, list[Member]]]:
+    visible = (member for member in found if not member.is_hidden)
+    return ((key, list(group)) for key, group in groupby(visible, lambda member: _key_and_ending(member)[0]))
+
+
+def is_shard(path: Path) -> bool:
+    """Say whether an archive starts with samples of several files, and not with images in class folders."""
+    with closing(members(path)) as found:
+        first = [
+            [_key_and_ending(one)[1] for one in sample]
+            for _, sample in islice(_samples(islice(found, 64)), 3)
+        ]
+    telling = (*_LABELS, *_TEXTS, "npy", "npz", "pth", "pyd")
+    return (
+        path.suffix.lower() != ".zip"
+        and bool(first)
+        and all(
+            len(endings) > 1
+            and not any(re.match(r"\d+\.", one) for one in endings)
+            and (
+                any(one in telling for one in endings) or all(has_image_suffix(f".{one}") for one in endings)
+            )
+            for endings in first
+        )
+    )
+
+
+class WebDatasetSource(FileRows):
+    """A column for each ending, and `key`. The options: docs/images.md."""
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        *,
+        images: Mapping[str, str] | None = None,
+        masks: Mapping[str, str] | None = None,
+        files: Mapping[str, str] | None = None,
+        image_mode: str | None = None,
+        size: int | tuple[int, int] | None = None,
+        encoded: bool = False,
+        shorter_side: int | None = None,
+        quality: int | None = None,
+        on_error: str = "raise",
+    ) -> None:
+        options = ImageOptions(image_mode, size, encoded, shorter_side, quality, on_error)
+        found = files_in(paths)
+        self._shards = [path for path in found if is_archive(path)]
+        self._notes = unread((path for path in found if path not in set(self._shards)), "shards")
+        self._survey(paths[0])
+        self._name_columns(roles_of(images=images, masks=masks, files=files))
+        super().__init__("", self._roles, options)
+
+    def _survey(self, source: Path) -> None:
+        self._count, self._endings, self._classes, self._two_images = 0, dict[str, int](), set[str](), False
+        for shard in self._shards:
+            with Rewinder() as archive:
+                for key, sample in _samples(members(shard)):
+                    self._count += 1
+                    by_ending = {_key_and_ending(one)[1]: one for one in sample}
+                    if len(by_ending) < len(sample) or len(self._endings) > MAX_COLUMNS:
+                        raise InputError(
+                            f"{shard}: the files of {key!r} are not one sample. "
+                            "Pass kind='images' for a folder of images."
+                        )
+                    self._two_images |= (
+                        sum("." not in one and has_image_suffix(f".{one}") for one in by_ending) > 1
+                    )
+                    for ending, member in by_ending.items():
+                        self._endings[ending] = self._endings.get(ending, 0) + 1
+                        if ending in _LABELS:
+                            self._classes.add(_text(shard, member, archive).strip())
+        if not self._count:
+            raise InputError(f"{source} holds no WebDataset samples.")
+
+    def _name_columns(self, asked: Mapping[str, tuple[str, str]]) -> None:
+        self._roles = {name: role for name, (role, _) in asked.items()}
+        self._names = {ending.lstrip(".").lower(): name for name, (_, ending) in asked.items()}
+        if unknown := [ending for ending in self._names if ending not in self._endings]:
+            raise InputError(
+                f"No file in the shards has the ending {unknown[0]!r}. Their endings are {listing(self._endings)}."
+            )
+        for ending in (ending for ending in self._endings if ending not in self._names):
+            prefix, _, last = ending.rpartition(".")
+            name = "label" if ending in _LABELS else prefix or _TEXTS.get(ending, ending)
+            if has_image_suffix(f".{last}"):
+                if self._two_images and not prefix and ("image" in self._roles or last == "png"):
+                    self._notes.append(
+                        f"The .{last} files are read as masks. If they are images, name them in images=."
+                    )
+                    name = "mask"
+                name = name if prefix or name == "mask" else "image"
+                self._roles[name] = "masks" if is_for_masks(name) else "images"
+            elif ending not in _LABELS and last not in _TEXTS:
+                self._roles[name := ending or "file"] = "files"
+                self._notes.append(f"Column {name!r} holds its files as plain bytes.")
+            self._names[ending] = name
+        if taken := {"key", "split"} & set(self._names.values()):
+            raise InputError(f"The shards' column {taken.pop()!r} needs another name. Give one with files=.")
+
+    def _other_columns(self) -> SourceInfo:
+        names = {name: None for name in self._names.values() if name not in self._roles}
+        columns = {
+            name: Column("int64", classes=self._class_names()) if name == "label" else Column(str)
+            for name in names
+        }
+        self._codes = {name: code for code, name in enumerate(self._class_names())}
+        parts = [
+            {part for word in re.split(r"[\W_\d]+", one.name) if (part := split_name(word))}
+            for one in self._shards
+        ]
+        self._splits = {}
+        if all(len(part) == 1 for part in parts):
+            columns["split"], values = split_column(min(part) for part in parts)
+            self._splits = {shard: values[min(part)] for shard, part in zip(self._shards, parts, strict=True)}
+        counts = {
+            name: sum(n for one, n in self._endings.items() if self._names[one] == name) for name in names
+        }
+        missing = {name: self._count - count for name, count in counts.items()}
+        return SourceInfo(columns | {"key": Column(str)}, self._count, missing=missing, notes=self._notes)
+
+    def _class_names(self) -> list[str]:
+        """Numbers keep their values, also where some don't occur."""
+        names = self._classes - {"", str(MISSING_CLASS)}
+        if all(re.fullmatch(r"0|[1-9][0-9]{0,6}", name) and int(name) < MAX_CLASSES for name in names):
+            return [str(number) for number in range(max(map(int, names), default=0) + 1)]
+        return sorted(names)
+
+    def _blocks(self) -> Generator[Block | Skipped]:
+        for shard in self._shards:
+            with Rewinder() as archive, closing(members(shard)) as found:
+                rows, held = [], 0
+                for key, sample in _samples(found):
+                    rows.append(self._row(shard, key, sample, archive))
+                    held += sum(member.size for member in sample)
+                    if held >= BATCH_BYTES or len(rows) == _BLOCK_ROWS:
+                        yield self._block(rows)
+                        rows, held = [], 0
+                if rows:
+                    yield self._block(rows)
+
+    def _row(self, shard: Path, key: str, sample: list[Member], archive: Rewinder) -> dict[str, Any]:
+        lacking = File(f"{shard}: {printable(key)}", Absent("it lacks a file that other samples have"))
+        row: dict[str, Any] = {
+            name: lacking if name in self._roles else MISSING_CLASS if name == "label" else ""
+            for name in self._names.values()
+        }
+        seen = set()
+        for member in sample:
+            if (name := self._names[_key_and_ending(member)[1]]) in seen:
+                raise InputError(
+                    f"{shard}: {key!r} has two files for column {name!r}. Name each ending in images= or files=."
+                )
+            seen.add(name)
+            if name in self._roles:
+                row[name] = File(
+                    f"{shard}: {printable(member.path)}", archive.fetched(member.blob), member.size
+                )
+            else:
+                text = _text(shard, member, archive)
+                row[name] = self._codes.get(text.strip(), MISSING_CLASS) if name == "label" else text
+        return row | ({"split": self._splits[shard]} if self._splits else {}) | {"key": printable(key)}
+
+    def _block(self, rows: list[dict[str, Any]]) -> Block:
+        files = [{name: row.pop(name) for name in self._roles} for row in rows]
+        columns: dict[str, Any] = {name: [row[name] for row in rows] for name in rows[0]}
+        return Block(
+            files,
+            {
+                name: np.array(cells) if name in ("label", "split") else cells
+                for name, cells in columns.items()
+            },
+        )
+
+
+def _text(shard: Path, member: Member, archive: Rewinder) -> str:
+    try:
+        return archive.fetched(member.blob).read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{shard}: {member.path} is not UTF-8 text. Keep such files as bytes with files=."
+        ) from error
