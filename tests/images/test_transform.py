@@ -15,6 +15,7 @@ import lumen_store as ls
 from lumen_store.images import batches
 from lumen_store.images.boxes import RANDOM_DRAWS, random_box
 from lumen_store.images.jpeg import Jpeg
+from lumen_store.images.moving import mirrored
 
 pytest.importorskip("cykooz_resizer")
 
@@ -172,6 +173,12 @@ def test_whole_batches_move_as_single_rows_do(axis, shift, flip):
         assert any(
             np.array_equal(one[y : y + 6, x : x + 5], after) for one in framed for y in places for x in places
         )
+
+
+@pytest.mark.parametrize("shape", [(5, 8, 3), (4, 7, 24, 3), (0, 2, 8, 3), (3, 9, 3), (3, 8, 4)])
+def test_the_fast_mirror_reverses_the_columns(shape):
+    images = np.random.default_rng(0).integers(0, 256, shape, "u1")
+    assert np.array_equal(mirrored(images), images[..., ::-1, :])
 
 
 def test_every_shift_and_both_sides_are_equally_likely():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import lzma
+import os
 import posixpath
 import struct
 import tarfile
@@ -11,9 +12,9 @@ from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, NamedTuple, Protocol
 
-from lumen_store.converters.files import BATCH_BYTES, intact, is_hidden
+from lumen_store.converters.files import BATCH_BYTES, intact, is_hidden, read_exactly
 from lumen_store.errors import InputError
 from lumen_store.limits import MAX_CELL_BYTES
 
@@ -27,8 +28,7 @@ class Blob(Protocol):
     def read(self) -> bytes: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Loaded:
+class Loaded(NamedTuple):
     """Bytes that are at hand."""
 
     data: bytes
@@ -37,8 +37,7 @@ class Loaded:
         return self.data
 
 
-@dataclass(frozen=True, slots=True)
-class OnDisk:
+class OnDisk(NamedTuple):
     """A file, or `size` bytes of one from `offset` on."""
 
     path: str
@@ -47,10 +46,12 @@ class OnDisk:
 
     def read(self) -> bytes:
         # In one call, where a decoder's many small ones would each swap Python's lock.
-        with open(self.path, "rb") as stream:
-            size = require_small(stream.seek(0, 2) if self.size is None else self.size)
+        with open(self.path, "rb", buffering=0) as stream:
+            if self.size is None:
+                require_small(os.fstat(stream.fileno()).st_size)
+                return stream.readall()
             stream.seek(self.offset)
-            return stream.read(size)
+            return read_exactly(stream, require_small(self.size), self.path, "a file")
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,8 +115,7 @@ class Rewinder(ExitStack):
         return self._last[1]
 
 
-@dataclass(frozen=True, slots=True)
-class Member:
+class Member(NamedTuple):
     """A file in an archive. `path` has forward slashes."""
 
     path: str
@@ -124,7 +124,7 @@ class Member:
 
     @property
     def is_hidden(self) -> bool:
-        return any(map(is_hidden, self.path.split("/")))
+        return ("/." in f"/{self.path}" or "__" in self.path) and any(map(is_hidden, self.path.split("/")))
 
 
 def require_small(size: int) -> int:

@@ -68,7 +68,7 @@ def file_provenance(files: list[Path]) -> dict[str, Any]:
 
 def printable(name: str) -> str:
     """Return a file name as valid Unicode, with other bytes escaped."""
-    return os.fsencode(name).decode(errors="backslashreplace")
+    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
 
 
 @contextmanager

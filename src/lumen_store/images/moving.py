@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -31,7 +32,7 @@ class Moves:
         if (down := int(self.downs[number])) | (right := int(self.rights[number])):
             out[...] = 0
         rows, columns = (_overlap(size, step) for size, step in zip(image.shape, (down, right), strict=False))
-        source = (image[:, ::-1] if self.flips[number] else image)[rows[0], columns[0]]
+        source = (mirrored(image) if self.flips[number] else image)[rows[0], columns[0]]
         _copy(source, out[rows[1], columns[1]])
 
     def of_batch(self, images: Array) -> Array:
@@ -41,14 +42,40 @@ class Moves:
         framed = np.zeros((count, height + 2 * margin, width + 2 * margin, channels), images.dtype)
         inside = framed[:, margin : margin + height, margin : margin + width]
         inside[...] = images
-        mirror = np.arange(width * channels).reshape(width, channels)[::-1].reshape(-1)
-        lines = images[flipped].reshape(-1, width * channels)
-        inside[flipped] = lines.take(mirror, 1, mode="clip").reshape(-1, height, width, channels)
+        inside[flipped] = mirrored(images[flipped])
         if not margin:
             return framed
         windows = sliding_window_view(framed, (height, width, channels), (1, 2, 3))
         moved: Array = windows[np.arange(count), margin - self.downs, margin - self.rights, 0]
         return moved
+
+
+def mirrored(images: Array) -> Array:
+    """Return one image or several, with left and right swapped. The result may be a view."""
+    width, channels = images.shape[-2:]
+    if (
+        channels != 3
+        or images.dtype != np.uint8
+        or width % 8
+        or not images.size
+        or not images.flags.c_contiguous
+    ):
+        return images[..., ::-1, :]
+    # NumPy copies pixels of three bytes slowly. Reversing all bytes is fast, and leaves red and blue to swap back.
+    words = images.reshape(-1, 3 * width).view(np.uint64)
+    framed = np.empty(images.size + 16, np.uint8)
+    framed[8:-8].view(words.dtype.newbyteorder()).reshape(words.shape)[...] = words[:, ::-1]
+    red, green, blue = (framed[8 + step : -8 + step].reshape(len(words), -1) for step in (2, 0, -2))
+    is_red, is_green, is_blue = _channel_masks(width)
+    out: Array = red & is_red
+    out |= green & is_green
+    out |= blue & is_blue
+    return out.reshape(images.shape)
+
+
+@lru_cache(maxsize=8)
+def _channel_masks(width: int) -> Array:
+    return np.tile(np.eye(3, dtype=np.uint8) * 255, width)
 
 
 def _overlap(size: int, step: int) -> tuple[slice, slice]:

@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -132,7 +132,7 @@ def _unpacked(root: Path, archive: str) -> list[Member]:
         and (not layouts.split_of(os.path.basename(folder)) or layouts.split_of(*tops))
     ):
         folder = os.path.dirname(archive)
-    return [replace(file, path=f"{folder}/{file.path}".lstrip("/")) for file in found]
+    return [file._replace(path=f"{folder}/{file.path}".lstrip("/")) for file in found]
 
 
 def _sorted(files: Iterator[Member]) -> list[Member]:

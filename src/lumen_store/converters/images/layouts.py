@@ -16,6 +16,7 @@ _MASK_WORDS = (
     r"|targets?|manual|panoptic|stuffthingmaps|segmentationclass(?:aug|raw)?|segmentationobject|(?:train|val|test)annot"
 )
 _FILLER_WORDS = r"\d+|set|dir|folder|split|all|align|celeba|part|shard|batch|chunk|fold|archive|ilsvrc|hq|v"
+_MASK_ENDING = re.compile(r"[_.-](?:mask|seg|segmentation|gt|label)\.\w+$", re.IGNORECASE)
 _TABLES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".json", ".mat")
 
 
@@ -66,12 +67,11 @@ def doubt(classes: Sequence[str], images: Sequence[str], other_files: Sequence[s
     if message := masks_among(classes):
         return message
     stems = {path.rpartition(".")[0] for path in images}
-    for path in images:
-        found = re.fullmatch(r"(.+)([_.-](?:mask|seg|segmentation|gt|label))(\.\w+)", path, re.IGNORECASE)
-        if found and found[1] in stems:
+    for found in filter(None, map(_MASK_ENDING.search, images)):
+        if (path := found.string)[: found.start()] in stems:
             return (
                 f"{path!r} seems to be a mask, and was read as one more image. To pair them, pass "
-                f'masks={{"mask": "{{folder}}/{{stem}}{found[2]}{found[3]}"}} (--masks).'
+                f'masks={{"mask": "{{folder}}/{{stem}}{found[0]}"}} (--masks).'
             )
     # Among other classes, words such as "raw" and "original" may well name one.
     containers = [name for name in classes if is_container(name)]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lumen_store.converters.archives import Blob, Loaded, Rewinder
+from lumen_store.converters.archives import Blob, InCompressedTar, Loaded, Rewinder
 from lumen_store.converters.files import BATCH_BYTES
 from lumen_store.converters.images.cells import Form, ImageOptions
 from lumen_store.converters.source import Output, Piece, Skipped, SourceInfo, WrongGuess
@@ -79,8 +79,10 @@ class _Decoder:
         batch: Batch = {name: [cells[name] for cells in kept.values()] for name in self.roles}
         for name, form in forms.items():
             numbers = self.options.holds_numbers(self.roles[name])
-            for i, cells in kept.items():
-                own = Form.of(cells[name], block.files[i][name].name)
+            for i in {
+                (cells[name].shape, cells[name].dtype): i for i, cells in reversed(kept.items())
+            }.values():
+                own = Form.of(kept[i][name], block.files[i][name].name)
                 if form.widened(own, numbers=numbers) != form:
                     raise WrongGuess(name, own)
             batch[name] = form.joined(batch[name], numbers=numbers)
@@ -162,11 +164,7 @@ class FileRows(ABC):
                     held += max(usual_bytes, _USUAL_INFLATION * sum(file.size for file in files.values()))
                     if held >= BATCH_BYTES or stop - first == _PIECE_ROWS or stop == len(block.files):
                         part, first, held = block.part(range(first, stop)), stop, 0
-                        fetched = [
-                            {n: f._replace(blob=archives.fetched(f.blob)) for n, f in row.items()}
-                            for row in part.files
-                        ]
-                        yield part._replace(files=fetched)
+                        yield part._replace(files=[_fetched(row, archives) for row in part.files])
 
     def widen(self, name: str, other: Form) -> None:
         """Make a column hold `other` too."""
@@ -210,6 +208,15 @@ class FileRows(ABC):
             raise InputError(
                 f"{self._decoder.where.rstrip('/:, ')}: none of its files can be read: {failure}."
             )
+
+
+def _fetched(files: dict[str, File], archives: Rewinder) -> dict[str, File]:
+    return {
+        name: file._replace(blob=archives.fetched(file.blob))
+        if isinstance(file.blob, InCompressedTar)
+        else file
+        for name, file in files.items()
+    }
 
 
 def loaded(name: str, data: bytes) -> File:

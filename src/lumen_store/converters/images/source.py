@@ -54,7 +54,7 @@ class ImageSource(FileRows):
         self._locators = {name: Locator(one, self._base(one)) for name, one in self._templates.items()}
         self._labels = {name: value for value, name in enumerate(found.classes)}
         parts = {one.split for one in found.images if one.split}
-        self._split_column, self._splits = split_column(parts) if parts else (None, dict[str, int]())
+        self._split_column, self._splits = split_column(parts)
         self._is_streamed = any(isinstance(one.file.blob, InCompressedTar) for one in found.images)
         found.images.sort(key=_place_in_archive if self._is_streamed else self._split_and_label)
         used = {self._path_of(one, image) for one in self._templates.values() for image in found.images}
@@ -76,7 +76,7 @@ class ImageSource(FileRows):
     def _other_columns(self) -> SourceInfo:
         found = self._found
         label = Column("int64", classes=found.classes) if found.classes else None
-        columns = {"label": label, "split": self._split_column, "path": Column(str)}
+        columns = {"label": label, "split": self._split_column if self._splits else None, "path": Column(str)}
         unlabelled = sum(image.label is None for image in found.images)
         streamed = [
             "The rows are in the order of the archive, which is compressed as a whole."
