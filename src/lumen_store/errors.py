@@ -1,5 +1,10 @@
 """Errors and warnings. Each error also derives from the built-in that a caller would catch."""
 
+import os
+import sys
+import warnings
+from types import FrameType
+
 
 class LumenStoreError(Exception):
     """Base of every error that lumen-store raises on purpose."""
@@ -55,3 +60,14 @@ class MissingExtraError(LumenStoreError, ImportError):
 
 class LumenStoreWarning(UserWarning):
     """The call works, but probably not as its caller wants."""
+
+
+def warn(message: str) -> None:
+    """Issue a `LumenStoreWarning` at the nearest line of the user's own code."""
+    frame: FrameType | None = sys._getframe()
+    level, ours = 1, os.path.dirname(__file__) + os.sep
+    while frame and (
+        frame.f_code.co_filename.startswith(ours) or frame.f_globals.get("__name__") == "contextlib"
+    ):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, LumenStoreWarning, stacklevel=level)

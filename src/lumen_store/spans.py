@@ -64,7 +64,14 @@ def is_sorted(values: Array) -> bool:
 
 def distinct(rows: Index) -> tuple[Index, Index | None]:
     """Return `rows` in rising order with no repeats, and each one's place in that, unless it is its own."""
-    return (rows, None) if (rows[1:] > rows[:-1]).all() else np.unique(rows, return_inverse=True)
+    if (rows[1:] > rows[:-1]).all():
+        return rows, None
+    low, high = rows.min(), rows.max()
+    if high - low > 2 * len(rows):
+        return np.unique(rows, return_inverse=True)
+    present = np.zeros(high - low + 1, bool)  # Dense rows need no sort.
+    present[rows := rows - low] = True
+    return np.flatnonzero(present) + low, (np.cumsum(present) - 1)[rows]
 
 
 def by_owner(owners: Index) -> list[tuple[int, slice | Index]]:

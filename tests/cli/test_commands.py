@@ -122,6 +122,18 @@ def test_preview_draws_masks_over_their_images(run, flags):
         assert len({sheet.getpixel((x, rows.max() + 9)) for x in columns.tolist()} - {(255, 255, 255)}) == 1
 
 
+def test_no_repeated_flag_is_dropped_in_silence(run):
+    ls.convert({"a": np.arange(40) % 2, "b": np.arange(40) % 5, "t": np.arange(40)}, "s.zarr")
+    assert "--seed is given 2 times" in run("kfold", "s.zarr", "--seed", 1, "--seed=2").err
+    result = run("kfold", "s.zarr", "-k", 2, "--stratify", "a", "--stratify", "b", "--overwrite")
+    assert ("By a:" in result.out, "By b:" in result.out, result.err) == (True, True, "")
+    assert (
+        "4 rows lie in a gap"
+        in run("kfold", "s.zarr", "-k", 3, "--order-by", "t", "--gap", 2, "--overwrite").out
+    )
+    assert "order_by t, gap 2" in run("info", "s.zarr").out
+
+
 def accuracies(result):
     return [float(found) for found in re.findall(r"fold \d: accuracy ([\d.]+)%, [\d,]+ rows/s", result.out)]
 

@@ -12,6 +12,7 @@ from support.stores import contents, write
 
 import lumen_store as ls
 from lumen_store.marks import dealing, grouping
+from lumen_store.marks.strata import Strata
 
 PARTS = {"train": 0.8, "test": 0.2}
 
@@ -80,7 +81,9 @@ def test_grouped_folds_are_as_balanced_as_scikit_learns_and_never_split_a_group(
             (rng.random((len(groups), 1)) > leanings[groups]).sum(axis=1), return_inverse=True
         )[1]
         ours, theirs = np.full(len(groups), -1, "i1"), np.empty(len(groups), int)
-        grouping.place_groups(ours, ours < 0, groups, labels, labels.max() + 1, np.full(k, 1 / k), (seed,))
+        grouping.place_groups(
+            ours, ours < 0, groups, Strata.of_codes(labels, labels.max() + 1), np.full(k, 1 / k), (seed,)
+        )
         with warnings.catch_warnings(action="ignore"):
             for fold, (_, rows) in enumerate(StratifiedGroupKFold(k).split(labels, labels, groups)):
                 theirs[rows] = fold

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from lumen_store.checks.designs import DesignCheck
+from lumen_store.checks.findings import Finding, disagreeing
 from lumen_store.dataset.batch import size_of
 from lumen_store.dataset.column import ColumnArray
 from lumen_store.dataset.keys import Keys, read_keys
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.reading import scan
 from lumen_store.dataset.selection import select
+from lumen_store.dataset.sides import named, read_sides
 from lumen_store.errors import InputError
 from lumen_store.formats.address import Address
 from lumen_store.formats.table import Table, open_table
@@ -28,27 +31,8 @@ from lumen_store.spans import Array, Index, as_bytes, group_edges
 _SHOWN = 20
 _ADVICE = (
     "Rows leak. Take the copies out of the source and convert it again, or mark again with group= (--group), "
-    "a column in which rows that belong together have one value."
+    "a column in which rows that belong together have one value; or with order_by= (--order-by), a column of times."
 )
-
-
-@dataclass(frozen=True)
-class Finding:
-    """Rows that belong together, but have different `values` in `column`.
-
-    A group's finding has its name. `paths` are the files of the first few rows, where the store has them.
-    """
-
-    column: str
-    rows: Sequence[int]
-    values: Sequence[Any]
-    group: Any = None
-    paths: Sequence[str] = ()
-
-    def __str__(self) -> str:
-        group = "" if self.group is None else f"group {self.group!r}, "
-        paths = f" ({listing(self.paths)})" if self.paths else ""
-        return f"{group}rows {listing(self.rows, most=8)}{paths} have {self.column} {listing(self.values)}"
 
 
 @dataclass(frozen=True)
@@ -59,9 +43,11 @@ class AuditReport:
         columns: Those that were compared.
         marks: The splits and folds that were checked.
         duplicates: Each set of identical rows, wherever they lie.
-        leaks: Identical rows on two sides of a split or fold, and held-out rows inside folds.
+        leaks: Identical rows on two sides of a split or fold, held-out rows inside folds, and rows that are too
+            late for their part of an ordered mark.
         straddling: Groups on two sides of one.
         conflicts: Identical rows with different labels. They are no leak.
+        notes: What is no leak under the marks' own designs, but may matter; and what could not be checked.
     """
 
     path: str
@@ -71,6 +57,7 @@ class AuditReport:
     leaks: Sequence[Finding]
     straddling: Sequence[Finding]
     conflicts: Sequence[Finding]
+    notes: Sequence[str] = ()
 
     @property
     def ok(self) -> bool:
@@ -90,6 +77,7 @@ class AuditReport:
             if findings:
                 lines += [f"{title}: {len(findings):,}", *(f"  {one}" for one in findings[:_SHOWN])]
                 lines += [f"  ... and {len(findings) - _SHOWN:,} more"] * (len(findings) > _SHOWN)
+        lines += [f"Note: {note}" for note in self.notes]
         return "\n".join([*lines, "No leak." if self.ok else _ADVICE])
 
 
@@ -109,18 +97,18 @@ def audit(
         columns: What makes a row. By default all but the marks, the label, the groups, identifiers such as
             `id` and `path`, and floats that were added later, such as predictions.
         label: By default the column `label`, if there is one.
-        group: By default the one that each mark was made with.
+        group: By default each mark must keep its own. One with no group or order must keep those of the others.
     """
     table = open_table(path, columns=columns, storage_options=storage_options, sidecar=sidecar)
     data = StoreNode(table)
     label = "label" if label is None and "label" in table.columns else label
     require_columns(filter(None, (label, group)), table.columns, table.address)
     marks = [name for name in table.columns if name in table.marks or name in ("split", "fold")]
-    groups = {name: group or table.marks.get(name, {}).get("group") for name in marks}
+    groups = () if group else named(table.marks, "group")
     compared = list(table.shown)
     if columns is None:
         # An identifier would make every row unique, and hide every duplicate.
-        content = [name for name in compared if name not in (*marks, label, group, *groups.values())]
+        content = [name for name in compared if name not in (*marks, label, group, *groups)]
         compared = [
             name for name in content if data.columns[name].shape or not is_identifier(name)
         ] or content
@@ -138,18 +126,12 @@ def audit(
     rows, sets = order[repeated], np.cumsum(np.append(0, ~same))[: len(order)][repeated]
     duplicates = sorted(rows[a:b].tolist() for a, b in pairwise(group_edges(np.diff(sets) != 0)) if len(rows))
 
-    leaks: list[Finding] = []
-    straddling: list[Finding] = []
+    check = DesignCheck(data.showing(table.columns), group)
     for name in marks:
-        sides = read_keys(data, name)
-        if -1 in sides.labels:
-            sides.codes[sides.codes == sides.labels.index(-1)] = -1
-        leaks += _disagreeing(name, rows, sets, sides, None)
-        leaks += _outside_their_parts(data, name, sides)
-        if by := groups[name]:
-            members = read_keys(data, by)
-            known = np.argsort(members.codes, kind="stable")[np.count_nonzero(members.codes < 0) :]
-            straddling += _disagreeing(name, known, members.codes[known], sides, members.labels)
+        sides = read_sides(data, name)
+        check.leaks += disagreeing(name, rows, sets, sides, None)
+        check.check(name, sides)
+    leaks = check.leaks
     conflicts = _conflicts(data, label, rows, sets) if label and len(rows) else []
     if "path" in table.columns and table.columns["path"].facts.column == Column(str):
         files = ColumnArray(data.with_column("path"), "path")
@@ -162,8 +144,9 @@ def audit(
         marks,
         duplicates,
         sorted(leaks, key=lambda one: one.rows[0]),
-        straddling,
+        check.straddling,
         conflicts,
+        check.notes,
     )
 
 
@@ -175,33 +158,17 @@ def _is_prediction(table: Table, name: str) -> bool:
     return added and element_dtype(table.columns[name].facts.column).kind == "f"
 
 
-def _outside_their_parts(data: StoreNode, name: str, folds: Keys) -> Iterator[Finding]:
-    """Yield the rows in folds whose part of the split the folds should not cover."""
-    mark = data.marks.get(name, {})
-    split = mark.get("split") or "split"
-    if mark.get("kind") == "fold" and split in data.table.columns:
-        parts = read_keys(data, split)
-        strays = [
-            code
-            for code, part in enumerate(parts.labels)
-            if str(part) not in (mark.get("within") or ["train"])
-        ]
-        if len(rows := np.flatnonzero((folds.codes >= 0) & np.isin(parts.codes, strays))):
-            found = [parts.labels[code] for code in np.unique(parts.codes[rows])]
-            yield Finding(f"{name} and {split}", rows.tolist(), found)
-
-
 def _conflicts(data: StoreNode, label: str, rows: Index, sets: Index) -> list[Finding]:
     source = data.with_column(label)
     if all(size == 1 for size in source.columns[label].shape):
-        return list(_disagreeing(label, rows, sets, read_keys(data, label), None))
+        return list(disagreeing(label, rows, sets, read_keys(data, label), None))
     # A mask or a vector of targets is compared by its hash.
     distinct, found = np.unique(
         _hashes(select(source, rows, None), [label], lambda _: None), return_inverse=True
     )
     codes = np.full(len(data), -1)
     codes[rows] = found
-    return list(_disagreeing(label, rows, sets, Keys(codes, [f"#{i}" for i in range(len(distinct))]), None))
+    return list(disagreeing(label, rows, sets, Keys(codes, [f"#{i}" for i in range(len(distinct))]), None))
 
 
 def _cell_bytes(cells: Any) -> Iterable[bytes]:
@@ -230,19 +197,3 @@ def _hashes(data: Node, names: Sequence[str], advance: Callable[[int], None]) ->
         hashes[start : start + size_of(batch)] = [hashlib.sha256(row).digest()[:16] for row in rows]
         advance(size_of(batch))
     return hashes
-
-
-def _disagreeing(
-    column: str, rows: Index, sets: Array, keys: Keys, names: Sequence[Any] | None
-) -> Iterator[Finding]:
-    """Yield the sets whose rows differ in `keys`. `sets` is sorted, and rows with no key don't count."""
-    present = keys.codes[rows] >= 0
-    rows, sets = rows[present], sets[present]
-    codes = keys.codes[rows]
-    for number in np.unique(sets[1:][(sets[1:] == sets[:-1]) & (codes[1:] != codes[:-1])]).tolist():
-        mine = slice(
-            np.searchsorted(sets, sets.dtype.type(number)),
-            np.searchsorted(sets, sets.dtype.type(number), "right"),
-        )
-        values = [keys.labels[code] for code in dict.fromkeys(codes[mine].tolist())]
-        yield Finding(column, rows[mine].tolist(), values, None if names is None else names[number])

@@ -3,14 +3,32 @@
 import io
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 import lumen_store as ls
 from lumen_store.cli import checks, convert, demo, marks, preview, show
 from lumen_store.cli.output import complain
+
+
+class _Command(TyperCommand):
+    """Says so where an option that takes one value is given twice."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = Counter(self.make_parser(ctx).parse_args(list(args))[2])
+        for option in (
+            one for one, count in given.items() if count > 1 and not getattr(one, "multiple", False)
+        ):
+            complain(
+                "Warning",
+                f"{option.opts[-1]} is given {given[option]} times. It takes one value, so the last counts.",
+            )
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
@@ -26,7 +44,7 @@ for command in (
     checks.audit,
     demo.demo,
 ):
-    app.command()(command)
+    app.command(cls=_Command)(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -8,7 +8,15 @@ import lumen_store as ls
 from lumen_store.cli.options import Columns, Sidecar, StorageOptions, Store, names, reading, settings
 from lumen_store.cli.output import say
 
-Stratify = Annotated[str | None, typer.Option(metavar="COLUMN", help="Balance this column's values.")]
+Stratify = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="Balance this column's values. Repeatable.")
+]
+OrderBy = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Make each part a stretch of these times.")
+]
+Gap = Annotated[
+    str | None, typer.Option(metavar="24h", help="With --order-by: leave out this much before each boundary.")
+]
 Group = Annotated[str | None, typer.Option(metavar="COLUMN", help="Keep rows with one value together.")]
 Within = Annotated[
     list[str] | None, typer.Option(metavar="PART", help="Divide only these parts of the split.")
@@ -31,6 +39,8 @@ def split(
     ],
     stratify: Stratify = None,
     group: Group = None,
+    order_by: OrderBy = None,
+    gap: Gap = None,
     within: Within = None,
     seed: Seed = 0,
     name: Name = "split",
@@ -54,6 +64,8 @@ def split(
         shares,
         stratify=stratify,
         group=group,
+        order_by=order_by,
+        gap=gap,
         within=_parts(within),
         seed=seed,
         name=name,
@@ -71,6 +83,8 @@ def kfold(
     k: Annotated[int, typer.Option("-k", "--k", help="The number of folds.")] = 5,
     stratify: Stratify = None,
     group: Group = None,
+    order_by: OrderBy = None,
+    gap: Gap = None,
     within: Within = None,
     method: Annotated[
         str, typer.Option(help="random rows, whole runs of rows, or ordered stretches.")
@@ -79,7 +93,9 @@ def kfold(
     name: Name = "fold",
     overwrite: Overwrite = False,
     extend: Extend = False,
-    split: Annotated[str | None, typer.Option(metavar="COLUMN", help="The split to stay within.")] = None,
+    split: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The split, or outer folds, to stay within.")
+    ] = None,
     columns: Columns = None,
     sidecar: Sidecar = None,
     storage_options: StorageOptions = None,
@@ -90,6 +106,8 @@ def kfold(
         k,
         stratify=stratify,
         group=group,
+        order_by=order_by,
+        gap=gap,
         within=_parts(within),
         method=cast(Any, method),  # `mark_folds` checks it.
         seed=seed,

@@ -69,7 +69,9 @@ def _column_row(name: str, column: dict[str, Any]) -> list[str]:
 def _show_mark(name: str, mark: dict[str, Any], labels: dict[str, dict[str, int]]) -> None:
     parts = mark["parts"]
     how = [
-        f"{key} {mark[key]}" for key in ("method", "stratify", "group", "seed") if mark.get(key) is not None
+        f"{key} {' and '.join(value) if isinstance(value, list) else value}"
+        for key in ("method", "stratify", "group", "order_by", "gap", "seed")
+        if (value := mark.get(key)) is not None
     ]
     say(f"\n{plain(', '.join([name, *how]).replace('method source', 'as in the source'))}")
     rows = [["rows", *(f"{part['rows']:,}" for part in parts.values())]]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from lumen_store.converters.carrying import CarriedMarks
 from lumen_store.converters.source import SourceInfo
 from lumen_store.dataset import Dataset, collate
 from lumen_store.dataset.base import node_of
@@ -22,19 +23,21 @@ class DatasetSource:
 
     def __init__(self, dataset: Dataset[Any]) -> None:
         self._node = node = node_of(dataset)
-        # A function may have changed the values of a mark, and a view's rows are not those that it counted.
-        marks = node.marks if node.is_plain else {}
-        self.marks = {
-            name: {key: value for key, value in mark.items() if key != "rows" or isinstance(node, StoreNode)}
-            for name, mark in marks.items()
-            if name in node.columns
-        }
+        self._carried = CarriedMarks(node)
+
+    @property
+    def marks(self) -> dict[str, dict[str, Any]]:
+        """The records of the marks that the rows have kept. It is right once all batches have been read."""
+        return self._carried.records()
 
     def describe(self) -> SourceInfo:
         node = self._node
         columns = node.columns
         if not columns:
-            columns = {name: infer_column(name, cells) for name, cells in next(self.batches(), {}).items()}
+            first = next(self.batches(), {})
+            columns = {
+                name: self._carried.column(name) or infer_column(name, cells) for name, cells in first.items()
+            }
         info = SourceInfo(columns, len(node), node.attrs)
         if not isinstance(node, StoreNode):
             return info
@@ -46,11 +49,12 @@ class DatasetSource:
         )
 
     def batches(self) -> Iterator[Batch]:
-        for _, items in scan(self._node):
+        for start, items in scan(self._node):
             if not isinstance(batch := collate(items), Mapping):
                 raise InputError(
                     "Each row of a dataset must be a dict by column name. Make it one with `map`."
                 )
+            self._carried.compare(start, batch)
             yield dict(batch)
 
 

@@ -20,6 +20,7 @@ from lumen_store.dataset.node import Node
 from lumen_store.dataset.packing import Packed
 from lumen_store.dataset.rowsets import one_row, row_numbers
 from lumen_store.dataset.stats import Stats, scan_bounds, scan_stats
+from lumen_store.dataset.windows import Windows
 from lumen_store.errors import InputError, RowIndexError
 from lumen_store.schema import Batch, Bounds, Column, listing
 from lumen_store.spans import Array, Index
@@ -94,16 +95,23 @@ class Dataset(ABC, Generic[T]):
         """Return a view of one or more parts of a split."""
         return View(folds.split(node_of(self), part, name))
 
-    def fold(self, i: int, *, name: str = "fold") -> tuple[Dataset[T], Dataset[T]]:
-        """Return the (train, valid) views in which fold `i` is held out."""
+    def fold(self, i: int | str, *, name: str = "fold") -> tuple[Dataset[T], Dataset[T]]:
+        """Return the (train, valid) views in which the rows marked `i`, a number or a class, are held out."""
         train, valid = folds.fold(node_of(self), i, name)
         return View(train), View(valid)
 
-    def folds(self, *, name: str = "fold", forward: bool = False) -> list[tuple[Dataset[T], Dataset[T]]]:
-        """Return (train, valid) for each fold. `forward` trains on earlier folds only, and so skips the first."""
+    def folds(
+        self, *, name: str | Iterable[str] = "fold", forward: bool = False
+    ) -> list[tuple[Dataset[T], Dataset[T]]]:
+        """Return (train, valid) for each fold that has rows. No side is empty.
+
+        Args:
+            name: A mark, or any column of classes or whole numbers. A list gives the folds of each in turn.
+            forward: Train on earlier folds only, and so skip the first.
+        """
         return [(View(train), View(valid)) for train, valid in folds.folds(node_of(self), name, forward)]
 
-    def cv(self, *, name: str = "fold", forward: bool = False) -> FoldSplitter:
+    def cv(self, *, name: str | Iterable[str] = "fold", forward: bool = False) -> FoldSplitter:
         """Return the folds as a scikit-learn splitter over this view's positions."""
         return FoldSplitter(node_of(self), name, forward)
 
@@ -131,6 +139,28 @@ class Dataset(ABC, Generic[T]):
         `separator` follows each cell. A last short row is dropped.
         """
         return View(Packed(node_of(self), column, length, separator))
+
+    def windows(
+        self,
+        length: int,
+        *,
+        future: int = 0,
+        step: int = 1,
+        by: str | None = None,
+        order_by: str | None = None,
+    ) -> Dataset[Batch]:
+        """Return a view whose items are `length` consecutive rows, so that each column gains a first axis.
+
+        A window never crosses into another series, or over a row of its series that this view leaves out.
+        Windows overlap, so select a split or fold first.
+
+        Args:
+            future: Adds `c_future` for each column `c`, with this many of the rows that follow.
+            step: How many rows lie between the starts of two windows.
+            by: A column that says which series each row is in. Series may be interleaved.
+            order_by: A column that must ascend within each series; by default that of the marks.
+        """
+        return View(Windows(node_of(self), length, future, step, by, order_by))
 
     def load(self) -> Dataset[T]:
         """Return the same dataset in memory."""

@@ -82,6 +82,7 @@ class Concatenation(Node):
             if all(name in part.marks for part in parts)
         }
         self.part_keys = frozenset.intersection(*(part.part_keys for part in parts)).union(key)
+        self.rows_overlap = any(part.rows_overlap for part in parts)
         self.is_plain = only_key or all(part.is_plain for part in parts)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.selection import scalars, where
-from lumen_store.errors import ColumnNotFoundError, InputError, LumenStoreWarning, RowIndexError
+from lumen_store.dataset.times import overlap_in_time
+from lumen_store.errors import ColumnNotFoundError, InputError, RowIndexError, warn
 from lumen_store.schema import element_dtype, is_string, listing
-from lumen_store.spans import Index
+from lumen_store.spans import Array, Index
+
+Names = str | Iterable[str]
 
 
-def _mark(node: Node, name: str, call: str, stacklevel: int) -> Node:
+def _mark(node: Node, name: str, call: str) -> Node:
     """Return the rows with the mark's column, and warn if it leaves appended rows out."""
+    node.require_separate_rows()
     try:
         source = node.with_column(name)
     except ColumnNotFoundError as error:
@@ -25,18 +29,16 @@ def _mark(node: Node, name: str, call: str, stacklevel: int) -> Node:
             "Marks in a sidecar need open(sidecar=...)."
         ) from None
     if count := node.unmarked_rows(name):
-        warnings.warn(
+        warn(
             f"{count:,} rows were appended after {name!r} was marked, and are left out. "
-            f"Mark them with `{call}(..., extend=True)`.",
-            LumenStoreWarning,
-            stacklevel=stacklevel,
+            f"Mark them with `{call}(..., extend=True)`."
         )
     return source
 
 
 def split(node: Node, part: str | Iterable[str], name: str) -> Node:
     """See `Dataset.split`."""
-    source = _mark(node, name, "mark_split", 4)
+    source = _mark(node, name, "mark_split")
     view = where(node, source, name, part)
     column = source.columns.get(name)
     if (column is None or column.classes is None) and len(node) and not len(view):
@@ -45,25 +47,83 @@ def split(node: Node, part: str | Iterable[str], name: str) -> Node:
     return view
 
 
-def _fold_set(node: Node, name: str, forward: bool = False) -> tuple[Node, int]:
-    source = _mark(node, name, "mark_folds", 5)
-    column, mark = source.columns.get(name), node.marks.get(name, {})
-    if mark.get("kind") == "split" or (
-        column and (is_string(column) or element_dtype(column).kind not in "iu")
-    ):
-        raise InputError(f"Column {name!r} does not hold folds, which are the whole numbers 0, 1, ...")
-    if mark and len(node) and not any((block >= 0).any() for block in scalars(source, name)):
-        message = (
-            f"No row of this view is in a fold of {name!r}, which covers {listing(mark.get('within') or ())}."
+@dataclass(frozen=True)
+class _FoldSet:
+    """One column of folds, as a view has it. `source` shows that column."""
+
+    node: Node
+    source: Node
+    name: str
+
+    @classmethod
+    def of(cls, node: Node, name: str) -> _FoldSet:
+        source = _mark(node, name, "mark_folds")
+        column, mark = source.columns.get(name), node.marks.get(name, {})
+        if mark.get("kind") == "split" or (
+            column and (is_string(column) or element_dtype(column).kind not in "iu")
+        ):
+            raise InputError(
+                f"Column {name!r} does not hold folds, which are classes or whole numbers. "
+                "Text gets classes from categorical= in convert."
+            )
+        if mark and len(node) and not any((block >= 0).any() for block in scalars(source, name)):
+            warn(
+                f"No row of this view is in a fold of {name!r}, which covers {listing(mark.get('within') or ())}."
+            )
+        if mark and mark.get("split") is None and _has_split(node):
+            warn(
+                f"The folds {name!r} were marked before the split, so they hold rows of every part. Mark them again."
+            )
+        return cls(node, source, name)
+
+    def present(self) -> list[int]:
+        """Return the folds that have rows."""
+        found = {fold for block in scalars(self.source, self.name) for fold in np.unique(block).tolist()}
+        return sorted(fold for fold in found if fold >= 0)
+
+    def values(self) -> Array:
+        """Return each row's fold."""
+        return np.concatenate([*scalars(self.source, self.name)] or [np.empty(0, np.int8)])
+
+    def sides(self, forward: bool) -> list[tuple[list[int], int]]:
+        """Return the training folds and the validation fold of each pair. Neither side is empty."""
+        present, k = self.present(), self.node.marks.get(self.name, {}).get("k")
+        if len(present) == 1 or (not present and not k):
+            warn(f"This view has rows in {len(present)} folds of {self.name!r}, so there is no pair to make.")
+        elif present and k and len(present) < k:
+            warn(
+                f"This view has rows only in the folds {listing(present)} of {self.name!r}, so there are fewer pairs."
+            )
+        if forward:
+            self._warn_unless_in_order()
+        pairs = [(present[:i] + present[i + 1 :] * (not forward), fold) for i, fold in enumerate(present)]
+        return [pair for pair in pairs if pair[0]]
+
+    def _warn_unless_in_order(self) -> None:
+        mark, remedy = self.node.marks.get(self.name, {}), "Mark them with order_by= and the column of times."
+        if mark and mark.get("method") != "ordered":
+            warn(
+                f"forward=True trains on earlier folds, but the folds {self.name!r} are not ordered. {remedy}"
+            )
+        elif mark.get("stratify"):
+            warn(f"The folds {self.name!r} cut each class separately, so earlier folds hold some later rows.")
+        elif not mark.get("order_by") and self.node.is_plain:
+            for column, count in overlap_in_time(self.node, self.values()).items():
+                if count:
+                    warn(overlap_message(self.name, column, count))
+
+    def pair(self, train: Iterable[int], valid: int) -> tuple[Node, Node]:
+        return where(self.node, self.source, self.name, train), where(
+            self.node, self.source, self.name, valid
         )
-        warnings.warn(message, LumenStoreWarning, stacklevel=4)
-    if mark and mark.get("split") is None and _has_split(node):
-        message = f"The folds {name!r} were marked before the split, so they hold rows of every part. Mark them again."
-        warnings.warn(message, LumenStoreWarning, stacklevel=4)
-    if forward and mark.get("method") == "ordered" and mark.get("stratify"):
-        message = f"The folds {name!r} cut each class separately, so earlier folds hold some later rows."
-        warnings.warn(message, LumenStoreWarning, stacklevel=4)
-    return source, int(mark.get("k") or (source.bounds(name).max or 0) + 1)
+
+
+def overlap_message(name: str, column: str, count: int) -> str:
+    """Return the warning for folds that should be in order, and overlap in a column of times."""
+    return (
+        f"The folds {name!r} overlap in {column!r}: {count:,} rows lie after the start of a later fold. To validate "
+        f"on the future, mark them with order_by={column!r} (--order-by)."
+    )
 
 
 def _has_split(node: Node) -> bool:
@@ -73,33 +133,40 @@ def _has_split(node: Node) -> bool:
         return False
 
 
-def _sides(k: int, forward: bool) -> list[tuple[list[int], int]]:
-    return [([j for j in range(i if forward else k) if j != i], i) for i in range(forward, k)]
+def _fold_sets(node: Node, names: Names) -> list[_FoldSet]:
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not listed:
+        raise InputError("name=[] names no folds. Give a mark's name, or a list of them.")
+    return [_FoldSet.of(node, name) for name in listed]
 
 
-def fold(node: Node, i: int, name: str) -> tuple[Node, Node]:
+def fold(node: Node, i: int | str, name: str) -> tuple[Node, Node]:
     """See `Dataset.fold`."""
-    source, k = _fold_set(node, name)
-    if i not in range(k):
-        raise RowIndexError(f"There is no fold {i!r}: {name!r} has the folds 0 to {k - 1}.")
-    return where(node, source, name, set(range(k)) - {i}), where(node, source, name, i)
+    folds = _FoldSet.of(node, name)
+    column, k = folds.source.columns.get(name), node.marks.get(name, {}).get("k")
+    if isinstance(i, str) and column and i in (column.classes or ()):
+        i = (column.classes or ()).index(i)
+    last = int(k - 1 if k else folds.source.bounds(name).max or 0)
+    if isinstance(i, str) or i not in range(last + 1):
+        raise RowIndexError(f"There is no fold {i!r}: {name!r} has the folds 0 to {last}.")
+    present = list(range(k)) if k else folds.present()
+    if i not in present:
+        warn(f"No row of this view has {i} in {name!r}, so nothing is held out. It has {listing(present)}.")
+    return folds.pair([other for other in present if other != i], i)
 
 
-def folds(node: Node, name: str, forward: bool) -> list[tuple[Node, Node]]:
+def folds(node: Node, names: Names, forward: bool) -> list[tuple[Node, Node]]:
     """See `Dataset.folds`."""
-    source, k = _fold_set(node, name, forward)
-    return [
-        (where(node, source, name, train), where(node, source, name, i)) for train, i in _sides(k, forward)
-    ]
+    return [one.pair(*sides) for one in _fold_sets(node, names) for sides in one.sides(forward)]
 
 
 class FoldSplitter:
     """A view's folds, for the `cv` argument in scikit-learn. Rows in no fold are on neither side."""
 
-    def __init__(self, node: Node, name: str, forward: bool) -> None:
-        source, k = _fold_set(node, name, forward)
-        self._name, self._sides = name, _sides(k, forward)
-        self._folds = np.concatenate([np.empty(0, np.int8), *scalars(source, name)])
+    def __init__(self, node: Node, names: Names, forward: bool) -> None:
+        sets = _fold_sets(node, names)
+        self._rows, self._folds = len(node), {one.name: one.values() for one in sets}
+        self._sides = [(one.name, *sides) for one in sets for sides in one.sides(forward)]
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         """Return how many pairs `split` yields."""
@@ -107,13 +174,16 @@ class FoldSplitter:
 
     def split(self, X: Any = None, y: Any = None, groups: Any = None) -> Iterator[tuple[Index, Index]]:
         """Yield (train, valid) positions. `X` must hold the view's rows, in order."""
-        if X is not None and (count := X.shape[0] if hasattr(X, "shape") else len(X)) != len(self._folds):
+        if X is not None and (count := X.shape[0] if hasattr(X, "shape") else len(X)) != self._rows:
             raise InputError(
-                f"X has {count:,} rows, but the folds are of a view of {len(self._folds):,}. "
+                f"X has {count:,} rows, but the folds are of a view of {self._rows:,}. "
                 "Call cv() on the view that X came from."
             )
-        for train, valid in self._sides:
-            yield np.flatnonzero(np.isin(self._folds, train)), np.flatnonzero(self._folds == valid)
+        for name, train, valid in self._sides:
+            yield (
+                np.flatnonzero(np.isin(self._folds[name], train)),
+                np.flatnonzero(self._folds[name] == valid),
+            )
 
     def __repr__(self) -> str:
-        return f"FoldSplitter({self._name!r}, {len(self._sides)} splits of {len(self._folds):,} rows)"
+        return f"FoldSplitter({listing(self._folds)}, {len(self._sides)} splits of {self._rows:,} rows)"

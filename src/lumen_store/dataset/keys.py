@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,9 @@ from lumen_store.dataset.column import column_named
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.selection import scalars
 from lumen_store.errors import InputError
-from lumen_store.schema import element_dtype
 from lumen_store.spans import Array, Index
 
-_BINS = 10
-_FEW_VALUES = 20
-_SAMPLE = 1 << 20
+_BLOCK_ROWS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -30,9 +26,9 @@ class Keys:
     def counts(self) -> Index:
         """Return the number of rows with each label."""
         counts = np.zeros(len(self.labels) + 1, np.int64)
-        for start in range(0, len(self.codes), _SAMPLE):
+        for start in range(0, len(self.codes), _BLOCK_ROWS):
             counts += np.bincount(
-                self.codes[start : start + _SAMPLE].astype(np.int64) + 1, minlength=len(counts)
+                self.codes[start : start + _BLOCK_ROWS].astype(np.int64) + 1, minlength=len(counts)
             )
         return counts[1:]
 
@@ -41,12 +37,12 @@ class Keys:
         return np.where(self.codes < 0, len(self.labels), self.codes), len(self.labels) + 1
 
 
-def read_keys(node: Node, name: str, *, quantiles: tuple[Array, int] | None = None) -> Keys:
-    """Read a stored column. With `quantiles` (the rows that count, and the least rows in a bin), floats are binned."""
-    return keys_of(node.with_column(name), name, quantiles)
+def read_keys(node: Node, name: str) -> Keys:
+    """Read a stored column, which a view may have hidden."""
+    return keys_of(node.with_column(name), name)
 
 
-def keys_of(source: Node, name: str, quantiles: tuple[Array, int] | None = None) -> Keys:
+def keys_of(source: Node, name: str) -> Keys:
     """Read a column that a view shows."""
     column = column_named(source, name)
     if any(size != 1 for size in column.shape):
@@ -57,22 +53,11 @@ def keys_of(source: Node, name: str, quantiles: tuple[Array, int] | None = None)
     labels: list[Any] | None = (
         list(column.classes or range(mark["k"])) if column.classes or "k" in mark else None
     )
-    edges = (
-        _bin_edges(source, name, *quantiles) if quantiles and element_dtype(column).kind in "fMm" else None
-    )
-    if edges is not None:
-        labels = [
-            f"{low:.6g}..{high:.6g}" if edges.dtype.kind == "f" else f"{low}..{high}"
-            for low, high in pairwise(edges)
-        ]
-
     codes = np.empty(len(source), np.min_scalar_type(-1 - len(labels or ())))
     seen: dict[Any, int] = {}
     start = 0
     for block in scalars(source, name):
-        if edges is not None:
-            found = np.where(block == block, np.searchsorted(edges[1:-1], block, "right"), -1)
-        elif labels is not None:
+        if labels is not None:
             found = np.where(block < len(labels), block.astype(np.int64), -1)
         else:
             distinct, places = (
@@ -86,17 +71,3 @@ def keys_of(source: Node, name: str, quantiles: tuple[Array, int] | None = None)
             )
         codes[start : start + len(block)], start = found, start + len(block)
     return Keys(codes, list(seen) if labels is None else labels)
-
-
-def _bin_edges(source: Node, name: str, chosen: Array, least: int) -> Array | None:
-    """Return the edges of bins of equal count, or `None` if the values are few enough to be classes."""
-    count, start, samples = int(np.count_nonzero(chosen)), 0, []
-    for block in scalars(source, name):
-        values, start = block[chosen[start : start + len(block)] & (block == block)], start + len(block)
-        samples.append(values[:: count // _SAMPLE + 1].copy())
-    sample = np.sort(np.concatenate(samples)) if samples else np.empty(0)
-    bins = max(1, min(_BINS, count // least))
-    if len(np.unique(sample)) <= max(1, min(_FEW_VALUES, count // least)):
-        return None
-    inner = np.unique(sample[np.arange(1, bins) * len(sample) // bins])
-    return np.concatenate((sample[:1], inner, sample[-1:]))

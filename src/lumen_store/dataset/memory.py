@@ -124,6 +124,7 @@ class Arrays(Leaf):
             )
         loaded = cls(cells, columns, list(schema))
         loaded.attrs, loaded.marks, loaded.part_keys = dict(node.attrs), dict(node.marks), node.part_keys
+        loaded.rows_overlap = node.rows_overlap
         rows = view.rows.lookup(positions)
         copies = Copies(view).numbers(positions, rows)
         loaded._loaded = _Loaded(row_numbers_in_store(view.segments, rows), copies if copies.any() else None)

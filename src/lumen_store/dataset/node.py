@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import Any
 
 from lumen_store.dataset.resolved import Names, Resolved, Table
+from lumen_store.errors import InputError
 from lumen_store.plan.budget import Geometry
 from lumen_store.schema import Bounds, Column, require_columns
 from lumen_store.spans import Array
@@ -37,6 +38,7 @@ class Node(ABC):
         marks: How each split and fold was made, also where `columns` doesn't show it.
         part_keys: The columns that `concat` has added. Like marks, they stay within reach.
         is_plain: A batch is a dict of columns, and no user's code runs for it.
+        rows_overlap: Items share rows of the store, as windows do.
     """
 
     columns: Mapping[str, Column] = MappingProxyType({})
@@ -44,6 +46,7 @@ class Node(ABC):
     marks: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
     part_keys: frozenset[str] = frozenset()
     is_plain = False
+    rows_overlap = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -77,6 +80,14 @@ class Node(ABC):
         )
         return self if own else self.with_column(name)
 
+    def require_separate_rows(self) -> None:
+        """Refuse to divide items that share rows."""
+        if self.rows_overlap:
+            raise InputError(
+                "Windows overlap, so dividing them would leak rows from one side to the other. Select the split "
+                "or fold first, and call windows on each side."
+            )
+
     def unmarked_rows(self, name: str) -> int:
         """Return how many of the store's rows were appended after a mark was made."""
         return 0
@@ -106,6 +117,7 @@ class Derived(Node):
     def __init__(self, parent: Node) -> None:
         self.parent = parent
         self.attrs, self.marks, self.part_keys = dict(parent.attrs), dict(parent.marks), parent.part_keys
+        self.rows_overlap = parent.rows_overlap
 
     def unmarked_rows(self, name: str) -> int:
         return self.parent.unmarked_rows(name)

@@ -199,6 +199,7 @@ def _matching(source: Node, name: str, values: list[Any]) -> Picked:
 
 def random_split(node: Node, fractions: Any, seed: int) -> list[Node]:
     """See `Dataset.random_split`."""
+    node.require_separate_rows()
     named, count = isinstance(fractions, Mapping), len(node)
     shares = checked_fractions(fractions.values() if named else fractions, fractions)
     edges = edges_of(quotas(np.array([count]), shares)[0]).tolist()

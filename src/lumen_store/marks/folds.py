@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
+from lumen_store.dataset.folds import overlap_message
 from lumen_store.dataset.keys import read_keys
+from lumen_store.dataset.times import Gap, overlap_in_time
 from lumen_store.errors import ExistsError, InputError
 from lumen_store.formats.address import Address
-from lumen_store.marks.marking import Marking, marking, no_marks, part_names
+from lumen_store.marks.marking import Design, Marking, marking, no_marks, part_names
 from lumen_store.marks.report import BalanceReport
 from lumen_store.plan.randomness import Use
 from lumen_store.schema import listing, whole_number
@@ -22,9 +24,11 @@ def mark_folds(
     path: Address,
     k: int = _DEFAULT_K,
     *,
-    stratify: str | None = None,
+    stratify: str | Sequence[str] | None = None,
     group: str | None = None,
-    within: str | Iterable[str] | None = None,
+    order_by: str | None = None,
+    gap: Gap | None = None,
+    within: str | int | Iterable[str | int] | None = None,
     method: Literal["random", "runs", "ordered"] = "random",
     seed: int = 0,
     name: str = "fold",
@@ -39,15 +43,19 @@ def mark_folds(
     """Divide a store's rows, or the training rows of its split, into `k` folds, in place.
 
     Args:
-        stratify: A column whose classes, or quantiles, each fold gets its share of.
+        stratify: One or more columns whose classes, quantiles or 0/1 labels each fold gets its share of.
         group: A column whose equal values stay in one fold; by default the split's.
-        within: The parts of the split that the folds cover; by default "train".
+        order_by: A column of times or numbers. Each fold is then a stretch of its values, wherever the rows lie.
+        gap: With `order_by`, leave the rows within this distance before each boundary unmarked: a number, a
+            timedelta, or text such as "24h".
+        within: The parts of the split that the folds cover; by default "train", or all outer folds.
         method: "random" rows; random "runs" of neighbours, so that a fold reads only its own bytes; or
-            "ordered" stretches, for time series.
+            "ordered" stretches of the rows as they are stored.
         name: The column to write. Several names, with different seeds, give repeated k-fold.
         overwrite: Replace an existing column of that name.
         extend: Mark the rows that were appended since, as the others were, and move no other.
-        split: The split's column, where there are several and none is called "split".
+        split: The split's column, where there are several and none is called "split"; or outer folds, within
+            each of which these are balanced.
         sidecar: Write to this store of ours, made if it is new, and leave `path` as it is.
         columns: In another tool's file, arrays of the table, where others differ in length.
     """
@@ -56,19 +64,21 @@ def mark_folds(
         raise InputError(f'method={method!r} must be "random", "runs" or "ordered".')
     if overwrite and extend:
         raise InputError("overwrite and extend exclude each other.")
-    with marking(path, name, (stratify, group), sidecar, columns, storage_options, progress) as job:
+    design = Design.checked(stratify, group, order_by, gap)
+    if order_by and method == "runs":
+        raise InputError('order_by= makes each fold a stretch of time, so method="runs" can\'t apply.')
+    with marking(path, name, design, sidecar, columns, storage_options, progress) as job:
         rows = len(job.data)
         if extend:
             if job.old.get("kind") != "fold":
                 raise InputError(f"{job.address} has no folds {name!r} to extend. Mark them first.")
-            k, method, stratify, group, parts, split = job.inherited(
+            k, method, parts, split = job.inherited(
                 k=None if k == _DEFAULT_K else k,
                 method=None if method == "random" else method,
-                stratify=stratify,
-                group=group,
                 within=parts,
                 split=split,
             )
+            design = Design(*job.inherited(**vars(design)))
         elif name in job.data.columns and not overwrite:
             raise ExistsError(
                 f"{job.address} has a column {name!r} already. Replace it with overwrite=True (--overwrite), mark "
@@ -79,10 +89,11 @@ def mark_folds(
                 f"{job.address}: {k:,} folds can't be made of {rows:,} rows without an empty one. Ask for fewer."
             )
 
-        todo, covered = np.ones(rows, bool), rows
+        todo, covered, outer_folds = np.ones(rows, bool), rows, None
         if split := split or _the_split(job):
-            parts = parts or ["train"]
             made = job.data.marks.get(split, {})
+            parts = parts or (part_names(range(made["k"])) if "k" in made else None) or ["train"]
+            outer_folds = split if "k" in made and len(parts) > 1 and method != "ordered" else None
             covered = min(
                 [made.get("rows", rows), *(one["rows"] for one in made.get("divisions", {}).values())]
             )
@@ -91,11 +102,11 @@ def mark_folds(
                     f"{job.address}: the last {rows - covered:,} rows were appended after {split!r} was marked or "
                     "divided. Repeat each mark_split call with extend=True first."
                 )
-            todo, group = job.within(split, parts), group or made.get("group")
+            todo, design = job.within(split, parts), job.with_group_of(design, made)
             todo[covered:] = False
         elif parts:
             raise InputError(f"{job.address} has no split, so within={within!r} names nothing. Leave it out.")
-        if method == "ordered" and stratify and group:
+        if method == "ordered" and design.stratify and design.group and not design.order_by:
             raise InputError(
                 'method="ordered" keeps groups in their order, which leaves no choice to stratify with.'
             )
@@ -104,20 +115,19 @@ def mark_folds(
         if extend:
             todo[: job.old["rows"]] = False
             todo &= marks < 0
-        job.assign(marks, todo, np.full(k, 1 / k), "folds", stratify, group, method, (seed, Use.FOLDS))
-        made = {
-            "k": k,
-            "method": method,
-            "stratify": stratify,
-            "group": group,
-            "split": split,
-            "within": parts,
-        }
-        return job.write(
-            marks,
-            range(k),
-            {"kind": "fold", **made, "seed": job.old["seed"] if extend else seed, "rows": covered},
-        )
+        job.old = job.old if extend else {}
+        shares, key = np.full(k, 1 / k), (seed, Use.FOLDS)
+        how = job.assign(marks, todo, shares, "folds", design, method, key, outer_folds=outer_folds)
+        if method == "ordered" and not design.order_by:
+            overlaps = overlap_in_time(job.data, marks).items()
+            job.leaks += [overlap_message(name, column, count) for column, count in overlaps if count]
+        if inner := [
+            other for other, mark in job.data.marks.items() if mark.get("split") == name and not extend
+        ]:
+            job.leaks.append(f"The folds {listing(inner)} were nested in the old {name!r}. Mark them again.")
+        record = {"kind": "fold", "k": k, "method": "ordered" if design.order_by else method, **how}
+        record |= {"split": split, "within": parts, "seed": job.old.get("seed", seed), "rows": covered}
+        return job.write(marks, range(k), record)
 
 
 def _the_split(job: Marking) -> str | None:

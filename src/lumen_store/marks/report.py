@@ -1,10 +1,19 @@
 """How a mark came out."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from lumen_store.marks.dealing import tally
+from lumen_store.marks.strata import Stratum
+from lumen_store.schema import listing
+from lumen_store.spans import Array
+
 _SHOWN_CLASSES = 12
+
+Counts = Mapping[Any, Mapping[Any, int]]
 
 
 @dataclass(frozen=True)
@@ -14,29 +23,80 @@ class BalanceReport:
     Attributes:
         name: The mark's column.
         sizes: The rows in each part of a split, or in each fold by its number.
-        counts: For each of those, the rows of each class of the stratified column, or of `label`.
+        counts: For each of those, the rows of each class of the first stratified column, or of `label`.
         unmarked: The rows in none.
         warnings: What a user should know, such as a class that a fold lacks.
+        strata: Such counts for every stratified column, by its name. A 0/1 vector's classes are its places.
+        in_gap: The rows that this call left unmarked because of `gap`.
     """
 
     name: str
     sizes: Mapping[Any, int]
-    counts: Mapping[Any, Mapping[Any, int]]
+    counts: Counts
     unmarked: int
     warnings: Sequence[str]
+    strata: Mapping[str, Counts] = field(default_factory=dict)
+    in_gap: int = 0
 
     def __str__(self) -> str:
-        classes = list(next(iter(self.counts.values()), {}))
+        lines = []
+        for column, counts in self.strata.items() if len(self.strata) > 1 else [("", self.counts)]:
+            lines += [f"By {column}:"] * bool(column) + self._table(counts)
+        if self.in_gap:
+            lines.append(f"{self.in_gap:,} rows lie in a gap, and are not marked.")
+        if others := self.unmarked - self.in_gap:
+            lines.append(f"{others:,} rows are not marked, such as those of a split's other parts.")
+        return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])
+
+    def _table(self, counts: Counts) -> list[str]:
+        classes = list(next(iter(counts.values()), {}))
         shown = classes[:_SHOWN_CLASSES]
         table = [[self.name, "rows", *map(str, shown)]]
         table += [
-            [str(part), f"{size:,}", *(f"{self.counts[part][c]:,}" for c in shown)]
+            [str(part), f"{size:,}", *(f"{counts[part][c]:,}" for c in shown)]
             for part, size in self.sizes.items()
         ]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table]
-        if len(classes) > len(shown):
-            lines.append(f"({len(classes) - len(shown):,} more classes are not shown)")
-        if self.unmarked:
-            lines.append(f"{self.unmarked:,} rows are not marked, such as those of a split's other parts.")
-        return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])
+        return lines + [f"({len(classes) - len(shown):,} more classes are not shown)"] * (
+            len(classes) > len(shown)
+        )
+
+
+def balance_report(
+    name: str,
+    marks: Array,
+    parts: Sequence[Any],
+    strata: Mapping[str, Stratum],
+    in_gap: int,
+    warnings: list[str],
+) -> BalanceReport:
+    """Count a mark's rows, and add to the warnings what the counts show."""
+    by_column: dict[str, Counts] = {}
+    for column, stratum in strata.items():
+        table, of = stratum.counts(marks, len(parts)), f" of {column!r}" * (len(strata) > 1)
+        present = {label: row for label, row in zip(stratum.labels, table.tolist(), strict=False) if any(row)}
+        by_column[column] = {
+            part: {label: row[i] for label, row in present.items()} for i, part in enumerate(parts)
+        }
+        for part, counts in by_column[column].items():
+            if lacking := [label for label, count in counts.items() if not count]:
+                warnings.append(
+                    f"{name} {part!r} has no row of the class{'es' * (len(lacking) > 1)} {listing(lacking)}{of}."
+                )
+        if count := int(table[len(stratum.labels) :].sum()):
+            warnings.append(
+                f"{count:,} of the rows have no class or value (-1 or NaN){of}, and are not in the counts by class. "
+                "Leave them out of training with where(column, classes)."
+            )
+    sizes = tally(marks, np.broadcast_to(np.int8(0), marks.shape), marks >= 0, 1, len(parts))[0].tolist()
+    first = next(iter(by_column.values()), {part: {} for part in parts})
+    return BalanceReport(
+        name,
+        dict(zip(parts, sizes, strict=True)),
+        first,
+        len(marks) - sum(sizes),
+        warnings,
+        by_column,
+        in_gap,
+    )

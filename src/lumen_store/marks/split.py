@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from lumen_store.dataset.keys import read_keys
+from lumen_store.dataset.times import Gap, Times
 from lumen_store.errors import ExistsError, InputError
 from lumen_store.formats.address import Address
-from lumen_store.marks.marking import Marking, flags, marking, no_marks
+from lumen_store.marks.marking import Design, Marking, flags, marking, no_marks
 from lumen_store.marks.report import BalanceReport
+from lumen_store.marks.timeline import Timeline
 from lumen_store.plan.quotas import checked_fractions
 from lumen_store.plan.randomness import Use
 from lumen_store.schema import listing, whole_number
@@ -22,8 +24,10 @@ def mark_split(
     path: Address,
     fractions: Mapping[str, float],
     *,
-    stratify: str | None = None,
+    stratify: str | Sequence[str] | None = None,
     group: str | None = None,
+    order_by: str | None = None,
+    gap: Gap | None = None,
     within: str | None = None,
     seed: int = 0,
     name: str = "split",
@@ -39,8 +43,12 @@ def mark_split(
 
     Args:
         fractions: Each part's share, such as `{"train": 0.8, "test": 0.2}`.
-        stratify: A column whose classes, or quantiles, each part gets its share of.
+        stratify: One or more columns whose classes, quantiles or 0/1 labels each part gets its share of.
         group: A column whose equal values stay in one part. With `within`, the split's by default.
+        order_by: A column of times or numbers. Each part is then a stretch of its values, wherever the rows lie,
+            in the order of `fractions`.
+        gap: With `order_by`, leave the rows within this distance before each boundary unmarked: a number, a
+            timedelta, or text such as "24h".
         within: Divide this part of the existing split, and leave the others as they are.
         name: The column to write.
         overwrite: Replace an existing split, or an earlier division of `within`.
@@ -56,7 +64,8 @@ def mark_split(
     if not isinstance(within, str | None) or (overwrite and extend):
         raise InputError("within= names one part, and overwrite and extend exclude each other.")
     shares, seed = checked_fractions(fractions.values(), fractions), whole_number("seed", seed, 0)
-    with marking(path, name, (stratify, group), sidecar, columns, storage_options, progress) as job:
+    design = Design.checked(stratify, group, order_by, gap)
+    with marking(path, name, design, sidecar, columns, storage_options, progress) as job:
         source = name if name in job.data.columns or not within else "split"
         codes, names, record = _starting_point(job, source, within, overwrite, extend)
         if job.old.get("group") and not (group or within or extend):
@@ -65,8 +74,12 @@ def mark_split(
             )
         divisions = record.setdefault("divisions", {})
         job.old = (divisions.get(within, {}) if within else record) if extend else {}
-        stratify, group = job.inherited(stratify=stratify, group=group)
-        group = group or record.get("group")
+        design = job.with_group_of(Design(*job.inherited(**vars(design))), record)
+        if design.order_by and "train" in list(fractions)[1:]:
+            job.leaks.append(
+                f"With order_by=, parts come in the order of fractions, "
+                f"so {next(iter(fractions))!r} lies before 'train'."
+            )
 
         new = [part for part in fractions if part not in names]
         taken = [part for part in fractions if part not in new and part != within]
@@ -88,6 +101,8 @@ def mark_split(
         names += new
         codes = codes.astype(no_marks(0, len(names)).dtype)
         todo = flags(codes, [names.index(part) for part in pooled if part in names]) if within else codes < 0
+        if within and overwrite:
+            todo |= (codes < 0) & _old_gap(job, record, within)
 
         marks, numbers = no_marks(len(codes), len(shares)), [names.index(part) for part in fractions]
         if extend:
@@ -98,17 +113,11 @@ def mark_split(
                 marks[
                     flags(codes, [names.index(one) for one in (parent, *offspring) if one in names]) & ~todo
                 ] = number
-            _join_groups(job, codes, todo, None if within else group, numbers)
-        job.assign(
-            marks,
-            todo,
-            shares,
-            "parts",
-            stratify,
-            group,
-            "random",
-            (seed, Use.SPLIT, len(divisions) + bool(within)),
+            _join_groups(job, codes, todo, None if within or design.order_by else design.group, numbers)
+        how = job.assign(
+            marks, todo, shares, "parts", design, "random", (seed, Use.SPLIT, len(divisions) + bool(within))
         )
+        codes[todo] = -1
         for part, number in enumerate(numbers):
             chosen = todo & (marks == part)
             if not extend and not chosen.any():
@@ -120,16 +129,15 @@ def mark_split(
 
         made = {
             "fractions": dict(zip(fractions, shares.tolist(), strict=True)),
-            "stratify": stratify,
-            "group": group,
+            **how,
             "seed": seed,
         }
         if within:
             own = sorted({*new, *divisions.get(within, {}).get("own", ())})
             divisions[within] = {**made, "rows": record["rows"], "own": own}
-            record["group"] = record.get("group") or group
+            record["group"] = record.get("group") or (None if record.get("order_by") else design.group)
         else:
-            record |= {**made, "rows": len(codes)}
+            record |= {**made, "rows": len(codes)} | ({"method": "ordered"} if design.order_by else {})
         codes, names = _without_empty(codes, names, [part for part in pooled if part not in fractions])
         _guard_folds(job, codes, names, drop_folds)
         return job.write(codes, names, record)
@@ -162,6 +170,23 @@ def _starting_point(
         "divisions": dict(old.get("divisions", {})),
     }
     return *job.read_split(source), record
+
+
+def _old_gap(job: Marking, record: Mapping[str, Any], within: str) -> Array | bool:
+    """Flag the times that an earlier division of a part left out, unless another call may have done so too."""
+    others = [one for part, one in record["divisions"].items() if part != within]
+    old = record["divisions"].get(within, {})
+    if (
+        not old.get("gap")
+        or (record.get("order_by") and record.get("group"))
+        or any(one.get("order_by") for one in others)
+    ):
+        return False
+    times = Times.of(job.data, old["order_by"])
+    ticks, known = times.read()
+    in_gap: Array = Timeline(old["starts"], times.ticks_in(old["gap"])).in_gap(ticks) & known
+    in_gap[old["rows"] :] = False
+    return in_gap
 
 
 def _join_groups(job: Marking, codes: Array, todo: Array, group: str | None, numbers: list[int]) -> None:
@@ -199,4 +224,4 @@ def _guard_folds(job: Marking, codes: Array, names: list[str], drop: bool) -> No
                     f"folds {fold!r}, where they would be trained on. Pass drop_folds=True (--drop-folds) to "
                     "remove those folds, then mark folds again."
                 )
-            job.change.drop_column(fold)
+            job.drop(fold)

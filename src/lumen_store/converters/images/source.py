@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import warnings
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from itertools import chain
@@ -18,7 +17,7 @@ from lumen_store.converters.images.rows import Block, File, FileRows
 from lumen_store.converters.images.templates import Locator, Template, require_seekable, roles_of
 from lumen_store.converters.source import Skipped, SourceInfo
 from lumen_store.converters.splits import split_column
-from lumen_store.errors import InputError, LumenStoreWarning
+from lumen_store.errors import InputError, warn
 from lumen_store.schema import MISSING_CLASS, Column, listing
 
 _FIELDS = ("stem", "name", "folder", "split", "label")
@@ -62,7 +61,7 @@ class ImageSource(FileRows):
             Skipped(printable(path), "no image goes with it") for path in found.attached if path not in used
         ]
         if found.doubt:
-            warnings.warn(f"{paths[0]}: {found.doubt}", LumenStoreWarning, stacklevel=4)
+            warn(f"{paths[0]}: {found.doubt}")
 
     def _split_and_label(self, image: Placed) -> tuple[int, int]:
         return self._splits.get(image.split or "", 0), self._labels.get(image.label or "", MISSING_CLASS)

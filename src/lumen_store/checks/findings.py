@@ -1,0 +1,51 @@
+"""Rows that belong together, and are apart."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lumen_store.dataset.keys import Keys
+from lumen_store.schema import listing
+from lumen_store.spans import Array, Index
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Rows that belong together, but have different `values` in `column`.
+
+    A group's finding has its name. `paths` are the files of the first few rows, where the store has them.
+    Rows that are too late for their side have a `problem` that says so.
+    """
+
+    column: str
+    rows: Sequence[int]
+    values: Sequence[Any]
+    group: Any = None
+    paths: Sequence[str] = ()
+    problem: str = ""
+
+    def __str__(self) -> str:
+        group = "" if self.group is None else f"group {self.group!r}, "
+        paths = f" ({listing(self.paths)})" if self.paths else ""
+        found = f"{group}rows {listing(self.rows, most=8)}{paths} have {self.column} {listing(self.values)}"
+        return f"{found}, but {self.problem}" if self.problem else found
+
+
+def disagreeing(
+    column: str, rows: Index, sets: Array, keys: Keys, names: Sequence[Any] | None
+) -> Iterator[Finding]:
+    """Yield the sets whose rows differ in `keys`. `sets` is sorted, and rows with no key don't count."""
+    present = keys.codes[rows] >= 0
+    rows, sets = rows[present], sets[present]
+    codes = keys.codes[rows]
+    for number in np.unique(sets[1:][(sets[1:] == sets[:-1]) & (codes[1:] != codes[:-1])]).tolist():
+        mine = slice(
+            np.searchsorted(sets, sets.dtype.type(number)),
+            np.searchsorted(sets, sets.dtype.type(number), "right"),
+        )
+        values = [keys.labels[code] for code in dict.fromkeys(codes[mine].tolist())]
+        yield Finding(column, rows[mine].tolist(), values, None if names is None else names[number])

@@ -1,0 +1,243 @@
+"""The series in a view's tables: which row follows which, and where windows may start."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+
+from lumen_store.dataset.copies import row_numbers_in_store
+from lumen_store.dataset.keys import Keys, keys_of
+from lumen_store.dataset.node import Derived, Identity, Node
+from lumen_store.dataset.resolved import Names, Resolved
+from lumen_store.dataset.rowsets import RowMask, RowRange, RowSet
+from lumen_store.dataset.times import Times
+from lumen_store.errors import InputError
+from lumen_store.plan.budget import Geometry
+from lumen_store.schema import Bounds
+from lumen_store.spans import Array, Index, group_edges
+
+_BLOCK_ROWS = 1 << 18
+_MOSTLY = 0.45
+
+
+class Listing(Protocol):
+    """All rows of some tables, listed series by series. `stride` is about how far apart a series' rows lie."""
+
+    @property
+    def stride(self) -> int: ...
+
+    def __len__(self) -> int: ...
+
+    def rows_at(self, places: Index) -> Index: ...
+
+    def places_of(self, rows: Index) -> Index: ...
+
+
+@dataclass(frozen=True)
+class _InTurn:
+    """`stride` series take turns; with one, they lie end to end. The list may name rows past the last."""
+
+    rows: int
+    stride: int
+
+    @property
+    def _each(self) -> int:
+        return -(-self.rows // self.stride)
+
+    def __len__(self) -> int:
+        return self._each * self.stride
+
+    def rows_at(self, places: Index) -> Index:
+        return places if self.stride == 1 else places % self._each * self.stride + places // self._each
+
+    def places_of(self, rows: Index) -> Index:
+        return rows if self.stride == 1 else rows % self.stride * self._each + rows // self.stride
+
+
+class _Listed:
+    """Any order, kept in full."""
+
+    def __init__(self, rows: Index) -> None:
+        self._rows = rows.astype(np.min_scalar_type(len(rows)))
+        self._places = np.empty_like(self._rows)
+        self._places[rows] = np.arange(len(rows))
+        self.stride = max(1, int(np.median(np.abs(np.diff(rows[:_BLOCK_ROWS], append=0)))))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def rows_at(self, places: Index) -> Index:
+        return self._rows[places].astype(np.int64)
+
+    def places_of(self, rows: Index) -> Index:
+        return self._places[rows].astype(np.int64)
+
+
+class WholeTables(Derived):
+    """Every row of the tables under a view, selected or not, with the view's columns."""
+
+    def __init__(self, parent: Node) -> None:
+        super().__init__(parent)
+        self.columns, self.is_plain = parent.columns, parent.is_plain
+        self._rows = int(parent.resolve(None).segments.edges[-1])
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def resolve(self, columns: Names) -> Resolved:
+        return replace(self.parent.resolve(columns), rows=RowRange(range(self._rows)))
+
+    def geometry(self, columns: Names) -> Geometry:
+        return replace(self.parent.geometry(columns), gap_factor=1)
+
+    def identity(self, columns: Names) -> Identity:
+        return self.parent.identity(columns)
+
+    def bounds(self, column: str) -> Bounds:
+        return self.parent.bounds(column)
+
+
+@dataclass(frozen=True)
+class Starts:
+    """The first rows of all windows, in rising order, and how many rows those windows hold between them."""
+
+    rows: RowSet
+    listing: Listing
+    covered_rows: int
+
+
+def window_starts(node: Node, span: int, step: int, by: str | None, order_by: str | None) -> Starts:
+    """Find every `step`-th run of `span` rows that follow each other in a series, and are all in the view."""
+    view, total = node.resolve(None), len(WholeTables(node))
+    series = keys_of(WholeTables(node.holding(by)), by) if by else None
+    if order_by:
+        _check_order(Times.of(node.holding(order_by), order_by), view, series, by)
+    selected, listing = _selected(view, total), _listing(node, view, total, series, order_by)
+    stretches = [one for one in _stretches(view, selected, listing, series) if one[1] >= span]
+    counts = [(length - span) // step + 1 for _, length in stretches]
+    covered = sum((count - 1) * min(step, span) + span for count in counts)
+    if len(stretches) == 1 and listing.stride == 1 and isinstance(listing, _InTurn):
+        return Starts(
+            RowRange(range(stretches[0][0], stretches[0][0] + counts[0] * step, step)), listing, covered
+        )
+    is_start = np.zeros(total, bool)
+    for (first, _), count in zip(stretches, counts, strict=True):
+        for done in range(0, count, _BLOCK_ROWS):
+            is_start[listing.rows_at(first + np.arange(done, min(done + _BLOCK_ROWS, count)) * step)] = True
+    return Starts(RowMask([is_start]), listing, covered)
+
+
+def _blocks(count: int) -> Iterator[Index]:
+    return (np.arange(start, min(start + _BLOCK_ROWS, count)) for start in range(0, count, _BLOCK_ROWS))
+
+
+def _selected(view: Resolved, total: int) -> Array:
+    """Flag the view's rows. One more flag, which is off, stands for any row past the last."""
+    flags = np.zeros(total + 1, bool)
+    for positions in _blocks(len(view.rows)):
+        flags[view.rows.lookup(positions)] = True
+    if np.count_nonzero(flags) < len(view.rows):
+        raise InputError(
+            "This view has some rows twice, so it is unclear which row follows which. Select each once."
+        )
+    return flags
+
+
+def _listing(node: Node, view: Resolved, total: int, series: Keys | None, order_by: str | None) -> Listing:
+    codes = None if series is None else series.codes
+    if not view.rows.rising:
+        if order_by:
+            order = np.argsort(
+                Times.of(WholeTables(node.holding(order_by)), order_by).read()[0], kind="stable"
+            )
+        elif len(view.rows) == total:
+            order = view.rows.lookup(np.arange(total))
+        else:
+            raise InputError(
+                "This view has its rows in another order than the store, and leaves some out, so it is unclear "
+                "where those belong. Pass order_by= with the column of times."
+            )
+        return _Listed(order if codes is None else order[np.argsort(codes[order], kind="stable")])
+    if series is None or codes is None or not total:
+        return _InTurn(total, 1)
+    count = int(np.count_nonzero(series.counts())) + bool(codes.min() < 0)
+    if np.count_nonzero(codes[1:] != codes[:-1]) < count:
+        return _InTurn(total, 1)
+    if np.array_equal(codes[count:], codes[:-count]):
+        return _InTurn(total, count)
+    return _Listed(np.argsort(codes, kind="stable"))
+
+
+def _stretches(
+    view: Resolved, selected: Array, listing: Listing, series: Keys | None
+) -> Iterator[tuple[int, int]]:
+    """Yield the first place and the length of each longest stretch of the list that a window may lie in."""
+    origins, total = [segment.table.origin for segment in view.segments], len(selected) - 1
+    # The same store a second time does not go on from the table before it.
+    rounds = np.cumsum([origin in origins[:number] for number, origin in enumerate(origins)])
+    first = 0
+    for places in _blocks(len(listing)):
+        rows = np.minimum(listing.rows_at(np.append(places, min(places[-1] + 1, len(listing) - 1))), total)
+        usable, rows = selected[rows], np.minimum(rows, total - 1)
+        owners = view.segments.owners(rows)
+        goes_on = (
+            usable[:-1]
+            & usable[1:]
+            & (rounds[owners[:-1]] == rounds[owners[1:]])
+            & (places + 1 < len(listing))
+        )
+        if series is not None:
+            usable &= series.codes[rows] >= 0
+            goes_on &= usable[:-1] & (series.codes[rows[:-1]] == series.codes[rows[1:]])
+        if view.rows.rising:  # A view that was loaded no longer has the rows that it left out.
+            goes_on &= np.diff(_left_out_before(view, rows)) * (owners[:-1] == owners[1:]) == 0
+        ends = np.flatnonzero(~goes_on)
+        firsts = np.append(first, places[ends] + 1)
+        yield from zip(
+            firsts[:-1][usable[ends]].tolist(), np.diff(firsts)[usable[ends]].tolist(), strict=True
+        )
+        first = int(firsts[-1])
+
+
+def _left_out_before(view: Resolved, rows: Index) -> Index:
+    return row_numbers_in_store(view.segments, rows) - rows
+
+
+def _check_order(times: Times, view: Resolved, series: Keys | None, by: str | None) -> None:
+    """Refuse a series whose times go back, or stand still so often that it must be several."""
+    latest: dict[int, Array] = {}
+    start = ties = 0
+    for ticks, known in times.blocks():
+        rows = view.rows.lookup(np.arange(start, start + len(ticks)))
+        codes, start = np.zeros_like(rows) if series is None else series.codes[rows], start + len(ticks)
+        order = np.argsort(codes, kind="stable")
+        edges = group_edges(np.diff(codes[order]) != 0).tolist()
+        for mine in (order[a:b] for a, b in pairwise(edges) if codes[order[a]] >= 0):
+            code = int(codes[mine[0]])
+            own = np.concatenate((latest.get(code, ticks[:0]), ticks[mine]))
+            wrong = ~known[mine]
+            wrong[len(mine) + 1 - len(own) :] |= own[1:] < own[:-1]
+            if wrong.any():
+                row = row_numbers_in_store(view.segments, rows[mine[wrong]][:1])[0]
+                which = "" if series is None else f" within {by} {series.labels[code]!r}"
+                raise InputError(
+                    f"{times.name!r} must ascend{which}, but is missing or goes back at row {row:,}. {_advice(by)}"
+                )
+            latest[code], ties = own[-1:].copy(), ties + int(np.count_nonzero(own[1:] == own[:-1]))
+    if ties > _MOSTLY * start:
+        raise InputError(
+            f"{times.name!r} must ascend, but {ties:,} of {start:,} rows repeat the value before. {_advice(by)}"
+        )
+
+
+def _advice(by: str | None) -> str:
+    sort = "sort the rows with select(np.argsort(...))"
+    return (
+        f"Correct it, or {sort}."
+        if by
+        else f"If there are several series, name their column with by=; or {sort}."
+    )

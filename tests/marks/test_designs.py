@@ -1,0 +1,351 @@
+"""Marks by time, by several strata, nested and repeated."""
+
+import datetime
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.datasets import make_multilabel_classification
+from support.stores import contents, write
+
+import lumen_store as ls
+
+START = np.datetime64("2026-01-01T00", "s")
+HOUR = np.timedelta64(3600, "s")
+
+
+def spread(marks, values):
+    """The most by which two parts differ in their count of any value."""
+    return max(
+        np.ptp(np.bincount(marks[values == one], minlength=marks.max() + 1)) for one in np.unique(values)
+    )
+
+
+def machines(hours=200, count=3):
+    """A table stacked by machine."""
+    hour = np.tile(np.arange(hours), count)
+    return {
+        "time": START + hour * HOUR,
+        "machine": np.arange(count).repeat(hours),
+        "x": np.arange(hours * count) / 7,
+    }
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 60), st.integers(0, 25)), min_size=5, max_size=80),
+    st.integers(2, 4),
+    st.sampled_from([None, 0, 1, 2.5]),
+    st.booleans(),
+    st.booleans(),
+)
+def test_no_training_row_is_within_the_gap_and_no_group_straddles_in_any_layout(
+    rows, k, gap, grouped, as_split
+):
+    times, groups = np.array(rows).T
+    with tempfile.TemporaryDirectory() as folder:
+        path = write(Path(folder, "s.zarr"), {"t": times, "g": groups, "x": np.arange(len(rows))})
+        options = {"order_by": "t", "gap": gap, "group": "g" if grouped else None, "name": "mark"}
+        try:
+            shares = dict.fromkeys("abcd"[:k], 1 / k)
+            report = ls.mark_split(path, shares, **options) if as_split else ls.mark_folds(path, k, **options)
+        except ls.InputError as error:
+            assert "empty" in str(error) and (gap or grouped or len(set(times)) < k)
+            return
+        marks = ls.open(path)["mark"][:].copy()
+        assert ls.audit(path).ok
+    assert set(marks) - {-1} == set(range(k))
+    for part in range(1, k):
+        assert times[(marks >= 0) & (marks < part)].max() + (gap or 0) < times[marks >= part].min()
+    if grouped:
+        assert all(len(set(marks[groups == group]) - {-1}) <= 1 for group in groups)
+    else:
+        starts = [times[marks == part].min() for part in range(1, k)]
+        in_gap = np.any([(times >= start - (gap or 0)) & (times < start) for start in starts], axis=0)
+        assert np.array_equal(marks < 0, in_gap) and report.in_gap == report.unmarked == in_gap.sum()
+
+
+@pytest.mark.parametrize(
+    "gap",
+    [
+        "24h",
+        "1 day",
+        "23h 60min",
+        "1D",
+        datetime.timedelta(days=1),
+        np.timedelta64(1440, "m"),
+        pd.Timedelta("1D"),
+    ],
+)
+def test_a_gap_may_be_spelled_in_many_ways(tmp_path, gap):
+    report = ls.mark_folds(write(tmp_path / "s.zarr", machines()), 4, order_by="time", gap=gap)
+    assert (report.in_gap, report.sizes) == (3 * 72, {0: 78, 1: 78, 2: 78, 3: 150})
+    assert "216 rows lie in a gap" in str(report)
+
+
+def test_a_split_in_time_is_divided_redone_and_extended(path):
+    write(path, machines())
+    ls.mark_split(path, {"train": 0.8, "test": 0.2}, order_by="time", gap="10h")
+    ls.mark_split(path, {"train": 0.5, "valid": 0.5}, within="train", order_by="time", gap="20h")
+    report = ls.mark_split(
+        path, {"train": 0.8, "valid": 0.2}, within="train", order_by="time", gap="5h", overwrite=True
+    )
+    assert report.sizes == {"train": 3 * 115, "test": 3 * 40, "valid": 3 * 30}
+    ls.mark_folds(path, 2, order_by="time", gap="1h")
+    hours = np.array([3, 117, 130, 155, 500, 0])
+    write(
+        path,
+        {
+            "time": np.where(hours, START + hours * HOUR, np.datetime64("NaT")),
+            "machine": [3] * 6,
+            "x": -1.0 - hours,
+        },
+        mode="append",
+    )
+    ls.mark_split(path, {"train": 0.8, "test": 0.2}, extend=True)
+    ls.mark_split(path, {"train": 0.8, "valid": 0.2}, within="train", extend=True)
+    ls.mark_folds(path, extend=True)
+    new = ls.open(path)[-6:]
+    assert (new["split"].tolist(), new["fold"].tolist()) == ([0, -1, 2, -1, 1, -1], [0, -1, -1, -1, -1, -1])
+    assert ls.audit(path).ok
+
+
+def test_folds_in_stored_order_warn_where_they_overlap_in_time(path):
+    write(path, machines())
+    with pytest.warns(ls.LumenStoreWarning, match="overlap in 'time': 398 rows.*order_by='time'"):
+        ls.mark_folds(path, 3, method="ordered")
+    with pytest.warns(ls.LumenStoreWarning, match="overlap in 'time'") as caught:
+        ls.open(path).folds(forward=True)
+    assert caught[0].filename == __file__
+    assert "order_by=" in str(ls.audit(path).leaks[0])
+    ls.mark_folds(path, 3, overwrite=True)
+    with pytest.warns(ls.LumenStoreWarning, match="not ordered"):
+        ls.open(path).cv(forward=True)
+    with pytest.warns(ls.LumenStoreWarning, match="'test' lies before 'train'"):
+        ls.mark_split(path, {"test": 0.2, "train": 0.8}, order_by="time", drop_folds=True)
+
+
+@pytest.mark.parametrize(
+    ("hour", "problem"), [(120, "not before a later part"), (95, "within the gap of 10h")]
+)
+def test_audit_names_a_planted_row_from_the_future_or_the_gap(path, hour, problem):
+    ls.mark_folds(write(path, rows := machines()), 2, order_by="time", gap="10h")
+    rows["time"][7] = START + hour * HOUR
+    ls.add_column(path, "time", rows["time"], overwrite=True)
+    (finding,) = ls.audit(path).leaks
+    assert finding.rows == [7] and problem in str(finding)
+
+
+@pytest.fixture
+def visits(path):
+    patient = np.arange(300) // 3
+    return write(
+        path, {"x": np.arange(300.0), "patient": patient, "site": patient % 4 + 1, "day": np.arange(300) % 50}
+    )
+
+
+def test_a_mark_that_forgets_the_group_warns_and_fails_the_audit(visits):
+    ls.mark_folds(visits, 5, group="patient")
+    with pytest.warns(ls.LumenStoreWarning, match="'again' has 9. of them on two sides.*group='patient'"):
+        ls.mark_folds(visits, 5, name="again", seed=1)
+    assert {finding.column for finding in ls.audit(visits).straddling} == {"again"}
+    ls.mark_folds(visits, 5, name="again", seed=1, group="patient", overwrite=True)
+    assert ls.audit(visits).ok
+    pairs, store = ls.open(visits).folds(name=["fold", "again"]), ls.open(visits)
+    assert [valid["x"][:].tolist() for _, valid in pairs] == [
+        rows.tolist() for _, rows in store.cv(name=["fold", "again"]).split()
+    ]
+    assert len({tuple(valid["x"][:]) for _, valid in pairs}) == 10
+
+
+def test_a_later_grouped_mark_warns_of_an_earlier_one_without(visits):
+    ls.mark_split(visits, {"train": 0.8, "test": 0.2})
+    with pytest.warns(ls.LumenStoreWarning, match="Mark 'split' again"):
+        ls.mark_folds(visits, 5, group="patient")
+
+
+def test_a_mark_with_its_own_design_gets_notes_on_other_groups(visits):
+    for name, options in {
+        "a": {"group": "patient"},
+        "b": {"group": "site"},
+        "c": {"order_by": "day"},
+    }.items():
+        ls.mark_folds(visits, 2, name=name, **options)
+    report = ls.audit(visits)
+    assert (report.ok, len(report.notes)) == (True, 3)
+    assert not ls.audit(visits, group="site").ok
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_a_copy_through_map_keeps_how_its_marks_were_made(visits, tmp_path, declared):
+    ls.mark_split(visits, {"train": 0.8, "test": 0.2}, group="patient")
+    ls.mark_folds(visits, 2, name="changed")
+    store, copy = ls.open(visits), tmp_path / "copy.zarr"
+
+    def rename(batch):
+        return {name.replace("patient", "person"): cells for name, cells in batch.items()}
+
+    def function(batch):
+        return rename(batch) | {"changed": batch["changed"][::-1]}
+
+    ls.convert(store.map(function, batched=True, columns=rename(store.columns) if declared else None), copy)
+    ls.mark_folds(copy, 5)
+    assert {name: mark["group"] for name, mark in ls.open(copy).describe()["marks"].items()} == {
+        "split": "person",
+        "fold": "person",
+    }
+    assert ls.audit(copy).ok
+    ls.convert(store.select(columns=["x", "split"]), copy, overwrite=True)
+    with pytest.warns(ls.LumenStoreWarning, match="no such column now"):
+        ls.mark_folds(copy, 5)
+
+
+def test_any_whole_number_or_class_column_gives_folds_with_no_empty_side(path):
+    columns = {"site": ls.Column("int8", classes=["north", "unused", "south"]), "code": ls.Column("int64")}
+    store = ls.open(write(path, {"site": [0, 0, 2, 2, 2, -1], "code": [10**12, 1, 1, 7, 7, 7]}, columns))
+    assert [(len(train), len(valid)) for train, valid in store.folds(name="site")] == [(3, 2), (2, 3)]
+    assert [valid.tolist() for _, valid in store.cv(name="code", forward=True).split()] == [[3, 4, 5], [0]]
+    assert (len(store.fold("south", name="site")[1]), len(store.fold(7, name="code")[1])) == (3, 3)
+    with pytest.warns(ls.LumenStoreWarning, match="nothing is held out"):
+        store.fold(0, name="code")
+    with pytest.warns(ls.LumenStoreWarning, match="no pair"):
+        assert store.where("site", "north").folds(name="site") == []
+    ls.mark_folds(path, 3)
+    with pytest.warns(ls.LumenStoreWarning, match="only in the folds 1, 2"):
+        assert len(ls.open(path).fold(0)[0].folds()) == 2
+
+
+rng = np.random.default_rng(0)
+TARGETS = {
+    "prices": 100_000 + 137 * np.arange(1000) ** 2,
+    "mostly zero": np.where(rng.random(1000) < 0.92, 0, rng.lognormal(5, 2, 1000)),
+    "tied in the middle": np.where(rng.random(1000) < 0.6, 5, rng.normal(5, 1, 1000)),
+    "counts with a long tail": np.where(rng.random(1000) < 0.7, 0, rng.integers(1, 5000, 1000)),
+}
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_a_number_is_balanced_however_it_is_tied_or_skewed(tmp_path, name):
+    values = TARGETS[name]
+    ls.mark_folds(path := write(tmp_path / "s.zarr", {"y": values}), 5, stratify="y")
+    write(path, {"y": values}, mode="append")
+    ls.mark_folds(path, extend=True)
+    marks, common = ls.open(path)["fold"][:], np.median(values)
+    for own in (marks[:1000], marks[1000:]):
+        assert spread(own, values == common) <= 2
+        rest = np.argsort(values[values != common], kind="stable")
+        assert (
+            max(
+                np.ptp(np.bincount(part, minlength=5))
+                for part in np.array_split(own[values != common][rest], 5)
+            )
+            <= 4
+        )
+
+
+def test_whole_numbers_that_are_common_stay_classes_and_extend_keeps_the_choice(path):
+    assert len(ls.mark_folds(write(path, {"age": np.arange(150) % 30}), 5, stratify="age").counts[0]) == 30
+    write(path, {"age": np.arange(100, 400)}, mode="append")
+    assert len(ls.mark_folds(path, extend=True).counts[0]) == 330
+
+
+@pytest.mark.parametrize("rows", [90, 3000])
+def test_several_strata_are_each_balanced(path, rows):
+    rng = np.random.default_rng(rows)
+    columns = {
+        name: rng.zipf(1.5, rows) % count for name, count in {"label": 4, "site": 12, "sex": 2}.items()
+    }
+    report = ls.mark_folds(write(path, columns), 5, stratify=list(columns))
+    marks = ls.open(path)["fold"][:]
+    assert np.ptp(np.bincount(marks)) <= 1
+    assert max(spread(marks, values) for values in columns.values()) <= 2
+    assert report.strata["site"][3] == {
+        site: ((columns["site"] == site) & (marks == 3)).sum() for site in set(columns["site"])
+    }
+    assert "By sex:" in str(report)
+    sizes = ls.mark_split(path, {"train": 0.9, "test": 0.1}, stratify=list(columns), drop_folds=True).sizes
+    assert sizes == {"train": rows * 0.9, "test": rows * 0.1}
+
+
+def label_gaps(labels, marks, k):
+    counts = np.array([labels[marks == fold].sum(axis=0) for fold in range(k)])
+    gaps = counts - counts.mean(axis=0)
+    return (
+        np.abs(gaps).mean(),
+        np.abs(gaps / np.maximum(counts.sum(axis=0), 1)).mean(),
+        (counts == 0).sum(),
+        np.ptp(np.bincount(marks)),
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "classes", "each", "k"), [(200, 8, 2, 5), (1500, 60, 3, 5), (600, 25, 8, 10), (3000, 300, 2, 4)]
+)
+def test_multi_label_balance_is_at_least_that_of_iterative_stratification(tmp_path, rows, classes, each, k):
+    from iterstrat.ml_stratifiers import MultilabelStratifiedKFold
+
+    labels = make_multilabel_classification(rows, 2, n_classes=classes, n_labels=each, random_state=0)[1]
+    report = ls.mark_folds(
+        path := write(tmp_path / "s.zarr", {"tags": labels.astype("u1")}), k, stratify="tags"
+    )
+    ours, theirs = ls.open(path)["fold"][:], np.empty(rows, int)
+    for fold, (_, valid) in enumerate(
+        MultilabelStratifiedKFold(k, shuffle=True, random_state=0).split(labels, labels)
+    ):
+        theirs[valid] = fold
+    assert (np.array(label_gaps(labels, ours, k)) <= np.array(label_gaps(labels, theirs, k)) + 1e-9).all()
+    assert report.counts[0][1] == labels[ours == 0, 1].sum()
+
+
+def test_multi_label_strata_keep_groups_whole(path):
+    labels, groups = (
+        make_multilabel_classification(1200, 2, n_classes=6, random_state=0)[1],
+        np.arange(1200) // 4,
+    )
+    ls.mark_folds(write(path, {"tags": labels == 1, "g": groups}), 4, stratify="tags", group="g")
+    marks = ls.open(path)["fold"][:]
+    assert not np.ptp(marks.reshape(-1, 4), axis=1).any() and label_gaps(labels, marks, 4)[0] < 1
+
+
+@pytest.mark.parametrize(("within", "group"), [(None, None), ([1, 2, 3, 4], None), (None, "patient")])
+def test_nested_folds_are_balanced_inside_each_outer_fold(visits, within, group):
+    ls.mark_folds(visits, 5, stratify="site", group=group)
+    ls.mark_folds(visits, 4, name="inner", split="fold", within=within, stratify="site")
+    rows = ls.open(visits)[:]
+    for outer in within or range(5):
+        inner, site = (rows[name][rows["fold"] == outer] for name in ("inner", "site"))
+        assert np.ptp(np.bincount(inner, minlength=4)) <= (3 if group else 1)
+        assert spread(inner, site) <= (6 if group else 2)
+    assert (rows["inner"] < 0).sum() == 60 * bool(within)
+    assert ls.audit(visits).ok
+    with pytest.warns(ls.LumenStoreWarning, match="nested in the old 'fold'"):
+        ls.mark_folds(visits, 5, group=group, overwrite=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"gap": "1h"}, "no order_by"),
+        ({"order_by": "time", "gap": 24}, "needs a unit"),
+        ({"order_by": "x", "gap": "24h"}, "a plain number"),
+        ({"order_by": "time", "gap": "1 month"}, "give those in days"),
+        ({"order_by": "time", "gap": "1M"}, "give those in days"),
+        ({"order_by": "time", "gap": -1}, "0 or more"),
+        ({"order_by": "time", "gap": "9 weeks"}, "leaves one of the folds empty"),
+        ({"order_by": "machine"}, "3 different values"),
+        ({"order_by": "note"}, "one time or number"),
+        ({"order_by": "time", "stratify": "machine"}, "no choice to stratify"),
+        ({"stratify": "vector"}, "vectors of 0 and 1"),
+        ({"stratify": [1, 2]}, "list of them"),
+    ],
+)
+def test_an_impossible_design_is_refused(tmp_path, options, message):
+    before = contents(
+        path := write(tmp_path / "s.zarr", machines() | {"note": ["a"] * 600, "vector": np.full((600, 2), 2)})
+    )
+    with pytest.raises(ls.InputError, match=message):
+        ls.mark_folds(path, **options)
+    assert contents(path) == before
