@@ -60,9 +60,8 @@ def keys_of(source: Node, name: str) -> Keys:
         if labels is not None:
             found = np.where(block < len(labels), block.astype(np.int64), -1)
         else:
-            distinct, places = (
-                (block, slice(None)) if block.dtype.kind in "OT" else np.unique(block, return_inverse=True)
-            )
+            distinct = block if block.dtype.kind in "OT" else np.unique(block)
+            places = slice(None) if distinct is block else np.searchsorted(distinct, block)
             found = np.array(
                 [seen.setdefault(v, len(seen)) if v is not None and v == v else -1 for v in distinct.tolist()]
             )[places]

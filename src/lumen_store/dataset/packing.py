@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -111,7 +112,7 @@ class Packed(Leaf, RowSource):
             rows = expand(first_rows, stop_rows - first_rows)
             step = max(1, _SEPARATED_AT_ONCE_BYTES // out[0].nbytes)
             parts = [slice(start, start + step) for start in range(0, len(rows), step)]
-            plain = ReadContext(context.streaming, context.slab_bytes, context.pool)
+            plain = replace(context, memory=None)
             context.run(lambda part: self._separated(rows[part], out[part].reshape(-1), plain), parts)
         return out
 

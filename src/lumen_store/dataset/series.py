@@ -20,7 +20,7 @@ from lumen_store.plan.budget import Geometry
 from lumen_store.schema import Bounds
 from lumen_store.spans import Array, Index, group_edges
 
-_BLOCK_ROWS = 1 << 18
+_BLOCK_ROWS = 1 << 16
 _MOSTLY = 0.45
 
 

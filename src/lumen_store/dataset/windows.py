@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ from lumen_store.storage.context import ReadContext
 from lumen_store.storage.sources import RowSource
 
 _RUN_SPANS = 8  # A run of windows is this many times as long as the rows that it shares with the next.
-_READING_BYTES = 64  # For each row, while it is found and read.
+_READING_BYTES = 256  # For each row: the indexes that find it, and what the allocator keeps of them.
 
 
 class Windows(Leaf):
@@ -133,9 +133,10 @@ class Windows(Leaf):
         ):
             # Scattered windows share no rows, so all of them at once would not fit the budget.
             return {name: Held(_ReadLater(self, name), rows) for name in self.named(columns)}
-        plain = ReadContext(context.streaming, context.slab_bytes, context.pool)
+        # A user's map may keep what it gets, so that can't lie in memory that is used again.
+        context = context if self._tables.is_plain else replace(context, memory=None)
         wanted, places = distinct(order.rows_at(expand(starts, stops - starts)))
-        batch = collate(take(self._tables, wanted, names, plain)) if len(rows) else {}
+        batch = collate(take(self._tables, wanted, names, context)) if len(rows) else {}
         firsts = firsts + np.repeat(edges[:-1] - starts, np.diff(groups))
         slots = firsts if slots is None else firsts[slots]
         cells = {name: self._in_order(batch, name, places) for name in names}

@@ -39,12 +39,14 @@ def place_groups(
         deal(parts, small, alike, len(kinds), shares, (*key, 5))
         marks[rows] = parts[members]
 
-    slots = np.full(len(sizes), -1)
+    slots = np.full(len(sizes), -1, np.int16)
     slots[careful] = np.arange(len(careful))
     found = [np.empty((3, 0))]
     for places in blocks_of(slots[members] >= 0):
         owners, traits = strata.traits(rows[places])
-        counted = Items.of(slots[members[places[owners]]], traits, np.ones(len(traits)), len(careful))
+        counted = Items.of(
+            slots[members[places[owners]]].astype(np.int64), traits, np.ones(len(traits)), len(careful)
+        )
         found.append(np.stack((counted.owners(), counted.traits, counted.amounts)))
     contents = np.concatenate(found, axis=1)
     held = np.column_stack(
@@ -57,7 +59,7 @@ def place_groups(
 def _numbered(groups: Array) -> tuple[Index, Index]:
     """Return each row's group, counted among those that occur, and their sizes."""
     sizes = np.bincount(groups)
-    return (np.cumsum(sizes > 0) - 1)[groups], sizes[sizes > 0]
+    return (np.cumsum(sizes > 0) - 1).astype(groups.dtype)[groups], sizes[sizes > 0]
 
 
 def _as_fractions(contents: Array, sizes: Index, held: Index) -> tuple[Items, Array]:

@@ -274,7 +274,7 @@ class Marking:
 
     def _groups(self, name: str, todo: Array) -> Array:
         keys = read_keys(self.data, name)
-        groups, lost = keys.codes.astype(np.int64), keys.codes < 0
+        groups, lost = keys.codes.astype(np.min_scalar_type(-len(todo) - len(keys.labels))), keys.codes < 0
         groups[lost] = len(keys.labels) + np.arange(np.count_nonzero(lost))
         if count := np.count_nonzero(lost & todo):
             self.warnings.append(f"{count:,} rows have no value in {name!r}; each is a group of its own.")

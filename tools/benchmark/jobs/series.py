@@ -52,6 +52,7 @@ def by_numpy(store: Store) -> Iterator[Metrics]:
 
 
 def memory(store: Store, budget: int) -> Metrics:
+    ls.DataLoader(ls.open(store.path))  # The library puts off imports until their first use.
     before, loader = system.peak_mb(), _loader(store, memory=str(budget))
     consume(lambda: ((None, batch["data"]) for batch in loader), store.cap)
     return {"added_mb": system.peak_mb() - before}
