@@ -184,3 +184,37 @@ def test_misuse_is_explained(sensors):
             call()
     with pytest.warns(ls.LumenStoreWarning, match="hold only 0 of"):
         assert len(stacked.select([0, 2, 4]).windows(2)[:]["t"]) == 0
+
+
+def assert_consecutive(windows, count):
+    assert len(windows) == count and (np.diff(windows[:]["t"]) == 1).all()
+
+
+def test_a_left_out_stretch_of_time_is_not_bridged_wherever_it_is_stored(path):
+    ls.mark_folds(write(path, {"t": np.r_[0:10, 20:30, 10:20]}), 3, order_by="t")
+    assert_consecutive(ls.open(path).fold(1)[0].windows(3), 16)
+    stacked = ls.Dataset.from_arrays({"t": np.tile(np.arange(10), 2), "machine": np.arange(20) // 10})
+    assert_consecutive(stacked.where("machine", 1).windows(3, order_by="t"), 8)
+
+
+def test_loaded_views_do_not_bridge_what_they_left_out():
+    rows = ls.Dataset.from_arrays({"t": np.arange(30)})
+    assert_consecutive(
+        ls.concat([rows.select(slice(10)).load(), rows.select(slice(20, 30)).load()]).windows(3), 16
+    )
+    backwards = rows.select(slice(None, None, -1)).load()
+    assert_consecutive(backwards.select(np.argsort(backwards["t"][:])).load().windows(3, order_by="t"), 28)
+    holed = rows.select(np.arange(30) != 10).load()
+    assert_consecutive(holed.windows(3, order_by="t"), 25)
+
+
+def test_a_map_meets_no_row_that_the_view_leaves_out():
+    rows = ls.Dataset.from_arrays({"t": np.arange(10), "series": [0] * 10}).select(slice(1, None))
+    assert_consecutive(
+        rows.map(lambda row: {**row, "y": 1 / int(row["t"])}).windows(3, by="series", order_by="t"), 7
+    )
+
+
+def test_a_copy_without_its_column_of_times_still_gives_windows(sensors, tmp_path):
+    ls.convert(sensors.select(columns=["x", "fold"]), tmp_path / "copy.zarr")
+    assert len(ls.open(tmp_path / "copy.zarr").fold(2)[1].windows(5)) == 196

@@ -349,3 +349,77 @@ def test_an_impossible_design_is_refused(tmp_path, options, message):
     with pytest.raises(ls.InputError, match=message):
         ls.mark_folds(path, **options)
     assert contents(path) == before
+
+
+HALVES, PARTS = {"train": 0.5, "valid": 0.5}, {"train": 0.8, "test": 0.2}
+
+
+def test_nested_folds_go_with_their_outer_folds_when_the_split_changes(visits):
+    ls.mark_split(visits, PARTS)
+    ls.mark_folds(visits, 3)
+    ls.mark_folds(visits, 3, name="inner", split="fold")
+    ls.mark_split(visits, PARTS, seed=3, overwrite=True, drop_folds=True)
+    assert list(ls.open(visits).describe()["marks"]) == ["split"]
+
+
+@pytest.mark.parametrize("options", [{"order_by": "t", "gap": 3}, {"group": "g"}])
+def test_a_part_that_was_divided_twice_is_extended_call_by_call(path, options):
+    write(path, {"t": np.arange(400), "g": np.arange(400) // 10, "x": np.arange(400)})
+    calls = [(PARTS, None), (HALVES, "train"), ({"train": 0.5, "tune": 0.5}, "train")]
+    for fractions, within in calls:
+        ls.mark_split(path, fractions, within=within, **options)
+    write(
+        path,
+        {
+            name: cells[::3] + 400 * (name == "x")
+            for name, cells in ls.open(path)[:].items()
+            if name != "split"
+        },
+        mode="append",
+    )
+    for fractions, within in calls:
+        ls.mark_split(path, fractions, within=within, extend=True)
+    marks = ls.open(path)["split"][:]
+    assert np.array_equal(marks[400:], marks[:400:3]) and ls.audit(path).ok
+
+
+def test_a_division_by_time_inside_a_grouped_split_is_extended_by_time(path):
+    write(path, {"t": np.arange(400) // 20, "g": np.arange(400) % 20})
+    ls.mark_split(path, PARTS, group="g")
+    ls.mark_split(path, HALVES, within="train", order_by="t", gap=2)
+    write(path, {"t": [3] * 20, "g": np.arange(20)}, mode="append")
+    ls.mark_split(path, PARTS, extend=True)
+    ls.mark_split(path, HALVES, within="train", extend=True)
+    assert np.bincount(ls.open(path)["split"][400:]).tolist() == [16, 4]
+
+
+def test_joined_stores_whose_folds_overlap_in_time_warn(tmp_path):
+    paths = [write(tmp_path / f"{start}.zarr", {"t": np.arange(start, start + 40)}) for start in (0, 30)]
+    for path in paths:
+        ls.mark_folds(path, 4, order_by="t")
+    with pytest.warns(ls.LumenStoreWarning, match="overlap in 't'"):
+        ls.concat(map(ls.open, paths)).folds(forward=True)
+
+
+def test_a_copy_with_other_names_units_and_rows_is_extended_rightly(path, tmp_path):
+    ls.mark_split(write(path, machines(count=1)), PARTS, order_by="time", gap="2h")
+    ls.mark_split(path, HALVES, within="train", order_by="time", gap="2h")
+    view, copy = ls.open(path).select(slice(None, None, 2)), tmp_path / "copy.zarr"
+    ls.convert(
+        view.map(lambda b: {"time": b["time"].astype("M8[m]"), "part": b["split"]}, batched=True), copy
+    )
+    write(copy, {"time": (START + np.array([1, 101, 181]) * HOUR).astype("M8[m]")}, mode="append")
+    ls.mark_split(copy, PARTS, name="part", extend=True, gap=datetime.timedelta(minutes=120))
+    ls.mark_split(copy, HALVES, name="part", within="train", extend=True, gap="120min")
+    assert [ls.open(copy).columns["part"].classes[code] for code in ls.open(copy)["part"][-3:]] == [
+        "train",
+        "valid",
+        "test",
+    ]
+
+
+def test_ordered_folds_that_overlap_in_a_date_of_birth_pass_the_audit(path):
+    write(path, {"birth_date": machines()["time"], "x": np.arange(600)})
+    with pytest.warns(ls.LumenStoreWarning, match="overlap"):
+        ls.mark_folds(path, 3, method="ordered")
+    assert ls.audit(path).ok and "birth_date" in ls.audit(path).notes[0]

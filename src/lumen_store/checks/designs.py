@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from lumen_store.checks.findings import Finding, disagreeing
 from lumen_store.dataset.keys import Keys, read_keys
-from lumen_store.dataset.sides import Record, designs, has_own_design, named
+from lumen_store.dataset.sides import Record, designs, family, has_own_design, named, outermost
 from lumen_store.dataset.times import Times, time_columns, too_early
+from lumen_store.errors import InputError
 from lumen_store.reader.store import StoreNode
 from lumen_store.spans import Array
+
+# Other times, such as a date of birth, need not order the rows.
+_ROW_TIMES = ("time", "timestamp", "date", "datetime")
 
 
 @dataclass
@@ -30,6 +33,8 @@ class DesignCheck:
         """Check one mark."""
         mark = self.data.marks.get(name, {})
         self.leaks += self._outside_their_parts(name, mark, sides)
+        if mark and (outer := outermost(self.data.marks, name)) is not mark:
+            self.leaks += self._outside_their_parts(name, outer, sides)
         for design in designs(mark):
             self._check_time(name, design, _as_cut(sides, design, mark))
         if mark.get("method") == "ordered" and not mark.get("order_by"):
@@ -74,7 +79,12 @@ class DesignCheck:
         times = Times.of(self.data, order_by)
         ticks, known = times.read()
         late = too_early(sides.codes, ticks, known, 0, strictly=True)
-        close = too_early(sides.codes, ticks, known, times.ticks_in(design.get("gap")), strictly=True) & ~late
+        try:
+            gap = times.ticks_in(design.get("gap"))
+        except InputError as error:  # A copy may have the column in another type.
+            gap = 0
+            self.notes.append(f"The gap of {name!r} is not checked. {error}")
+        close = too_early(sides.codes, ticks, known, gap, strictly=True) & ~late
         self.leaks += _found(name, sides, late, f"are not before a later part in {order_by!r}")
         self.leaks += _found(
             name,
@@ -89,12 +99,17 @@ class DesignCheck:
             column: too_early(sides.codes, *Times.of(self.data, column).read(), 0, strictly=False)
             for column in time_columns(self.data)
         }
-        is_leak = all(flags.any() for flags in late.values()) and not has_own_design(mark)
+        is_unordered = all(flags.any() for flags in late.values()) and not (
+            mark.get("group") or mark.get("stratify")
+        )
         for column, flags in late.items():
             for found in _found(
                 name, sides, flags, f"lie after the start of a later fold in {column!r}; mark with order_by="
             ):
-                self.leaks.append(found) if is_leak else self.notes.append(f"In {name!r}, {found}.")
+                if is_unordered and column.casefold() in _ROW_TIMES:
+                    self.leaks.append(found)
+                else:
+                    self.notes.append(f"In {name!r}, {found}.")
 
     def _outside_their_parts(self, name: str, mark: Record, folds: Keys) -> Iterator[Finding]:
         """Yield the rows in folds whose part of the split the folds should not cover."""
@@ -128,13 +143,6 @@ def _as_cut(sides: Keys, design: Record, mark: Record) -> Keys:
     parts = list(design["fractions"])
     codes = np.full(len(sides.labels) + 1, -1, sides.codes.dtype)
     for number, part in enumerate(parts):
-        family = _family(part, design, mark, ())
-        codes[[code for code, label in enumerate(sides.labels) if label in family]] = number
+        related = family(part, design, mark)
+        codes[[code for code, label in enumerate(sides.labels) if label in related]] = number
     return Keys(codes[sides.codes], parts)
-
-
-def _family(part: str, design: Record, mark: Record, above: Sequence[Any]) -> set[str]:
-    division = mark.get("divisions", {}).get(part)
-    if division is None or division is design or part in above:
-        return {part}
-    return {part}.union(*(_family(own, design, mark, (*above, part)) for own in division["own"]))

@@ -44,8 +44,12 @@ class CarriedMarks:
 
     def column(self, name: str) -> Column | None:
         """Return the stored column of a mark that has come through as it was so far, with its classes."""
-        is_kept = name in self._node.marks and name in self._copies.get(name, ())
-        return self._sources[name].columns[name] if is_kept else None
+        marks = [
+            mark
+            for mark in self._node.marks
+            if self._name_now(mark) == name and name in self._copies.get(mark, ())
+        ]
+        return self._sources[marks[0]].columns[marks[0]] if marks else None
 
     def records(self) -> dict[str, dict[str, Any]]:
         """Return the records of the marks among the columns, under the columns' new names."""
@@ -53,21 +57,19 @@ class CarriedMarks:
         for name, mark in self._node.marks.items():
             copies = self._copies.get(name, [name] * (name in self._outputs))
             if copies:
-                # A view's rows are not those that the mark counted.
-                record = {
-                    key: value
-                    for key, value in mark.items()
-                    if key != "rows" or isinstance(self._node, StoreNode)
-                }
-                found[name if name in copies else copies[0]] = self._renamed(record)
+                found[name if name in copies else copies[0]] = self._carried(mark)
         return found
 
-    def _renamed(self, record: Mapping[str, Any]) -> dict[str, Any]:
-        names = {
-            key: self._name_now(record[key]) for key in ("group", "order_by", "split") if record.get(key)
-        }
-        divisions = {part: self._renamed(one) for part, one in record.get("divisions", {}).items()}
-        return {**record, **names} | ({"divisions": divisions} if divisions else {})
+    def _carried(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        new = dict(record)
+        new |= {key: self._name_now(new[key]) for key in ("group", "order_by", "split") if new.get(key)}
+        if not isinstance(self._node, StoreNode):  # A view's rows are not those that the mark counted.
+            new["rows"] = len(self._node)
+        if not self._node.is_plain:  # The times may be in other units now.
+            new.pop("starts", None)
+        if "divisions" in new:
+            new["divisions"] = {part: self._carried(one) for part, one in new["divisions"].items()}
+        return new | ({"earlier": list(map(self._carried, new["earlier"]))} if "earlier" in new else {})
 
     def _name_now(self, name: str) -> str:
         return name if name in self._outputs else next(iter(self._copies.get(name, ())), name)

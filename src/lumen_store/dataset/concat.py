@@ -66,6 +66,16 @@ def concatenate(parts: Mapping[Any, Node], key: str | None) -> Concatenation:
     return Concatenation(list(parts.values()), {key: Column(np.int64, classes=parts)})
 
 
+def _joined_mark(marks: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
+    """Return one part's record of a mark, without what it says of order unless all agree."""
+    mark = dict(max(marks, key=lambda one: one.get("k", 0)))
+    if any(one.get("starts") != mark.get("starts") for one in marks):
+        mark.pop("starts", None)
+    if mark.get("method") == "ordered" and any(one.get("method") != "ordered" for one in marks):
+        mark["method"] = "random"
+    return mark
+
+
 class Concatenation(Node):
     """See `concat`. `key` has the column that is added, if one is; `only_key` shows no other."""
 
@@ -77,7 +87,7 @@ class Concatenation(Node):
         self.columns = key if only_key else {**parts[0].columns, **key} if known else {}
         self.attrs = dict(parts[0].attrs)
         self.marks = {
-            name: max((part.marks[name] for part in parts), key=lambda mark: mark.get("k", 0))
+            name: _joined_mark([part.marks[name] for part in parts])
             for name in parts[0].marks
             if all(name in part.marks for part in parts)
         }

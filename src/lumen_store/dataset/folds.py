@@ -10,7 +10,7 @@ import numpy as np
 
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.selection import scalars, where
-from lumen_store.dataset.times import overlap_in_time
+from lumen_store.dataset.times import overlap_in_time, time_columns
 from lumen_store.errors import ColumnNotFoundError, InputError, RowIndexError, warn
 from lumen_store.schema import element_dtype, is_string, listing
 from lumen_store.spans import Array, Index
@@ -70,7 +70,7 @@ class _FoldSet:
             warn(
                 f"No row of this view is in a fold of {name!r}, which covers {listing(mark.get('within') or ())}."
             )
-        if mark and mark.get("split") is None and _has_split(node):
+        if mark and mark.get("split") is None and node.reaches("split"):
             warn(
                 f"The folds {name!r} were marked before the split, so they hold rows of every part. Mark them again."
             )
@@ -107,8 +107,10 @@ class _FoldSet:
             )
         elif mark.get("stratify"):
             warn(f"The folds {self.name!r} cut each class separately, so earlier folds hold some later rows.")
-        elif not mark.get("order_by") and self.node.is_plain:
-            for column, count in overlap_in_time(self.node, self.values()).items():
+        elif "starts" not in mark:
+            own = [name for name in [mark.get("order_by")] if name and self.node.reaches(name)]
+            columns = own or (time_columns(self.node) if self.node.is_plain else [])
+            for column, count in overlap_in_time(self.node, self.values(), columns).items():
                 if count:
                     warn(overlap_message(self.name, column, count))
 
@@ -124,13 +126,6 @@ def overlap_message(name: str, column: str, count: int) -> str:
         f"The folds {name!r} overlap in {column!r}: {count:,} rows lie after the start of a later fold. To validate "
         f"on the future, mark them with order_by={column!r} (--order-by)."
     )
-
-
-def _has_split(node: Node) -> bool:
-    try:
-        return "split" in node.with_column("split").columns
-    except ColumnNotFoundError:
-        return False
 
 
 def _fold_sets(node: Node, names: Names) -> list[_FoldSet]:

@@ -128,6 +128,8 @@ class Arrays(Leaf):
         rows = view.rows.lookup(positions)
         copies = Copies(view).numbers(positions, rows)
         loaded._loaded = _Loaded(row_numbers_in_store(view.segments, rows), copies if copies.any() else None)
+        tables = [segment.table for segment in view.segments]
+        loaded.is_excerpt = len(node) < view.segments.edges[-1] or any(table.is_excerpt for table in tables)
         loaded._bounded = node if node.is_plain else None
         return loaded
 

@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any
 
 from lumen_store.dataset.resolved import Names, Resolved, Table
-from lumen_store.errors import InputError
+from lumen_store.errors import ColumnNotFoundError, InputError
 from lumen_store.plan.budget import Geometry
 from lumen_store.schema import Bounds, Column, require_columns
 from lumen_store.spans import Array
@@ -79,6 +79,13 @@ class Node(ABC):
             name in self.columns if self.columns else name not in (*self.marks, *self.part_keys)
         )
         return self if own else self.with_column(name)
+
+    def reaches(self, name: str) -> bool:
+        """Say whether `with_column` finds a column."""
+        try:
+            return name in self.with_column(name).columns
+        except ColumnNotFoundError:
+            return False
 
     def require_separate_rows(self) -> None:
         """Refuse to divide items that share rows."""

@@ -36,7 +36,13 @@ class Held:
 
 
 class Table(ABC):
-    """What rows finally come from: a store, arrays or a user's class. `rows` are always in range."""
+    """What rows finally come from: a store, arrays or a user's class. `rows` are always in range.
+
+    Attributes:
+        is_excerpt: It holds only some rows of the store that `row_numbers` counts in.
+    """
+
+    is_excerpt = False
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -14,6 +15,7 @@ from lumen_store.dataset.keys import Keys, keys_of
 from lumen_store.dataset.node import Derived, Identity, Node
 from lumen_store.dataset.resolved import Names, Resolved
 from lumen_store.dataset.rowsets import RowMask, RowRange, RowSet
+from lumen_store.dataset.selection import scalars
 from lumen_store.dataset.times import Times
 from lumen_store.errors import InputError
 from lumen_store.plan.budget import Geometry
@@ -113,11 +115,14 @@ class Starts:
 def window_starts(node: Node, span: int, step: int, by: str | None, order_by: str | None) -> Starts:
     """Find every `step`-th run of `span` rows that follow each other in a series, and are all in the view."""
     view, total = node.resolve(None), len(WholeTables(node))
-    series = keys_of(WholeTables(node.holding(by)), by) if by else None
+    series = keys_of(_whole_column(node, by), by) if by else None
     if order_by:
         _check_order(Times.of(node.holding(order_by), order_by), view, series, by)
     selected, listing = _selected(view, total), _listing(node, view, total, series, order_by)
-    stretches = [one for one in _stretches(view, selected, listing, series) if one[1] >= span]
+    passed = (
+        _passed_in_time(node, order_by, selected, series) if order_by and len(view.rows) < total else None
+    )
+    stretches = [one for one in _stretches(view, selected, listing, series, passed) if one[1] >= span]
     counts = [(length - span) // step + 1 for _, length in stretches]
     covered = sum((count - 1) * min(step, span) + span for count in counts)
     if len(stretches) == 1 and listing.stride == 1 and isinstance(listing, _InTurn):
@@ -133,6 +138,29 @@ def window_starts(node: Node, span: int, step: int, by: str | None, order_by: st
 
 def _blocks(count: int) -> Iterator[Index]:
     return (np.arange(start, min(start + _BLOCK_ROWS, count)) for start in range(0, count, _BLOCK_ROWS))
+
+
+def _whole_column(node: Node, name: str) -> Node:
+    """Return a column for all rows. One that a map passes through is read as stored, so it meets no left-out row."""
+    own = node.holding(name)
+    if not own.is_plain and node.reaches(name) and (stored := node.with_column(name)).is_plain:
+        made, kept = (np.concatenate([*scalars(one, name)] or [np.empty(0)]) for one in (own, stored))
+        own = stored if np.array_equal(made, kept) else own
+    return WholeTables(own)
+
+
+def _passed_in_time(node: Node, order_by: str, selected: Array, series: Keys | None) -> Array | None:
+    """Count the left-out rows before each row in time, unless the store's own order is that of time."""
+    times = Times.of(_whole_column(node, order_by), order_by)
+    if next(_out_of_order(times, RowRange(range(len(selected) - 1)), series, Counter()), None) is None:
+        return None
+    ticks = times.read()[0]
+    codes = np.zeros(len(ticks), np.int8) if series is None else series.codes
+    order = np.lexsort((ticks, codes))
+    moments = np.cumsum(np.append(0, (ticks[order][1:] != ticks[order][:-1]) | (np.diff(codes[order]) != 0)))
+    passed = np.empty(len(order), np.int64)
+    passed[order] = np.cumsum(np.bincount(moments, selected[order]) == 0)[moments]
+    return passed
 
 
 def _selected(view: Resolved, total: int) -> Array:
@@ -151,9 +179,7 @@ def _listing(node: Node, view: Resolved, total: int, series: Keys | None, order_
     codes = None if series is None else series.codes
     if not view.rows.rising:
         if order_by:
-            order = np.argsort(
-                Times.of(WholeTables(node.holding(order_by)), order_by).read()[0], kind="stable"
-            )
+            order = np.argsort(Times.of(_whole_column(node, order_by), order_by).read()[0], kind="stable")
         elif len(view.rows) == total:
             order = view.rows.lookup(np.arange(total))
         else:
@@ -173,13 +199,13 @@ def _listing(node: Node, view: Resolved, total: int, series: Keys | None, order_
 
 
 def _stretches(
-    view: Resolved, selected: Array, listing: Listing, series: Keys | None
+    view: Resolved, selected: Array, listing: Listing, series: Keys | None, passed: Array | None
 ) -> Iterator[tuple[int, int]]:
     """Yield the first place and the length of each longest stretch of the list that a window may lie in."""
     origins, total = [segment.table.origin for segment in view.segments], len(selected) - 1
     # The same store a second time does not go on from the table before it.
     rounds = np.cumsum([origin in origins[:number] for number, origin in enumerate(origins)])
-    first = 0
+    excerpts, first = np.array([segment.table.is_excerpt for segment in view.segments]), 0
     for places in _blocks(len(listing)):
         rows = np.minimum(listing.rows_at(np.append(places, min(places[-1] + 1, len(listing) - 1))), total)
         usable, rows = selected[rows], np.minimum(rows, total - 1)
@@ -193,8 +219,11 @@ def _stretches(
         if series is not None:
             usable &= series.codes[rows] >= 0
             goes_on &= usable[:-1] & (series.codes[rows[:-1]] == series.codes[rows[1:]])
-        if view.rows.rising:  # A view that was loaded no longer has the rows that it left out.
-            goes_on &= np.diff(_left_out_before(view, rows)) * (owners[:-1] == owners[1:]) == 0
+        if passed is not None:
+            goes_on &= passed[rows[:-1]] == passed[rows[1:]]
+        if excerpts.any():  # A view that was loaded no longer has the rows that it left out.
+            unbroken = np.diff(row_numbers_in_store(view.segments, rows) - rows) == 0
+            goes_on &= unbroken | ~(excerpts[owners[:-1]] | excerpts[owners[1:]])
         ends = np.flatnonzero(~goes_on)
         firsts = np.append(first, places[ends] + 1)
         yield from zip(
@@ -203,17 +232,13 @@ def _stretches(
         first = int(firsts[-1])
 
 
-def _left_out_before(view: Resolved, rows: Index) -> Index:
-    return row_numbers_in_store(view.segments, rows) - rows
-
-
-def _check_order(times: Times, view: Resolved, series: Keys | None, by: str | None) -> None:
-    """Refuse a series whose times go back, or stand still so often that it must be several."""
+def _out_of_order(times: Times, rows: RowSet, series: Keys | None, seen: Counter[str]) -> Iterator[int]:
+    """Yield rows whose time is missing, or before the last of their series. `seen` counts the "ties"."""
     latest: dict[int, Array] = {}
-    start = ties = 0
+    start = 0
     for ticks, known in times.blocks():
-        rows = view.rows.lookup(np.arange(start, start + len(ticks)))
-        codes, start = np.zeros_like(rows) if series is None else series.codes[rows], start + len(ticks)
+        block, start = rows.lookup(np.arange(start, start + len(ticks))), start + len(ticks)
+        codes = np.zeros(len(block), np.int8) if series is None else series.codes[block]
         order = np.argsort(codes, kind="stable")
         edges = group_edges(np.diff(codes[order]) != 0).tolist()
         for mine in (order[a:b] for a, b in pairwise(edges) if codes[order[a]] >= 0):
@@ -221,16 +246,24 @@ def _check_order(times: Times, view: Resolved, series: Keys | None, by: str | No
             own = np.concatenate((latest.get(code, ticks[:0]), ticks[mine]))
             wrong = ~known[mine]
             wrong[len(mine) + 1 - len(own) :] |= own[1:] < own[:-1]
-            if wrong.any():
-                row = row_numbers_in_store(view.segments, rows[mine[wrong]][:1])[0]
-                which = "" if series is None else f" within {by} {series.labels[code]!r}"
-                raise InputError(
-                    f"{times.name!r} must ascend{which}, but is missing or goes back at row {row:,}. {_advice(by)}"
-                )
-            latest[code], ties = own[-1:].copy(), ties + int(np.count_nonzero(own[1:] == own[:-1]))
-    if ties > _MOSTLY * start:
+            yield from block[mine[wrong]][:1].tolist()
+            latest[code] = own[-1:].copy()
+            seen["ties"] += int(np.count_nonzero(own[1:] == own[:-1]))
+
+
+def _check_order(times: Times, view: Resolved, series: Keys | None, by: str | None) -> None:
+    """Refuse a series whose times go back, or stand still so often that it must be several."""
+    seen = Counter[str]()
+    for row in _out_of_order(times, view.rows, series, seen):
+        which = "" if series is None else f" within {by} {series.labels[series.codes[row]]!r}"
+        number = row_numbers_in_store(view.segments, np.array([row]))[0]
         raise InputError(
-            f"{times.name!r} must ascend, but {ties:,} of {start:,} rows repeat the value before. {_advice(by)}"
+            f"{times.name!r} must ascend{which}, but is missing or goes back at row {number:,}. {_advice(by)}"
+        )
+    if (ties := seen["ties"]) > _MOSTLY * len(view.rows):
+        raise InputError(
+            f"{times.name!r} must ascend, but {ties:,} of {len(view.rows):,} rows repeat the value before. "
+            f"{_advice(by)}"
         )
 
 

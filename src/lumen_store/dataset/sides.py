@@ -18,7 +18,28 @@ _BLOCK_ROWS = 1 << 20
 
 def designs(mark: Record) -> list[Record]:
     """Return a mark's record, and those of the divisions of its parts."""
-    return [mark, *mark.get("divisions", {}).values()]
+    return [mark, *(one for part in mark.get("divisions", {}) for one in divisions_of(mark, part))]
+
+
+def divisions_of(mark: Record, part: str) -> list[Record]:
+    """Return the records of the calls that divided a part, oldest first. Each one's "own" parts include the earlier."""
+    latest = mark.get("divisions", {}).get(part)
+    return [*latest.get("earlier", ()), latest] if latest else []
+
+
+def family(part: str, design: Record, mark: Record, above: tuple[str, ...] = ()) -> set[str]:
+    """Return a part that the call `design` made, with the parts that later calls divided off it."""
+    calls = [] if part in above else divisions_of(mark, part)
+    later = set(calls[-1]["own"] if calls else ()) - set(design["own"] if design in calls else ())
+    return {part}.union(*(family(one, design, mark, (*above, part)) for one in later))
+
+
+def outermost(marks: Mapping[str, Record], name: str) -> Record:
+    """Return the record of the folds in which some are nested, or their own."""
+    mark = marks[name]
+    for _ in marks:
+        mark = outer if "k" in (outer := marks.get(mark.get("split") or "", {})) else mark
+    return mark
 
 
 def has_own_design(mark: Record) -> bool:

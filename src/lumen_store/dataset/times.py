@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from numbers import Real
@@ -50,7 +50,7 @@ def checked_gap(gap: Any) -> float | str:
         gap = f"{seconds // _SECONDS[unit]}{'min' if unit == 'm' else unit.lower()}"
     if isinstance(gap, str) and re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*", gap):
         gap = float(gap) if "." in gap else int(gap)
-    if isinstance(gap, str) and _seconds(gap) is not None:
+    if isinstance(gap, str) and seconds_in(gap) is not None:
         return gap
     if isinstance(gap, Real) and not isinstance(gap, bool | np.timedelta64) and 0 <= float(gap) < math.inf:
         return int(gap) if isinstance(gap, int | np.integer) else float(gap)
@@ -60,7 +60,8 @@ def checked_gap(gap: Any) -> float | str:
     )
 
 
-def _seconds(text: str) -> Fraction | None:
+def seconds_in(text: str) -> Fraction | None:
+    """Return the length of a gap that is given as text, if it can be read."""
     total = Fraction(0)
     for amount, word in re.findall(_AMOUNT, text):
         units = [
@@ -128,7 +129,7 @@ class Times:
         unit, count = np.datetime_data(self.dtype)
         if unit not in _SECONDS:
             raise InputError(f"Column {self.name!r} counts months or years, so gap={gap!r} can't apply.")
-        return math.floor((_seconds(gap) or 0) / (count * _SECONDS[unit]))
+        return math.floor((seconds_in(gap) or 0) / (count * _SECONDS[unit]))
 
     def shown(self, tick: Any) -> str:
         """Return a tick as the user knows it."""
@@ -164,7 +165,7 @@ def too_early(sides: Array, ticks: Array, known: Array, gap: float, *, strictly:
     return flagged
 
 
-def overlap_in_time(node: Node, folds: Array) -> dict[str, int]:
-    """Return, for each time column of a view, how many rows lie after the start of a later fold."""
-    found = {name: Times.of(node, name).read() for name in time_columns(node)}
+def overlap_in_time(node: Node, folds: Array, names: Iterable[str]) -> dict[str, int]:
+    """Return, for some columns of times, how many rows lie after the start of a later fold."""
+    found = {name: Times.of(node.holding(name), name).read() for name in names}
     return {name: int(too_early(folds, *times, 0, strictly=False).sum()) for name, times in found.items()}

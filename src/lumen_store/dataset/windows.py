@@ -186,7 +186,7 @@ class _ReadLater(RowSource):
 
 def _order_of_marks(node: Node) -> str | None:
     """Return the column that the marks were ordered by, if they agree on one."""
-    names = list(named(node.marks, "order_by"))
+    names = list(filter(node.reaches, named(node.marks, "order_by")))
     if len(names) > 1:
         raise InputError(
             f"The marks are ordered by {listing(names)}. Say with order_by= which one the windows follow."

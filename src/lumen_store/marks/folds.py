@@ -9,7 +9,7 @@ import numpy as np
 
 from lumen_store.dataset.folds import overlap_message
 from lumen_store.dataset.keys import read_keys
-from lumen_store.dataset.times import Gap, overlap_in_time
+from lumen_store.dataset.times import Gap, overlap_in_time, time_columns
 from lumen_store.errors import ExistsError, InputError
 from lumen_store.formats.address import Address
 from lumen_store.marks.marking import Design, Marking, marking, no_marks, part_names
@@ -119,7 +119,7 @@ def mark_folds(
         shares, key = np.full(k, 1 / k), (seed, Use.FOLDS)
         how = job.assign(marks, todo, shares, "folds", design, method, key, outer_folds=outer_folds)
         if method == "ordered" and not design.order_by:
-            overlaps = overlap_in_time(job.data, marks).items()
+            overlaps = overlap_in_time(job.data, marks, time_columns(job.data)).items()
             job.leaks += [overlap_message(name, column, count) for column, count in overlaps if count]
         if inner := [
             other for other, mark in job.data.marks.items() if mark.get("split") == name and not extend

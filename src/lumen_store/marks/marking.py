@@ -11,7 +11,7 @@ import numpy as np
 
 from lumen_store.dataset.keys import read_keys
 from lumen_store.dataset.sides import forgotten_groups
-from lumen_store.dataset.times import Times, checked_gap
+from lumen_store.dataset.times import Times, checked_gap, seconds_in
 from lumen_store.errors import InputError, warn
 from lumen_store.formats.address import Address
 from lumen_store.marks.dealing import BLOCK, deal
@@ -135,7 +135,7 @@ class Marking:
         """Return the settings of a mark that is being extended, refusing any that contradict them."""
         for key, value in given.items():
             is_recorded = key in self.old or (key in ("order_by", "gap") and "seed" in self.old)
-            if value is not None and is_recorded and self.old.get(key) != value:
+            if value is not None and is_recorded and not _are_same(key, self.old.get(key), value):
                 raise InputError(
                     f"{self.address}: {self.name!r} was marked with {key}={self.old.get(key)!r}, so it can't be "
                     f"extended with {key}={value!r}. Pass the same, or mark all rows anew with overwrite=True."
@@ -243,8 +243,12 @@ class Marking:
         if lost := np.count_nonzero(todo & ~known):
             self.warnings.append(f"{lost:,} rows have no value in {name!r}, and are not marked.")
         rows = np.flatnonzero(todo & known)
+        timeline = (
+            Timeline.cut(ticks[rows], shares, gap)
+            if fresh
+            else self._old_timeline(marks, ticks, known, len(shares), gap)
+        )
         ticks = ticks[rows]
-        timeline = Timeline.cut(ticks, shares, gap) if fresh else Timeline(self.old["starts"], gap)
         if timeline is None:
             raise InputError(
                 f"{self.address}: {len(shares):,} {what} can't be made of {len(np.unique(ticks)):,} different values "
@@ -271,6 +275,15 @@ class Marking:
             )
         marks[rows] = parts
         return timeline.starts
+
+    def _old_timeline(self, marks: Array, ticks: Array, known: Array, parts: int, gap: float) -> Timeline:
+        """Return the stretches as they were cut or, in a copy that has no record of that, as its rows show them."""
+        later = [ticks[(marks >= part) & known] for part in range(1, parts) if "starts" not in self.old]
+        if not all(map(len, later)):
+            raise InputError(
+                f"{self.address}: the last part of {self.name!r} has no rows, so it can't be extended. Mark it anew."
+            )
+        return Timeline(self.old.get("starts") or [one.min().item() for one in later], gap)
 
     def _groups(self, name: str, todo: Array) -> Array:
         keys = read_keys(self.data, name)
@@ -312,6 +325,12 @@ class Marking:
         return balance_report(
             self.name, marks, parts, strata, self._rows_in_gap, [*self.warnings, *self.leaks]
         )
+
+
+def _are_same(key: str, recorded: Any, given: Any) -> bool:
+    if key == "gap" and isinstance(recorded, str) and isinstance(given, str):
+        return seconds_in(recorded) == seconds_in(given)
+    return bool(recorded == given)
 
 
 def _parts_of_groups(groups: Array, marks: Array) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lumen_store.dataset.keys import read_keys
+from lumen_store.dataset.sides import designs, divisions_of, family, outermost
 from lumen_store.dataset.times import Gap, Times
 from lumen_store.errors import ExistsError, InputError
 from lumen_store.formats.address import Address
@@ -73,8 +74,13 @@ def mark_split(
                 f"The old split kept each {job.old['group']!r} together; this one has no group."
             )
         divisions = record.setdefault("divisions", {})
-        job.old = (divisions.get(within, {}) if within else record) if extend else {}
-        design = job.with_group_of(Design(*job.inherited(**vars(design))), record)
+        earlier = divisions_of(record, within) if within and not overwrite else []
+        repeated = next(
+            (one for one in earlier if one["fractions"].keys() == fractions.keys()), divisions.get(within, {})
+        )
+        job.old = (repeated if within else record) if extend else {}
+        around = record if record.get("group") or extend or not earlier else earlier[-1]
+        design = job.with_group_of(Design(*job.inherited(**vars(design))), around)
         if design.order_by and "train" in list(fractions)[1:]:
             job.leaks.append(
                 f"With order_by=, parts come in the order of fractions, "
@@ -109,11 +115,10 @@ def mark_split(
             todo[: job.old.get("rows", 0)] = False
             for number, parent in enumerate(fractions):
                 # Rows that were divided off a part later still count towards its share.
-                offspring = [] if within else divisions.get(parent, {}).get("own", [])
-                marks[
-                    flags(codes, [names.index(one) for one in (parent, *offspring) if one in names]) & ~todo
-                ] = number
-            _join_groups(job, codes, todo, None if within or design.order_by else design.group, numbers)
+                related = family(parent, job.old, record)
+                marks[flags(codes, [names.index(one) for one in related if one in names]) & ~todo] = number
+            if not within and not any(one.get("order_by") for one in designs(record)):
+                _join_groups(job, codes, todo, design.group, numbers)
         how = job.assign(
             marks, todo, shares, "parts", design, "random", (seed, Use.SPLIT, len(divisions) + bool(within))
         )
@@ -134,7 +139,13 @@ def mark_split(
         }
         if within:
             own = sorted({*new, *divisions.get(within, {}).get("own", ())})
-            divisions[within] = {**made, "rows": record["rows"], "own": own}
+            made["rows"] = record["rows"]
+            if extend and earlier:
+                calls = [{**one, **made} if one is repeated else one for one in earlier]
+            else:
+                calls = [*earlier, made | {"own": own}]
+            *before, latest = ({key: one[key] for key in one if key != "earlier"} for one in calls)
+            divisions[within] = latest | {"own": own} | ({"earlier": before} if before else {})
             record["group"] = record.get("group") or (None if record.get("order_by") else design.group)
         else:
             record |= {**made, "rows": len(codes)} | ({"method": "ordered"} if design.order_by else {})
@@ -177,7 +188,7 @@ def _old_gap(job: Marking, record: Mapping[str, Any], within: str) -> Array | bo
     others = [one for part, one in record["divisions"].items() if part != within]
     old = record["divisions"].get(within, {})
     if (
-        not old.get("gap")
+        not (old.get("gap") and "starts" in old)
         or (record.get("order_by") and record.get("group"))
         or any(one.get("order_by") for one in others)
     ):
@@ -211,8 +222,11 @@ def _without_empty(codes: Array, names: list[str], gone: list[str]) -> tuple[Arr
 
 
 def _guard_folds(job: Marking, codes: Array, names: list[str], drop: bool) -> None:
-    for fold, mark in job.data.marks.items():
-        if mark["kind"] != "fold" or fold == job.name or mark.get("split") not in (None, job.name):
+    marks: Mapping[str, Mapping[str, Any]] = job.data.marks
+    for fold, mark in marks.items():
+        if mark["kind"] != "fold" or fold == job.name:
+            continue
+        if (mark := outermost(job.data.marks, fold)).get("split") not in (None, job.name):
             continue
         # Folds that were made before any split must lie in the part that is trained on.
         parts = mark.get("within") or ["train" if "train" in names else names[0]]
