@@ -19,6 +19,7 @@ class SourceInfo:
         provenance: JSON that says where the rows came from.
         missing: Cells with no value, by column, for the report.
         notes: Decisions that the driver took and a user should know, for the report.
+        class_orders: By column, the order that the source declares for its classes, where it has one.
     """
 
     columns: Mapping[str, Column]
@@ -27,6 +28,7 @@ class SourceInfo:
     provenance: Mapping[str, Any] = field(default_factory=dict)
     missing: Mapping[str, int] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    class_orders: Mapping[str, Sequence[str]] = field(default_factory=dict, kw_only=True)
 
 
 @dataclass(frozen=True)
