@@ -71,6 +71,10 @@ def packed(archive, folder, *, arcname=None):
         ("image,label\ntrain\\007.png,a\ntrain/12.png,b\n", "{image}", {}),
         ("file name,kind\n007,a\n12,b\n", "train/{file name}.png", {"label": "kind", "columns": ["kind"]}),
         ("id,kind\n007,a\n12,b\n", "{kind}/{id}.png", {"label": "kind", "folders": "ab"}),
+        ("id,label\n1.10,a\n2.0,b\n", "train/{id}.png", {"files": ["1.10", "2.0"]}),
+        ("id,label\n1e3,a\n\n,\n 5 ,b\n", "train/{id}.png", {"files": ["1e3", "5"]}),
+        ("id,label\n0007,a\n0012,b\n", "train/{id:06d}.png", {"files": ["000007", "000012"]}),
+        ("id,label\n7.0,a\n12.0,b\n", "train/{id:d}.png", {"files": ["7", "12"]}),
         ("id,label\n007,a\n12,b\n", "all.zip/train/{id}.png", {}),
         ("id,label\n007,a\n12,b\n", "../in/train/{id}.png", {}),
     ],
@@ -135,7 +139,8 @@ def test_hugging_face_structs_become_images_and_masks():
     report, rows = rows_of("t.parquet")
     assert "image.bytes" in rows and "encoded=True" in str(report)
     report, rows = rows_of("t.parquet", image_mode="RGB")
-    assert list(rows) == ["image", "annotation", "image.path", "annotation.path", "y"] and not report.notes
+    assert list(rows) == ["image", "annotation", "image.path", "annotation.path", "y"]
+    assert len(report.notes) == 1 and "'image' as images, 'annotation' as masks" in report.notes[0]
     assert np.array_equal(rows["image"], expected) and np.array_equal(rows["annotation"], masks)
     assert rows_of("t.parquet", encoded=True)[1]["image"][1] == Path("b.png").read_bytes()
 
@@ -149,11 +154,19 @@ def test_hugging_face_structs_become_images_and_masks():
         ("in", "{}.png", "{}_mask.png", "{folder}/{stem}_mask.png"),
         ("in", "train/images/{}.png", "train/masks/{}.png", "{split}/masks/{name}"),
         ("in", "images/training/{}.png", "annotations/training/{}.png", "annotations/{split}/{stem}.png"),
+        ("in", "img/{}.png", "m/{}.png", "in/m/{stem}.png"),
+        ("in", "img/{}.png", "m/{}.png", "../in/m/{stem}.png"),
+        ("in", "img/{}.png", "m/{}.png", "HERE/in/m/{stem}.png"),
+        ("in", "images/{}.png", "masks/{}.png", "HERE/in/masks/{stem}.png"),
+        ("in", "images/{}.png", "masks/{}.png", "{folder}/../masks/{stem}.png"),
+        ("in", "img/{}.png", "img/{}_m.png", "in/img/{stem}_m.png"),
+        ("in.zip", "img/{}.png", "m/{}.png", "in.zip/in/m/{stem}.png"),
         ("in.zip", "images/{}.png", "masks/{}.png", "masks/{stem}.png"),
         ("in.tar", "images/{}.png", "masks/{}.png", "in/masks/{stem}.png"),
     ],
 )
 def test_folders_of_masks_pair_with_their_images(source, image, mask, template):
+    template = template.replace("HERE", str(Path.cwd()))
     expected = pictures(*(f"in/{image.format(n)}" for n in (1, 22)))
     masks = [palette_mask(f"in/{mask.format(n)}") for n in (1, 22)]
     report, rows = rows_of(packed(source, "in") if "." in source else source, masks={"mask": template})
@@ -306,6 +319,14 @@ def test_split_folders_with_a_suffix_are_splits(folders):
         ("train/images/1.jpg train/labels/1.txt valid/images/2.jpg", "layout='split'"),
         ("train/n01/images/1.jpg val/images/2.jpg", "'images' became a class"),
         ("images_001/1.png images_002/2.png", "layout='flat'"),
+        ("PNGImages/1.png PedMasks/1_mask.png", "masks="),
+        ("training/image_2/1.png training/semantic/1.png training/instance/1.png", "masks="),
+        ("701_StillsRaw_full/1.png LabeledApproved_full/1_L.png", "masks="),
+        ("cars_train/1.jpg cars_test/1.jpg", "became a class"),
+        ("HAM10000_images_part_1/1.jpg HAM10000_images_part_2/2.jpg", "became a class"),
+        ("DIV2K_train_HR/1.png DIV2K_valid_HR/2.png", "became a class"),
+        ("trainA/1.jpg trainB/1.jpg testA/1.jpg testB/1.jpg", "became a class"),
+        ("bounding_box_train/1.jpg bounding_box_test/1.jpg query/1.jpg gt_bbox/1.jpg", "became a class"),
         ("train/1.png test/1.png extra/1.png", "became a class"),
     ],
 )
@@ -325,6 +346,222 @@ def test_a_layout_whose_classes_mean_nothing_names_the_option(files, advice):
 def test_real_classes_get_no_warning(classes):
     pictures(*(f"in/{name}/1.png" for name in classes.split()))
     assert set(rows_of("in")[0].columns["label"].classes) == set(classes.split())
+
+
+@pytest.mark.parametrize(
+    "enclosing",
+    [
+        "seg_train/seg_train",
+        "training_set/training_set",
+        "train_images/images",
+        "train_data",
+        "ILSVRC2012_img_train",
+    ],
+)
+def test_an_enclosing_folder_named_like_a_split_is_passed_through(enclosing):
+    pictures(f"in/{enclosing}/cat/1.png", f"in/{enclosing}/dog/1.png")
+    pictures(f"parts/{enclosing}/train/cat/1.png", f"parts/{enclosing}/val/dog/1.png")
+    for source in ("in", packed("in.zip", "in", arcname="")):
+        report, rows = rows_of(source)
+        assert (list(rows), names(report, rows, "label")) == (["image", "label", "path"], ["cat", "dog"])
+    report, rows = rows_of("parts")
+    assert (names(report, rows, "split"), names(report, rows, "label")) == (["train", "val"], ["cat", "dog"])
+
+
+@pytest.mark.parametrize(
+    ("folders", "labels"),
+    [
+        ("seg_train/seg_train/sea seg_test/seg_test/ice", ["sea", "ice"]),
+        ("train/bus train/train test/train", ["bus", "train", "train"]),
+        ("train/train test/train", ["train", "train"]),
+    ],
+)
+def test_a_split_inside_itself_counts_once_unless_it_is_a_class(folders, labels):
+    pictures(*(f"in/{folder}/1.png" for folder in folders.split()))
+    report, rows = rows_of("in")
+    assert names(report, rows, "label") == labels and not report.notes
+    assert report.columns["split"].classes == ("train", "test")
+
+
+def archives(folder, **contents):
+    """Pack a zip archive of pictures for each keyword, and return the pictures."""
+    Path(folder).mkdir()
+    expected = pictures(*(f"{name}/{file}" for name, files in contents.items() for file in files.split()))
+    for name in contents:
+        packed(f"{folder}/{name}.zip", name, arcname="")
+    return expected
+
+
+@pytest.mark.parametrize("top", ["data/", ""])
+def test_archives_with_the_same_paths_keep_their_own_masks(top):
+    files = f"{top}images/1.png {top}masks/1.png"
+    expected = archives("in", a=files, b=files)
+    report, rows = rows_of("in", masks={"mask": "masks/{stem}.png"}, layout="flat")
+    assert np.array_equal(rows["image"], expected[::2]) and np.array_equal(rows["mask"], expected[1::2])
+    assert rows["path"].tolist() == ["a/images/1.png", "b/images/1.png"] and not report.skipped
+
+
+@pytest.mark.parametrize("second", ["images/1.png", "images/2.png"])
+def test_archives_that_differ_only_in_name_are_classes(second):
+    archives("in", cats="images/1.png", dogs=second)
+    report, rows = rows_of("in")
+    assert names(report, rows, "label") == ["cats", "dogs"] and len(set(rows["path"])) == 2
+
+
+def test_archives_that_are_parts_of_one_folder_are_merged():
+    archives("in", a="data/cat/1.png", b="data/cat/2.png data/dog/1.png")
+    assert names(*rows_of("in"), "label") == ["cat", "cat", "dog"]
+
+
+def test_a_template_may_name_one_of_several_archives():
+    expected = archives("in", photos="img/1.png", drawn="m/1.png")
+    report, rows = rows_of("in", masks={"mask": "drawn.zip/m/{stem}.png"})
+    assert np.array_equal([*rows["image"], *rows["mask"]], expected) and not report.skipped
+
+
+@pytest.mark.parametrize("name", ["0000{}", "cc-train-000{}", "laion000{}"])
+def test_numbered_archives_are_no_classes(name):
+    archives("in", **{name.format(n): f"{n}.png" for n in range(2)})
+    with pytest.warns(ls.LumenStoreWarning, match="The archive .* became a class.*layout='flat'"):
+        rows_of("in")
+
+
+def test_a_mask_that_serves_several_images_gets_a_warning():
+    pictures("in/images/cat/1.png", "in/images/dog/1.png", "in/masks/1.png")
+    with pytest.warns(
+        ls.LumenStoreWarning, match="cat/1.png', 'images/dog/1.png' all get the mask 'masks/1.png'"
+    ):
+        rows_of("in", masks={"mask": "masks/{stem}.png"})
+
+
+@pytest.mark.parametrize("role", ["masks", "files"])
+@pytest.mark.parametrize("classes", [["forged", "original"], ["cooked", "raw"]])
+def test_a_class_named_like_a_container_stays_beside_other_classes(role, classes):
+    pictures(f"in/{classes[0]}/1.png", f"in/{classes[1]}/2.png", "in/m/1.png", "in/m/2.png")
+    assert names(*rows_of("in", **{role: {"m": "m/{stem}.png"}}), "label") == classes
+
+
+def test_files_alone_never_drop_a_folder_as_masks():
+    pictures("in/raw/1.png", "in/target/2.png", "in/m/1.png", "in/m/2.png")
+    assert rows_of("in", files={"m": "m/{stem}.png"}, layout="class")[0].rows == 2
+
+
+def sample_of(kind, **files):
+    """Write one row of files, as Hugging Face's structs or as a shard, and return its path."""
+    if kind == "parquet":
+        structs = {name: [{"bytes": Path(file).read_bytes(), "path": file}] for name, file in files.items()}
+        pq.write_table(pa.table(structs | {"y": [5], "z": [6]}), "t.parquet")
+        return "t.parquet"
+    with tarfile.open("t.tar", "w") as out:
+        for name, file in files.items():
+            out.add(file, f"1.{name}{Path(file).suffix}")
+    return "t.tar"
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [("parquet", "semantic"), ("parquet", "labelMap"), ("parquet", "segment"), ("tar", "semseg")],
+)
+def test_a_column_named_like_a_mask_keeps_its_numbers(kind, name):
+    pictures("a.png")
+    mask = palette_mask("m.png")
+    report, rows = rows_of(sample_of(kind, image="a.png", **{name: "m.png"}), size=(4, 6))
+    assert np.array_equal(rows[name], [mask]) and f"{name!r} as masks" in str(report)
+
+
+@pytest.mark.parametrize(("kind", "source"), [("parquet", "{parts}"), ("tar", "parts.png")])
+def test_a_second_image_with_a_palette_gets_a_warning_unless_its_role_is_given(kind, source):
+    pictures("a.png")
+    mask, file = palette_mask("m.png"), sample_of(kind, image="a.png", parts="m.png")
+    with pytest.warns(ls.LumenStoreWarning, match="'parts' has a palette.*masks="):
+        rows_of(file, size=(4, 6))
+    assert np.array_equal(rows_of(file, masks={"parts": source})[1]["parts"], [mask])
+    assert rows_of(file, images={"parts": source})[1]["parts"].shape == (1, 4, 6, 3)
+
+
+@pytest.mark.parametrize(("kind", "name"), [("parquet", "target_image"), ("tar", "gt")])
+def test_the_larger_photo_of_a_pair_is_read_or_the_error_says_how(kind, name):
+    pictures("small.png")
+    pictures("large.jpg", "large.png", shape=(8, 12, 3))
+    assert (
+        rows_of(sample_of(kind, lq="small.png", **{name: "large.jpg"}), image_mode="RGB")[1][name].shape[1]
+        == 8
+    )
+    file = sample_of(kind, lq="small.png", target="large.png")
+    with pytest.raises(ls.InputError, match="taken for masks") as told:
+        rows_of(file, image_mode="RGB")
+    advice = json.loads(str(told.value).partition("images=")[2].partition(" (--images)")[0])
+    _, rows = rows_of(file, images=advice)
+    assert (rows["lq"].shape, rows["target"].shape) == ((1, 4, 6, 3), (1, 8, 12, 3))
+
+
+@pytest.mark.parametrize("options", [{}, {"images": {"image": "{image}"}}])
+def test_columns_may_name_a_struct(options):
+    pictures("a.png")
+    file = sample_of("parquet", image="a.png", other="a.png")
+    for source in (file, pq.read_table(file)):
+        _, rows = rows_of(source, encoded=True, columns=["image", "y"], **options)
+        assert {name: cells.tolist() for name, cells in rows.items()} == {
+            "image": [Path("a.png").read_bytes()],
+            "y": [5],
+        }
+    with pytest.raises(ls.ColumnNotFoundError, match="'w'"):
+        rows_of(file, encoded=True, columns=["image", "w"], **options)
+
+
+def test_a_number_that_names_a_file_is_still_stored_as_a_number():
+    expected = pictures("1.10/3.png", "1.1/3.png", "2/4.png")
+    Path("t.csv").write_text("id,age\n3,1.10\n,7\n3,1.1\nNA,7\n4,2\n")
+    _, rows = rows_of("t.csv", images={"image": "{age}/{id}.png"}, label="age", on_error="skip")
+    assert np.array_equal(rows["image"], expected)
+    assert (rows["id"].tolist(), rows["label"].tolist()) == ([3, 3, 4], [1.1, 1.1, 2])
+
+
+def test_a_tar_of_class_folders_with_sidecars_names_the_kind():
+    for name in ("cat", "dog"):
+        pictures(f"in/{name}/1.png")
+        Path(f"in/{name}/1.txt").write_text("words")
+    with pytest.warns(ls.LumenStoreWarning, match="'cat', 'dog' are classes, pass kind='images'"):
+        rows_of(packed("a.tar", "in", arcname=""))
+    assert names(*rows_of("a.tar", kind="images"), "label") == ["cat", "dog"]
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_a_shard_whose_samples_are_scattered_is_refused(on_error):
+    pictures("png.png")
+    Path("cls.cls").write_text("1")
+    with tarfile.open("a.tar", "w") as out:
+        for name in [
+            "1.png",
+            "1.cls",
+            "2.png",
+            "2.cls",
+            "3.png",
+            "3.cls",
+            "4.png",
+            "5.png",
+            "4.cls",
+            "5.cls",
+        ]:
+            out.add(f"{name[2:]}{name[1:]}", name)
+    with pytest.raises(ls.InputError, match="'4' do not lie side by side.*tar --sort=name"):
+        rows_of("a.tar", on_error=on_error)
+
+
+@pytest.mark.parametrize("mode", ["I;16", "RGB"])
+@pytest.mark.parametrize("count", [2, 70])  # The odd one is in the sample, or past it.
+def test_encoded_masks_that_cannot_share_a_batch_are_refused(mode, count):
+    pictures(*(f"in/images/{n}.png" for n in range(count)))
+    for n in range(count):
+        palette_mask(f"in/masks/{n}.png")
+    Image.new(mode, (6, 4)).save(f"in/masks/{count - 1}.png")
+    with pytest.raises(ls.InputError, match=f"masks/0.png.*'L' and masks/{count - 1}.png.*'{mode}'"):
+        rows_of("in", encoded=True, masks={"mask": "masks/{stem}.png"})
+
+
+def test_encoded_32_bit_images_get_a_note():
+    Image.new("F", (6, 4), 0.5).save("1.tif")
+    assert "floats from 0 to 1" in rows_of("1.tif", encoded=True)[0].notes[0]
 
 
 def test_the_fast_jpeg_decoder_gives_pillows_pixels():

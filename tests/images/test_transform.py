@@ -282,6 +282,23 @@ def test_a_cell_that_cannot_be_decoded_names_its_row(photos, fault):
         view.map(ls.ImageTransform("image", 8))[:]
 
 
+@pytest.mark.parametrize(
+    ("mode", "value", "level"), [("F", 0.5, 128), ("F", 1, 255), ("I", 4000, 15), ("I", 0, 0)]
+)
+def test_32_bit_files_are_scaled_to_8_bits(mode, value, level):
+    view = files(encoded(Image.new(mode, (9, 9), value), "TIFF")).map(ls.ImageTransform("image", 4))
+    assert np.array_equal(view[0]["image"], np.full((4, 4, 3), level))
+
+
+@pytest.mark.parametrize(
+    ("mode", "value"), [("F", 200), ("F", math.nan), ("I", -1), ("I", 200), ("I", 70000)]
+)
+def test_32_bit_files_of_an_unknown_scale_name_the_remedy(mode, value):
+    view = files(encoded(Image.new(mode, (9, 9), value), "TIFF")).map(ls.ImageTransform("image", 4))
+    with pytest.raises(ls.InputError, match="row 0: .*pixels run from .*without encoded=True"):
+        view[0]
+
+
 def test_decoded_pixels_change_mode_as_in_pillow(photos):
     colour = np.asarray(photos[0].resize((20, 10)))
     grey = ls.ImageTransform("image", (10, 20), mode="L")({"image": colour})["image"]

@@ -88,11 +88,17 @@ def checked_size(size: Any) -> Size:
     return found
 
 
+class MaskSizeError(InputError):
+    """A mask has another size than its image."""
+
+
 def require_same_size(mask: tuple[int, ...], image: Size) -> None:
     """Refuse a mask that doesn't cover its image."""
     if mask != image:
         hint = "; the image's EXIF rotation counts, and the mask may lack it" if mask == image[::-1] else ""
-        raise InputError(f"the mask is {mask[0]} x {mask[1]} and its image is {image[0]} x {image[1]}{hint}")
+        raise MaskSizeError(
+            f"the mask is {mask[0]} x {mask[1]} and its image is {image[0]} x {image[1]}{hint}"
+        )
 
 
 def checked_size_of(data: bytes) -> Size:
@@ -131,11 +137,41 @@ def decode(stream: IO[bytes], mode: str | None, *, first_frame: bool = False) ->
             f"it has {loss}, of which Pillow decodes 8 bits; accept that with image_mode='RGB' "
             "(--image-mode), or keep the file with encoded=True (--encoded)"
         )
+    return _loaded(image, mode)
+
+
+def _loaded(image: Image.Image, mode: str | None) -> Image.Image:
     # Pillow gives a 16-bit PGM the mode of 32-bit numbers, which have no scale.
     is_16_bit = image.format == "PPM" and image.mode == "I" and mode not in (None, *_DEEP)
     image = in_usual_mode(image)
     image = to_mode(image, "I;16") if is_16_bit else image
     return to_mode(image, mode) if mode else image
+
+
+def eight_bit(data: bytes, mode: str) -> Array:
+    """Return a file's first frame in "L" or "RGB". No scale depends on the image, so that all stay comparable."""
+    image = opened(io.BytesIO(data))
+    if not lacks_scale(image):
+        return np.asarray(_loaded(image, mode))
+    values = np.asarray(_upright(image))
+    low, high = values.min(), values.max()
+    if image.mode == "F" and 0 <= low <= high <= 1:
+        grey = np.rint(values * 255)
+    elif (
+        image.mode == "I" and low >= 0 and (high == 0 or 255 < high < 1 << 16)
+    ):  # 8-bit values would be black.
+        grey = values >> 8
+    else:
+        raise InputError(
+            f"its {values.dtype} pixels run from {low:g} to {high:g}, and only floats from 0 to 1 and whole numbers "
+            "on a 16-bit scale can be scaled. Convert without encoded=True, and scale them to uint8 with map"
+        )
+    return in_mode(grey.astype(np.uint8), mode)
+
+
+def lacks_scale(image: Image.Image) -> bool:
+    """Say whether an opened file holds 32-bit numbers, for which its format names no white."""
+    return image.mode == "F" or (image.mode == "I" and image.format != "PPM")
 
 
 def loss_in_decoding(image: Image.Image) -> str | None:

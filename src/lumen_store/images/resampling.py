@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import math
 import threading
 from abc import ABC, abstractmethod
@@ -42,7 +41,7 @@ def encoded_picture(data: bytes, mode: str) -> Picture:
 
 
 def _by_pillow(data: bytes, mode: str) -> Picture:
-    return Decoded(np.atleast_3d(np.asarray(pixels.decode(io.BytesIO(data), mode, first_frame=True))))
+    return Decoded(np.atleast_3d(pixels.eight_bit(data, mode)))
 
 
 class Decoded(Picture):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -22,6 +22,13 @@ _QUALITY = 90
 _NUMBER_MODES = ("L", "I;16", "I")  # Each holds the numbers of those before it.
 
 
+class EncodedMask(NamedTuple):
+    """A mask's file, and the mode of its numbers."""
+
+    data: bytes
+    mode: str
+
+
 @dataclass(frozen=True)
 class Form:
     """The mode and size that hold a column's images so far; the size is None once they differ."""
@@ -31,7 +38,9 @@ class Form:
     example: str
 
     @classmethod
-    def of(cls, cell: Array, example: str) -> Form:
+    def of(cls, cell: Array | EncodedMask, example: str) -> Form:
+        if isinstance(cell, EncodedMask):
+            return cls(cell.mode, None, example)
         return cls(pixels.mode_of(cell), (cell.shape[0], cell.shape[1]), example)
 
     def column(self) -> Column:
@@ -105,10 +114,12 @@ class ImageOptions:
                 raise InputError("it has colours and no palette, so image_mode='P' can't apply")
             size = values.shape[0], values.shape[1]
             pixels.require_same_size(size, image_size or size)
-            if (target := self.size or self._shrunk(size)) is None:
-                return data if self.encoded else values, size
-            values = nearest(values, Box(0, 0, *size), target)
-            return _lossless(Image.fromarray(values)) if self.encoded else values, size
+            if target := self.size or self._shrunk(size):
+                values = nearest(values, Box(0, 0, *size), target)
+            if not self.encoded:
+                return values, size
+            data = _lossless(Image.fromarray(values)) if target else data
+            return EncodedMask(data, pixels.mode_of(values)), size
         if not self.encoded:
             return pixels.decoded_array(data, self.mode, self.size)
         size = pixels.checked_size_of(data)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
@@ -13,12 +15,12 @@ import numpy as np
 
 from lumen_store.converters.archives import Blob, InCompressedTar, Loaded, Rewinder
 from lumen_store.converters.files import BATCH_BYTES
-from lumen_store.converters.images.cells import Form, ImageOptions
+from lumen_store.converters.images.cells import EncodedMask, Form, ImageOptions
 from lumen_store.converters.source import Output, Piece, Skipped, SourceInfo, WrongGuess
 from lumen_store.dataset.batch import take_rows
-from lumen_store.errors import InputError
+from lumen_store.errors import InputError, warn
 from lumen_store.images import pixels
-from lumen_store.schema import Batch, Column, cell_bytes
+from lumen_store.schema import Batch, Column, cell_bytes, listing
 
 _SAMPLES = 32
 _PIECE_ROWS = 256
@@ -50,6 +52,7 @@ class _Decoder:
     where: str
     roles: Mapping[str, str]
     options: ImageOptions
+    guessed: Mapping[str, str]
 
     def cells(self, files: Mapping[str, File]) -> dict[str, Any] | Skipped:
         cells, image_size = {}, None
@@ -61,10 +64,17 @@ class _Decoder:
             except MemoryError:
                 raise
             except Exception as error:  # Pillow's decoders raise many types.
+                reason = pixels.reason(error)
+                if isinstance(error, pixels.MaskSizeError) and name in self.guessed:
+                    images = {one: text for one, text in self.guessed.items() if self.roles[one] == "images"}
+                    reason += (
+                        f". Column {name!r} was taken for masks. If it holds images, pass "
+                        f"images={json.dumps(images | {name: self.guessed[name]}, ensure_ascii=False)} (--images)"
+                    )
                 if self.options.skip:
-                    return Skipped(files[name].name, pixels.reason(error))
+                    return Skipped(files[name].name, reason)
                 raise InputError(
-                    f"{self.where}{files[name].name} can't be converted: {pixels.reason(error)}. "
+                    f"{self.where}{files[name].name} can't be converted: {reason}. "
                     "To list such files and leave their rows out, pass on_error='skip' (--on-error skip)."
                 ) from error
             image_size = image_size or (size if role == "images" else None)
@@ -78,6 +88,11 @@ class _Decoder:
             return outputs
         batch: Batch = {name: [cells[name] for cells in kept.values()] for name in self.roles}
         for name, form in forms.items():
+            if self.options.encoded:
+                if odd := [i for i, cells in kept.items() if cells[name].mode != form.mode]:
+                    raise WrongGuess(name, Form.of(kept[odd[0]][name], block.files[odd[0]][name].name))
+                batch[name] = [mask.data for mask in batch[name]]
+                continue
             numbers = self.options.holds_numbers(self.roles[name])
             for i in {
                 (cells[name].shape, cells[name].dtype): i for i, cells in reversed(kept.items())
@@ -98,16 +113,21 @@ class FileRows(ABC):
     Args:
         where: What comes before a file's name in a message.
         roles: For each such column, whether it holds "images", "masks" or "files".
+        guessed: The columns of images or masks whose role was not given, each as `images=` would name it.
     """
 
     in_threads = True  # Decoders release Python's lock.
 
-    def __init__(self, where: str, roles: Mapping[str, str], options: ImageOptions) -> None:
+    def __init__(
+        self, where: str, roles: Mapping[str, str], options: ImageOptions, guessed: Mapping[str, str]
+    ) -> None:
         ordered = dict(sorted(roles.items(), key=lambda item: item[1] != "images"))
-        self._decoder = _Decoder(where, ordered, options)
+        self._decoder = _Decoder(where, ordered, options, guessed)
         self._decoded = [name for name, role in ordered.items() if role != "files" and not options.encoded]
         self._forms: dict[str, Form] = {}
-        self._modes: dict[str, set[str]] = {name: set() for name in self._decoded}
+        self._modes: dict[str, set[str]] = {name: set() for name in ordered}
+        self._unscaled: set[str] = set()
+        self._with_palette: set[str] = set()
         self._row_bytes: dict[str, int] = {}
 
     @abstractmethod
@@ -125,7 +145,7 @@ class FileRows(ABC):
         columns = {
             name: self._forms[name].column() if name in self._decoded else Column(bytes) for name in roles
         }
-        notes = list(info.notes)
+        notes = [*info.notes, *self._notes_on_columns()]
         for name, form in self._forms.items():
             what = "images" if name == "image" else f"images of {name!r}"
             if len(self._modes[name]) > 1 and roles[name] == "images":
@@ -141,6 +161,17 @@ class FileRows(ABC):
         masks = [name for name, role in roles.items() if role == "masks"]
         provenance = {**info.provenance, **({"masks": masks} if masks else {})}
         return replace(info, columns=columns | dict(info.columns), notes=notes, provenance=provenance)
+
+    def _notes_on_columns(self) -> Iterator[str]:
+        roles = {name: role for name, role in self._decoder.roles.items() if role != "files"}
+        if self._decoder.guessed and list(roles.values()) != ["images"]:
+            read = ", ".join(f"{name!r} as {role}" for name, role in roles.items())
+            yield f"Read {read}. To choose, name each of them in images= (--images) or masks= (--masks)."
+        if self._unscaled:
+            yield (
+                f"{listing(sorted(self._unscaled))} has 32-bit pixels. ImageTransform reads floats from 0 to 1, and "
+                "whole numbers on a 16-bit scale. For others, convert without encoded=True."
+            )
 
     def batches(self) -> Iterator[Skipped | Piece]:
         usual_bytes = sum(self._row_bytes.values())
@@ -169,6 +200,12 @@ class FileRows(ABC):
     def widen(self, name: str, other: Form) -> None:
         """Make a column hold `other` too."""
         form, role = self._forms.get(name, other), self._decoder.roles[name]
+        if self._decoder.options.encoded and form.mode != other.mode:
+            raise InputError(
+                f"{self._decoder.where}{form.example} has mode {form.mode!r} and {other.example} has "
+                f"{other.mode!r}, but encoded masks must be alike to share a batch. Save all masks in one way. "
+                "Without encoded=True (--encoded), 8-bit and 16-bit ones may be mixed."
+            )
         if (wider := form.widened(other, numbers=self._decoder.options.holds_numbers(role))) is None:
             advice = (
                 "Pick one with image_mode= (--image-mode)"
@@ -181,9 +218,11 @@ class FileRows(ABC):
             )
         self._forms[name] = wider
         self._modes[name].add(other.mode)
-        self._row_bytes[name] = max(
-            self._row_bytes.get(name, 0), cell_bytes(replace(other, mode=wider.mode).column())
-        )
+        if name in self._decoded:
+            self._expect(name, cell_bytes(replace(other, mode=wider.mode).column()))
+
+    def _expect(self, name: str, size: int) -> None:
+        self._row_bytes[name] = max(self._row_bytes.get(name, 0), size)
 
     def _samples(self) -> Generator[dict[str, File]]:
         """Yield rows to guess from: any number of them, of which the first that can be read are used."""
@@ -198,16 +237,39 @@ class FileRows(ABC):
                     failure = f"{cells.input}: {cells.reason}"
                     continue
                 for name, cell in cells.items():
-                    if name in self._decoded:
-                        self.widen(name, Form.of(cell, files[name].name))
-                    else:
-                        self._row_bytes[name] = max(self._row_bytes.get(name, 0), len(cell))
+                    self._learn(name, cell, files[name])
                 if (read := read + 1) == _SAMPLES:
                     break
         if not read:
             raise InputError(
                 f"{self._decoder.where.rstrip('/:, ')}: none of its files can be read: {failure}."
             )
+        for name in sorted(self._with_palette):
+            warn(
+                f"{self._decoder.where}column {name!r} has a palette, as masks do, but is read as images, which "
+                "turns its numbers into colours. Name it in masks= (--masks) to keep them, or else in images=."
+            )
+
+    def _learn(self, name: str, cell: Any, file: File) -> None:
+        """Take in one cell of the sample."""
+        decoder = self._decoder
+        if not isinstance(cell, bytes):
+            self.widen(name, Form.of(cell, file.name))
+        if name not in self._decoded:
+            self._expect(name, len(cell.data if isinstance(cell, EncodedMask) else cell))
+        if decoder.roles[name] != "images":
+            return
+        header = pixels.opened(io.BytesIO(file.blob.read()))
+        if decoder.options.encoded and pixels.lacks_scale(header):
+            self._unscaled.add(name)
+        is_second = name != "image" and list(decoder.roles.values()).count("images") > 1
+        if (
+            is_second
+            and name in decoder.guessed
+            and header.mode in ("P", "PA")
+            and decoder.options.mode != "P"
+        ):
+            self._with_palette.add(name)
 
 
 def _fetched(files: dict[str, File], archives: Rewinder) -> dict[str, File]:

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from collections import Counter
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from itertools import chain
@@ -46,17 +47,23 @@ class ImageSource(FileRows):
             raise InputError(f"layout={layout!r} must be one of {listing(LAYOUTS)}.")
         options = ImageOptions(image_mode, size, encoded, shorter_side, quality, on_error)
         asked = roles_of(masks=masks, files=files)
-        self._templates = {name: _checked(name, Template(text)) for name, (_, text) in asked.items()}
-        self._found = found = list_images(paths, layout, list(self._templates.values()))
+        templates = {name: _checked(name, Template(text)) for name, (_, text) in asked.items()}
+        self._found = found = list_images(paths, layout, templates, has_masks=bool(masks))
+        self._templates = found.templates
         roles = {"image": "images"} | {name: role for name, (role, _) in asked.items()}
-        super().__init__(os.path.join(found.root, ""), roles, options)
-        self._locators = {name: Locator(one, self._base(one)) for name, one in self._templates.items()}
+        super().__init__(os.path.join(found.root, ""), roles, options, {})
+        self._locators = {name: Locator(one, found.bases[name]) for name, one in self._templates.items()}
         self._labels = {name: value for value, name in enumerate(found.classes)}
         parts = {one.split for one in found.images if one.split}
         self._split_column, self._splits = split_column(parts)
         self._is_streamed = any(isinstance(one.file.blob, InCompressedTar) for one in found.images)
         found.images.sort(key=_place_in_archive if self._is_streamed else self._split_and_label)
-        used = {self._path_of(one, image) for one in self._templates.values() for image in found.images}
+        used = set[str]()
+        for name, template in self._templates.items():
+            uses = Counter(self._path_of(template, image) for image in found.images)
+            used.update(uses)
+            if roles[name] == "masks" and len(uses) < len(found.images):
+                warn(f"{paths[0]}: {self._sharing(template, uses.most_common(1)[0][0])}")
         found.skipped += [
             Skipped(printable(path), "no image goes with it") for path in found.attached if path not in used
         ]
@@ -66,11 +73,12 @@ class ImageSource(FileRows):
     def _split_and_label(self, image: Placed) -> tuple[int, int]:
         return self._splits.get(image.split or "", 0), self._labels.get(image.label or "", MISSING_CLASS)
 
-    def _base(self, template: Template) -> str:
-        """Return where a template starts: in the source, or beside it if only there is the template's folder."""
-        folders = self._found.folder, os.path.dirname(self._found.folder)
-        first = template.folder.split("/")[0]
-        return next((one for one in folders if os.path.exists(os.path.join(one, first))), folders[0])
+    def _sharing(self, template: Template, mask: str) -> str:
+        images = [one.file.path for one in self._found.images if self._path_of(template, one) == mask]
+        return (
+            f"The images {listing(images, most=3)} all get the mask {mask!r}. If each has its own, tell them "
+            "apart in masks= (--masks) with {folder}, {label}, {split} or {name}."
+        )
 
     def _other_columns(self) -> SourceInfo:
         found = self._found
@@ -133,9 +141,8 @@ class ImageSource(FileRows):
             image.label_folder or ".",
         )
         path = posixpath.normpath(template.filled(dict(zip(_FIELDS, values, strict=True))))
-        # An archive's own folder may be left out.
-        wrapped = f"{self._found.enclosing}/{path}"
-        return wrapped if path not in self._found.attached and wrapped in self._found.attached else path
+        places = (start + path for start in self._found.starts(image.file.path))
+        return next((place for place in places if place in self._found.attached), path)
 
 
 def _place_in_archive(image: Placed) -> tuple[str, int]:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,13 @@ from lumen_store.converters.images.layouts import is_for_masks
 from lumen_store.converters.images.rows import Block, File, FileRows, loaded
 from lumen_store.converters.images.templates import Locator, Template, roles_of
 from lumen_store.converters.source import Skipped, SourceInfo
+from lumen_store.converters.tables import CsvSource
 from lumen_store.converters.tables.options import folded, names_of
 from lumen_store.dataset.conform import handed_out
 from lumen_store.errors import ColumnNotFoundError, InputError
 from lumen_store.schema import Column, listing
+
+_SHAPING = ("label", "categorical", "pack", "columns", "dtypes")
 
 
 def file_structs(columns: Mapping[str, Column]) -> list[str]:
@@ -56,19 +60,24 @@ class TableFiles(FileRows):
         options = ImageOptions(image_mode, size, encoded, shorter_side, quality, on_error)
         asked = roles_of(images=images, masks=masks, files=files)
         self._templates = {name: Template(text) for name, (_, text) in asked.items()}
-        self._read_table(table, table_options)
+        self._make_table, self._table_options = table, table_options
+        self._read_table()
+        guessed = {}
         if not images:
             used = {field.removesuffix(".bytes") for one in self._templates.values() for field in one.fields}
             for name in (name for name in file_structs(self._info.columns) if name not in used):
                 asked[name] = "masks" if is_for_masks(name) else "images", ""
-                self._templates[name] = Template(f"{{{name}}}")
+                guessed[name] = f"{{{name}}}"
+                self._templates[name] = Template(guessed[name])
         self._where = str(sources[0]) if len(sources) == 1 else "The table"
         if not asked:
             raise InputError(
                 f"{self._where} has no column of images for these options. Say where each row's file is, as in "
                 'images={"image": "train/{id}.jpg"} (--images image=train/{id}.jpg).'
             )
-        super().__init__(f"{self._where}, ", {name: role for name, (role, _) in asked.items()}, options)
+        super().__init__(
+            f"{self._where}, ", {name: role for name, (role, _) in asked.items()}, options, guessed
+        )
         self._fields = {
             field: self._column_of(field) for one in self._templates.values() for field in one.fields
         }
@@ -77,18 +86,66 @@ class TableFiles(FileRows):
             for name, one in self._templates.items()
             if self._info.columns[self._fields[one.fields[0]]].dtype is bytes
         }
+        self._read_spellings()
         self._sources = sources
         self._locators: dict[str, Locator] = {}
 
-    def _read_table(self, table: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    def _read_table(self) -> None:
+        options = self._table_options
         self._label, self._unwanted = options.get("label"), set[str]()
-        if options.get("columns") is not None:  # A column that only names files is read, and not kept.
-            chosen = [name for name in names_of("columns", options["columns"]) if name not in self._templates]
-            fields = [field for one in self._templates.values() for field in one.fields]
-            self._unwanted = {folded(field) for field in fields} - {*map(folded, chosen), "*"}
-            options = {**options, "columns": chosen + fields}
-        self._table = table(**options)
+        if options.get("columns") is None:
+            self._describe(options)
+            return
+        # A column that only names files is read, and not kept.
+        chosen = [name for name in names_of("columns", options["columns"]) if name not in self._templates]
+        fields = [field for one in self._templates.values() for field in one.fields]
+        names = chosen + fields
+        try:
+            self._describe({**options, "columns": names})
+        except ColumnNotFoundError:
+            parts = {name: [f"{name}.bytes", f"{name}.path"] for name in names if self._is_struct(name)}
+            if not parts:
+                raise
+            fields += [path for _, path in parts.values()]
+            self._describe({**options, "columns": [one for name in names for one in parts.get(name, [name])]})
+        self._unwanted = {folded(field) for field in fields} - {*map(folded, chosen), "*"}
+
+    def _describe(self, options: Mapping[str, Any]) -> None:
+        self._table = self._make_table(**options)
         self._info: SourceInfo = self._table.describe()
+
+    def _as_text(self, names: Sequence[str]) -> Any:
+        """Return a second driver for the table, which gives only these columns, as text."""
+        options = {name: value for name, value in self._table_options.items() if name not in _SHAPING}
+        table = self._make_table(**options, columns=names, dtypes=dict.fromkeys(names, str))
+        table.describe()
+        return table
+
+    def _is_struct(self, name: str) -> bool:
+        try:
+            self._as_text([f"{name}.path"])
+        except ColumnNotFoundError:
+            return False
+        return True
+
+    def _read_spellings(self) -> None:
+        """A path needs a CSV's cell as it is written, though the store may get a number: `1.10` is not `1.1`."""
+        plain = {self._fields[field] for one in self._templates.values() for field in one.plain_fields}
+        self._spelled = {
+            name: self._label if name == "label" and self._label else name
+            for name in sorted(plain)
+            if isinstance(self._table, CsvSource) and self._info.columns[name].dtype not in (str, bytes)
+        }
+        self._spellings = self._as_text(list(self._spelled.values())) if self._spelled else None
+
+    def _spelled_rows(self) -> Generator[dict[str, str]]:
+        if self._spellings:
+            for batch in outputs(self._spellings.batches(), None, threaded=False):
+                if not isinstance(batch, Skipped):
+                    columns = (_values(Column(str), cells) for cells in batch.values())
+                    yield from (
+                        dict(zip(self._spelled, row, strict=True)) for row in zip(*columns, strict=True)
+                    )
 
     def _column_of(self, field: str) -> str:
         columns = self._info.columns
@@ -136,7 +193,10 @@ class TableFiles(FileRows):
             *self._fields.values(),
             *(name.removesuffix("bytes") + "path" for name in self._embedded.values()),
         }
-        with closing(outputs(self._table.batches(), None, threaded=False)) as batches:
+        with (
+            closing(outputs(self._table.batches(), None, threaded=False)) as batches,
+            closing(self._spelled_rows()) as spelled,
+        ):
             for batch in batches:
                 if isinstance(batch, Skipped):
                     yield batch
@@ -144,7 +204,12 @@ class TableFiles(FileRows):
                 values = {
                     name: _values(self._info.columns[name], batch[name]) for name in needed if name in batch
                 }
-                rows = (dict(zip(values, cells, strict=True)) for cells in zip(*values.values(), strict=True))
+                rows = [dict(zip(values, cells, strict=True)) for cells in zip(*values.values(), strict=True)]
+                if self._spelled:
+                    for row, texts in zip(rows, islice(spelled, len(rows)), strict=True):
+                        row.update(
+                            {name: text.strip() for name, text in texts.items() if row[name] is not None}
+                        )
                 files = [
                     {name: self._file(name, row, f"row {number:,}") for name in self._templates}
                     for number, row in enumerate(rows, first_row)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from string import Formatter
@@ -54,12 +56,19 @@ class Template:
         first_field = next(i for i, part in enumerate(self._parts) if part[1] is not None)
         self.folder = os.path.dirname("".join(part[0] for part in self._parts[: first_field + 1]))
         """The folder that the user has written out."""
+        self.plain_fields = {field for _, field, spec, _ in self._parts if field and not spec}
+        """The fields that have no format."""
+
+    def in_folder(self, folder: str) -> Template:
+        """Return this with another folder in place of the one that is written out."""
+        rest = self.text[len(_escaped(self.folder)) :].lstrip("/")
+        return Template(posixpath.join(_escaped(folder), rest))
 
     def filled(self, values: Mapping[str, Any]) -> str:
         """Return one row's path."""
         try:
             parts = (
-                text + ("" if field is None else format(values[field], spec or ""))
+                text + ("" if field is None else _formatted(values[field], spec or ""))
                 for text, field, spec, _ in self._parts
             )
             return "".join(parts).replace("\\", "/")
@@ -70,9 +79,26 @@ class Template:
 
     def pattern(self) -> re.Pattern[str]:
         """Return what matches each path that this could give."""
-        wild = {"folder": ".*", None: ""}
-        text = "".join(re.escape(text) + wild.get(field, "[^/]*") for text, field, _, _ in self._parts)
-        return re.compile(text.removeprefix(r"\./").replace(".*/", "(?:.*/)?"))
+        folders, name = "\0", "\1"  # Stand for the fields while the path is tidied.
+        marks = {"folder": folders, None: ""}
+        text = "".join(text + marks.get(field, name) for text, field, _, _ in self._parts).replace("\\", "/")
+        text = re.escape(posixpath.normpath(re.sub(rf"{folders}(/\.\.)+/", f"{folders}/", text)))
+        return re.compile(
+            text.replace(f"{folders}/", "(?:.*/)?").replace(folders, ".*").replace(name, "[^/]*")
+        )
+
+
+def _escaped(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def _formatted(value: Any, spec: str) -> str:
+    """Format a value. Under a format for numbers, text such as `0001` counts as its number."""
+    is_for_numbers = re.fullmatch(r"0\d+|.*[dfxX]", spec)
+    if is_for_numbers and isinstance(value, str) and re.fullmatch(r"[+-]?\d+(\.\d*)?", value.strip()):
+        number = Decimal(value)
+        value = int(number) if number == int(number) and not spec.endswith("f") else number
+    return format(value, spec)
 
 
 class Locator:

@@ -20,7 +20,7 @@ from lumen_store.converters.images.templates import roles_of
 from lumen_store.converters.source import Skipped, SourceInfo
 from lumen_store.converters.splits import split_column, split_name
 from lumen_store.converters.tables.classes import MAX_CLASSES
-from lumen_store.errors import InputError
+from lumen_store.errors import InputError, warn
 from lumen_store.images.pixels import has_image_suffix
 from lumen_store.limits import MAX_COLUMNS
 from lumen_store.schema import MISSING_CLASS, Column, listing
@@ -86,13 +86,28 @@ class WebDatasetSource(FileRows):
         self._notes = unread((path for path in found if path not in set(self._shards)), "shards")
         self._survey(paths[0])
         self._name_columns(roles_of(images=images, masks=masks, files=files))
-        super().__init__("", self._roles, options)
+        super().__init__("", self._roles, options, self._guessed)
+        if len(self._folders) > 1 and not self._classes and "images" in self._roles.values():
+            warn(
+                f"{paths[0]} is read as WebDataset, and gives no label, since it has no .cls files. If the folders "
+                f"{listing(sorted(self._folders), most=3)} are classes, pass kind='images' (--kind images)."
+            )
 
     def _survey(self, source: Path) -> None:
         self._count, self._endings, self._classes, self._two_images = 0, dict[str, int](), set[str](), False
+        self._folders = set[str]()
         for shard in self._shards:
-            with Rewinder() as archive:
-                for key, sample in _samples(members(shard)):
+            with Rewinder() as archive, closing(members(shard)) as found:
+                keys = set[str]()
+                for key, sample in _samples(found):
+                    if key in keys:
+                        raise InputError(
+                            f"{shard}: the files of {key!r} do not lie side by side, as those of a WebDataset sample "
+                            "must. Pack the shard again with `tar --sort=name`, or pass kind='images' for a folder "
+                            "of images."
+                        )
+                    keys.add(key)
+                    self._folders.add(key.rpartition("/")[0])
                     self._count += 1
                     by_ending = {_key_and_ending(one)[1]: one for one in sample}
                     if len(by_ending) < len(sample) or len(self._endings) > MAX_COLUMNS:
@@ -111,6 +126,7 @@ class WebDatasetSource(FileRows):
             raise InputError(f"{source} holds no WebDataset samples.")
 
     def _name_columns(self, asked: Mapping[str, tuple[str, str]]) -> None:
+        self._guessed: dict[str, str] = {}
         self._roles = {name: role for name, (role, _) in asked.items()}
         self._names = {ending.lstrip(".").lower(): name for name, (_, ending) in asked.items()}
         if unknown := [ending for ending in self._names if ending not in self._endings]:
@@ -121,13 +137,12 @@ class WebDatasetSource(FileRows):
             prefix, _, last = ending.rpartition(".")
             name = "label" if ending in _LABELS else prefix or _TEXTS.get(ending, ending)
             if has_image_suffix(f".{last}"):
-                if self._two_images and not prefix and ("image" in self._roles or last == "png"):
-                    self._notes.append(
-                        f"The .{last} files are read as masks. If they are images, name them in images=."
-                    )
-                    name = "mask"
-                name = name if prefix or name == "mask" else "image"
-                self._roles[name] = "masks" if is_for_masks(name) else "images"
+                if not prefix:
+                    is_second = self._two_images and ("image" in self._roles or last == "png")
+                    name = "mask" if is_second else "image"
+                if name not in asked:
+                    self._roles[name] = "masks" if is_for_masks(f"{name}.{last}") else "images"
+                    self._guessed[name] = ending
             elif ending not in _LABELS and last not in _TEXTS:
                 self._roles[name := ending or "file"] = "files"
                 self._notes.append(f"Column {name!r} holds its files as plain bytes.")
