@@ -28,6 +28,7 @@ from lumen_store.schema import Column
 
 if _typing.TYPE_CHECKING:
     from lumen_store.adapter import Adapter, Field
+    from lumen_store.changes import compact, delete_rows, drop_column, drop_tag, rename_column, tag, update
     from lumen_store.checks import audit, verify
     from lumen_store.converters import Skipped, Source, SourceInfo, convert, load_dataset
     from lumen_store.images import ImageTransform
@@ -68,18 +69,26 @@ __all__ = [
     "add_column",
     "audit",
     "collate",
+    "compact",
     "concat",
     "convert",
+    "delete_rows",
+    "drop_column",
+    "drop_tag",
     "load_dataset",
     "mark_folds",
     "mark_split",
     "open",
+    "rename_column",
+    "tag",
+    "update",
     "verify",
 ]
 
 # What reading doesn't need is imported on first use, which keeps this import close to NumPy's.
 _LAZY = {
     "adapter": ["Adapter", "Field"],
+    "changes": ["compact", "delete_rows", "drop_column", "drop_tag", "rename_column", "tag", "update"],
     "checks": ["audit", "verify"],
     "converters": ["Skipped", "Source", "SourceInfo", "convert", "load_dataset"],
     "images": ["ImageTransform"],

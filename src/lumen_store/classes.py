@@ -46,7 +46,7 @@ def class_numbers(name: str, column: Column, values: Any) -> Array:
 def warn_if_ambiguous(name: str, column: Column, numbers: Any) -> None:
     """Warn if one of `numbers`, which are taken as classes' numbers, spells the name of another class."""
     classes = column.classes or ()
-    if not (spelled := _misleading(classes)):
+    if not (spelled := misleading_numerals(classes)):
         return
     numbers = np.asarray(numbers).reshape(-1)
     if len(found := numbers[np.isin(numbers, list(spelled))]):
@@ -60,8 +60,13 @@ def warn_if_ambiguous(name: str, column: Column, numbers: Any) -> None:
         )
 
 
+def is_numeral(name: str) -> bool:
+    """Say whether a class's name spells a whole number."""
+    return bool(_NUMERAL.fullmatch(name))
+
+
 @lru_cache(maxsize=16)
-def _misleading(classes: tuple[str, ...]) -> dict[int, str]:
+def misleading_numerals(classes: tuple[str, ...]) -> dict[int, str]:
     """Return the names that spell an integer other than their own number, by that integer."""
     spelled = {
         code: int(found[1]) for code, label in enumerate(classes) if (found := _NUMERAL.fullmatch(label))
@@ -70,7 +75,7 @@ def _misleading(classes: tuple[str, ...]) -> dict[int, str]:
 
 
 def _unknown(name: str, classes: tuple[str, ...], value: Any) -> InputError:
-    spelled = _misleading(classes).get(value) if isinstance(value, int) else None
+    spelled = misleading_numerals(classes).get(value) if isinstance(value, int) else None
     hint = f" An integer is a class's number; for the name, give the text {spelled!r}." if spelled else ""
     return InputError(
         f"Column {name!r} has no class {value!r:.80}. Its classes are {listing(classes)}.{hint}"

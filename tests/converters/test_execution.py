@@ -12,7 +12,7 @@ import pytest
 from converters.makers import converted, picture, refused, same_rows, write
 
 import lumen_store as ls
-from lumen_store.converters.images import source as images
+from lumen_store.converters.images import rows as images
 
 
 class Pieces:
@@ -43,7 +43,7 @@ def parquet_folder(folder):
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(images, "_PIECE_FILES", 4)
+    monkeypatch.setattr(images, "_PIECE_ROWS", 4)
 
 
 def test_pieces_are_written_in_order_whichever_ends_first(path):

@@ -134,7 +134,8 @@ def test_folds_in_stored_order_warn_where_they_overlap_in_time(path):
 def test_audit_names_a_planted_row_from_the_future_or_the_gap(path, hour, problem):
     ls.mark_folds(write(path, rows := machines()), 2, order_by="time", gap="10h")
     rows["time"][7] = START + hour * HOUR
-    ls.add_column(path, "time", rows["time"], overwrite=True)
+    with pytest.warns(ls.LumenStoreWarning, match="order_by='time', and may leak"):
+        ls.add_column(path, "time", rows["time"], overwrite=True)
     (finding,) = ls.audit(path).leaks
     assert finding.rows == [7] and problem in str(finding)
 

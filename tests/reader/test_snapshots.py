@@ -15,29 +15,39 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
-from support.stores import CODECS, assert_numbered, numbered, plain, write
+from support.stores import CODECS, assert_numbered, numbered, plain, stock_rows, write
 
 import lumen_store as ls
 from lumen_store.storage import system
 
 
 class Store(RuleBasedStateMachine):
-    """A store against a dict of lists."""
+    """A store against a dict of lists, with its tags and its open readers."""
 
     @initialize(suffix=st.sampled_from([".zarr", ".h5"]), codec=st.sampled_from(CODECS))
     def create(self, suffix, codec):
         self.folder = Path(tempfile.mkdtemp())
         self.path, self.codec, self.readers, self.serial = self.folder / f"s{suffix}", codec, [], 0
+        self.tags = {}
         self.overwrite(3)
 
     def teardown(self):
         shutil.rmtree(getattr(self, "folder", ""), ignore_errors=True)
 
+    @property
+    def count(self):
+        return len(next(iter(self.model.values())))
+
+    @property
+    def data_columns(self):
+        return [name for name in self.model if name != "fold"]
+
     def values(self, name, count):
         self.serial += count
         numbers = list(range(self.serial - count, self.serial))
-        return [str(n) * (n % 40) for n in numbers] if name == "t" else numbers
+        return [str(n) * (n % 40) for n in numbers] if name in "tu" else numbers
 
+    @precondition(lambda self: not self.tags)
     @rule(count=st.integers(1, 9))
     def overwrite(self, count):
         self.model = {name: self.values(name, count) for name in "xt"}
@@ -46,23 +56,70 @@ class Store(RuleBasedStateMachine):
 
     @rule(count=st.integers(0, 9))
     def append(self, count):
-        rows = {name: self.values(name, count) for name in self.model if name != "fold"}
+        rows = {name: self.values(name, count) for name in self.data_columns}
         write(self.path, rows, mode="append")
         self.model = {name: cells + rows.get(name, [-1] * count) for name, cells in self.model.items()}
 
     @rule(name=st.sampled_from("xty"))
     def add(self, name):
-        self.model[name], self.lives[name] = self.values(name, len(self.model["x"])), object()
+        self.model[name], self.lives[name] = self.values(name, self.count), object()
         ls.add_column(self.path, name, self.model[name], overwrite=True, compression=self.codec)
 
-    @precondition(lambda self: len(self.model["x"]) > 1)
+    @precondition(lambda self: self.count > 1)
     @rule(extend=st.booleans())
     def mark(self, extend):
-        old = self.model.get("fold", []) if extend else []
+        old = self.model.get("fold", []) if extend and {0, 1} <= set(self.model.get("fold", [])) else []
         ls.mark_folds(self.path, 2, seed=self.serial, extend=bool(old), overwrite=not old)
         self.model["fold"], self.lives["fold"] = ls.open(self.path)["fold"][:].tolist(), object()
         assert set(self.model["fold"]) == {0, 1}
         assert all(before in (-1, after) for before, after in zip(old, self.model["fold"], strict=False))
+
+    @rule(data=st.data())
+    def update(self, data):
+        name = data.draw(st.sampled_from(self.data_columns))
+        rows = data.draw(st.lists(st.integers(0, self.count - 1), min_size=1, max_size=4, unique=True))
+        new = dict(zip(rows, self.values(name, len(rows)), strict=True))
+        ls.update(self.path, rows, {name: list(new.values())})
+        self.model[name] = [new.get(row, cell) for row, cell in enumerate(self.model[name])]
+        self.lives[name] = object()
+
+    @precondition(lambda self: self.count > 1)
+    @rule(data=st.data())
+    def delete(self, data):
+        rows = data.draw(st.sets(st.integers(0, self.count - 1), min_size=1, max_size=self.count - 1))
+        ls.delete_rows(self.path, list(rows), drop_tags=True)
+        self.model = {
+            name: [one for row, one in enumerate(cells) if row not in rows]
+            for name, cells in self.model.items()
+        }
+        self.lives, self.tags = {name: object() for name in self.model}, {}
+
+    @rule(names=st.sampled_from(["xy", "yx", "tu", "ut"]))
+    def rename(self, names):
+        old, new = names
+        if old in self.model and new not in self.model:
+            ls.rename_column(self.path, old, new)
+            self.model = {new if name == old else name: cells for name, cells in self.model.items()}
+            self.lives[old], self.lives[new] = object(), object()
+
+    @precondition(lambda self: len(self.data_columns) > 1)
+    @rule(data=st.data())
+    def drop(self, data):
+        ls.drop_column(self.path, name := data.draw(st.sampled_from(list(self.model))))
+        del self.model[name], self.lives[name]
+
+    @rule(name=st.sampled_from("abc"))
+    def tag_or_drop_the_tag(self, name):
+        if self.tags.pop(name, None):
+            ls.drop_tag(self.path, name)
+        else:
+            ls.tag(self.path, name)
+            self.tags[name] = dict(self.model)
+            self.readers.append((ls.open(self.path, tag=name, access="read"), self.tags[name], None))
+
+    @rule()
+    def compact(self):
+        ls.compact(self.path)
 
     @rule(access=st.sampled_from(["auto", "read"]), verify=st.booleans(), touch=st.booleans())
     def reopen(self, access, verify, touch):
@@ -71,24 +128,31 @@ class Store(RuleBasedStateMachine):
             reader[0]
         self.readers.append((reader, dict(self.model), dict(self.lives)))
 
-    @rule()
+    @invariant()
     def old_readers_see_their_snapshot_or_raise_for_what_was_replaced(self):
         for reader, model, lives in self.readers[-3:]:
             for name, cells in model.items():
                 try:
                     assert reader[name][:].tolist() == cells
                 except ls.StoreChangedError:
-                    assert self.lives.get(name) is not lives[name]
+                    assert not any(model is tagged for tagged in self.tags.values())
+                    assert lives is None or self.lives.get(name) is not lives[name]
 
     @invariant()
-    def equals_the_model(self):
-        assert {
-            name: cells.tolist() for name, cells in ls.open(self.path, verify=True)[:].items()
-        } == self.model
+    def each_version_equals_its_model(self):
+        for tag, model in {None: self.model, **self.tags}.items():
+            found = ls.open(self.path, verify=True, tag=tag)[:]
+            assert [(name, cells.tolist()) for name, cells in found.items()] == list(model.items())
+
+    @invariant()
+    def other_tools_see_the_current_rows(self):
+        numbers = {name: cells for name, cells in self.model.items() if name not in "tu"}
+        if self.codec in (None, "gzip") or self.path.is_dir():
+            assert stock_rows(self.path, numbers) == (numbers, sorted(self.model))
 
 
 TestStore = Store.TestCase
-TestStore.settings = settings(max_examples=30, stateful_step_count=15)
+TestStore.settings = settings(max_examples=25, stateful_step_count=20)
 
 
 @pytest.mark.parametrize("codec", [None, "zstd"])

@@ -4,7 +4,6 @@ import errno
 import os
 import random
 import shutil
-import signal
 import subprocess
 import sys
 import warnings
@@ -13,8 +12,8 @@ import h5py
 import numpy as np
 import pytest
 import zarr
-from support.faults import PowerLoss, intercepted
-from support.stores import contents, files_of, flip, numbered, write
+from support.faults import PowerLoss, intercepted, killed_at
+from support.stores import contents, files_of, flip, numbered, plain, write
 
 import lumen_store as ls
 from lumen_store.formats import chunking
@@ -37,15 +36,36 @@ OPERATIONS = {
     "replace": lambda path: ls.add_column(path, "x", np.arange(OLD_ROWS) / 2, overwrite=True),
     "mark": lambda path: ls.mark_folds(path, 3),
     "overwrite": lambda path: write(path, {"x": np.arange(3.0), "y": np.arange(3)}, mode="overwrite"),
+    "convert": lambda path: ls.convert(rows(0, 3), path),
+    "convert over": lambda path: ls.convert({"x": np.arange(3.0), "y": np.arange(3)}, path, overwrite=True),
+    "convert onto": lambda path: ls.convert(rows(OLD_ROWS, 2), path, append=True),
+    "update": lambda path: ls.update(path, [7], {"x": [[-1, -2]]}),
+    "delete": lambda path: ls.delete_rows(path, range(2, OLD_ROWS)),
+    "rename": lambda path: ls.rename_column(path, "id", "key"),
+    "drop": lambda path: ls.drop_column(path, "id"),
+    "tag": lambda path: ls.tag(path, "v1"),
+    "tagged update": lambda path: ls.update(path, [7], {"x": [[-1, -2]]}),
+    "tagged rename": lambda path: ls.rename_column(path, "id", "key"),
+    "tagged drop": lambda path: ls.drop_column(path, "id"),
+    "replaced, drop tag": lambda path: ls.drop_tag(path, "v0"),
+    "replaced, compact": ls.compact,
 }
+CREATING = ("create", "convert")
 
 
 class Scene:
     def __init__(self, folder, suffix, name):
         self.run, self.suffix, self.folder = OPERATIONS[name], suffix, folder
         (folder / "old").mkdir()
-        if name != "create":
-            write(folder / f"old/store{suffix}", rows(0, OLD_ROWS), chunk_rows=2, compression={"x": "zstd"})
+        if name not in CREATING:
+            old = write(
+                folder / f"old/store{suffix}", rows(0, OLD_ROWS), chunk_rows=2, compression={"x": "zstd"}
+            )
+        if name.startswith(("tagged", "replaced")):
+            ls.tag(old, "v0")
+        if name.startswith("replaced"):
+            write(old, rows(OLD_ROWS, 1), mode="append")
+            ls.drop_column(old, "id")
         path = self.fresh()
         self.old, calls = self.state(path), []
         with intercepted(lambda number, name, real, arguments: (calls.append(name), real(*arguments))):
@@ -58,8 +78,13 @@ class Scene:
         if not path.exists():
             return None
         with ls.open(path, verify=True) as store:
-            cells = {name: store[name][:].tolist() for name in store.columns}
-            return dict(store.columns), cells, dict(store.attrs)
+            versions = {None: store} | {
+                tag: ls.open(path, tag=tag, verify=True) for tag in store._node.table.tags
+            }
+            commit = store._node.table.manifests[0].commit  # A compaction changes nothing else.
+            return commit, {
+                tag: (dict(one.columns), plain(one[:]), dict(one.attrs)) for tag, one in versions.items()
+            }
 
     def fresh(self):
         shutil.rmtree(self.folder / "now", ignore_errors=True)
@@ -123,18 +148,6 @@ def test_an_interrupt_at_any_call_leaves_the_old_or_the_new_store(scene):
         with intercepted(hook), pytest.raises(KeyboardInterrupt):
             scene.run(path)
         scene.check(path, [scene.old, scene.new])
-
-
-def killed_at(call, action):
-    if (child := os.fork()) == 0:
-        try:
-            with intercepted(
-                lambda n, _, real, args: os.kill(os.getpid(), signal.SIGKILL) if n == call else real(*args)
-            ):
-                action()
-        finally:
-            os._exit(0)
-    return os.WIFSIGNALED(os.waitpid(child, 0)[1])
 
 
 def test_a_kill_at_any_call_leaves_the_old_or_the_new_store(scene):

@@ -1,5 +1,7 @@
 """Watches, fails and replays the calls of the layer through which all file changes pass."""
 
+import os
+import signal
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest import mock
@@ -21,6 +23,18 @@ def intercepted(hook):
         for name in CALLS:
             stack.enter_context(mock.patch.object(disk, name, wrapper(name, getattr(disk, name))))
         yield
+
+
+def killed_at(call, action):
+    if (child := os.fork()) == 0:
+        try:
+            with intercepted(
+                lambda n, _, real, args: os.kill(os.getpid(), signal.SIGKILL) if n == call else real(*args)
+            ):
+                action()
+        finally:
+            os._exit(0)
+    return os.WIFSIGNALED(os.waitpid(child, 0)[1])
 
 
 class PowerLoss:

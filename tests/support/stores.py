@@ -52,6 +52,22 @@ def contents(path, **options):
         return dict(store.columns), plain(store[:]), dict(store.attrs)
 
 
+def stock_rows(path, names):
+    """Some arrays as zarr or h5py reads them, and all names that it lists."""
+    import h5py
+    import zarr
+
+    root = zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path, "r")
+    found = {name: root[name][:].tolist() for name in names}, sorted(set(root.keys()) - {"_lumen"})
+    if not path.is_dir():
+        root.close()
+    return found
+
+
+def bytes_in(path):
+    return sum(file.stat().st_size for file in files_of(path))
+
+
 def served(loader, column="id"):
     return [batch[column].tolist() for batch in loader]
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from lumen_store.errors import CorruptStoreError, StorageError, StoreChangedError
 from lumen_store.formats.address import Address
-from lumen_store.formats.manifest import ColumnRecord
+from lumen_store.formats.records import ColumnRecord
 from lumen_store.formats.snapshot import Snapshot
 from lumen_store.formats.table import open_table, open_volume
 from lumen_store.progress import progress_bar
@@ -23,15 +23,20 @@ _BLOCK_BYTES = 32 << 20
 
 @dataclass(frozen=True)
 class Damage:
-    """Rows of a column that can't be trusted. `column` is `None` where the store's metadata is damaged."""
+    """Rows of a column that can't be trusted. `column` is `None` where the store's metadata is damaged.
+
+    `tag` names a tag if the rows are ones that only tags still have.
+    """
 
     column: str | None
     rows: range
     problem: str
+    tag: str | None = None
 
     def __str__(self) -> str:
         rows = f", rows {self.rows.start:,}-{self.rows.stop - 1:,}" if self.rows else ""
-        return self.problem if self.column is None else f"column {self.column!r}{rows}: {self.problem}"
+        tag = "" if self.tag is None else f"tag {self.tag!r}, "
+        return self.problem if self.column is None else f"{tag}column {self.column!r}{rows}: {self.problem}"
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,7 @@ class VerifyReport:
 def verify(
     path: Address, *, storage_options: Mapping[str, Any] | None = None, progress: bool = False
 ) -> VerifyReport:
-    """Check a store's metadata and every chunk, and name each damaged column and range of rows."""
+    """Check a store's metadata and every chunk, its tags' too, and name each damaged column and range of rows."""
     try:
         volume, format = open_volume(path, storage_options)
         if (snapshot := Snapshot.of(volume, format)) is None:
@@ -73,16 +78,27 @@ def verify(
             )
     except CorruptStoreError as error:
         return VerifyReport(str(path), [Damage(None, range(0), str(error))])
-    records = snapshot.manifest.columns.values()
-    total = sum(record.spec(part, "gzip").chunks for record in records for part in record.arrays)
+    columns = _stored_columns(snapshot)
+    total = sum(record.spec(part, "gzip").chunks for *_, record in columns for part in record.arrays)
     with progress_bar(progress, "Verifying", total) as advance:
-        return VerifyReport(
-            str(path), [one for record in records for one in _column_damage(snapshot, record, advance)]
-        )
+        damage = [
+            replace(one, tag=tag)
+            for tag, state, record in columns
+            for one in _column_damage(state, record, advance)
+        ]
+    return VerifyReport(str(path), damage)
+
+
+def _stored_columns(snapshot: Snapshot) -> list[tuple[str | None, Snapshot, ColumnRecord]]:
+    """Return each node once: as it is now, or else as the latest tag that has it, which has most of its rows."""
+    tags = sorted(snapshot.manifest.tags.items(), key=lambda item: item[1].commit)
+    states = [*((name, snapshot.at(tag)) for name, tag in tags), (None, snapshot)]
+    found = {one.node: (tag, state, one) for tag, state in states for one in state.manifest.columns.values()}
+    return list(found.values())
 
 
 def _column_damage(snapshot: Snapshot, record: ColumnRecord, advance: Callable[[int], None]) -> list[Damage]:
-    count, found = snapshot.manifest.rows, []
+    count, found = record.rows, []
     arrays = {part: snapshot.array(record, part, verify=True) for part in record.arrays}
     for part, array in arrays.items():
         array.configure("direct")  # The disk's bytes, and not the cache's memory of them.

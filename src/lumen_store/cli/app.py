@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 import lumen_store as ls
-from lumen_store.cli import checks, convert, demo, marks, preview, show
+from lumen_store.cli import changes, checks, convert, demo, marks, preview, show
 from lumen_store.cli.output import complain
 
 
@@ -40,6 +40,13 @@ for command in (
     preview.preview,
     marks.split,
     marks.kfold,
+    changes.update,
+    changes.delete_rows,
+    changes.rename_column,
+    changes.drop_column,
+    changes.tag,
+    changes.drop_tag,
+    changes.compact,
     checks.verify,
     checks.audit,
     demo.demo,
@@ -72,5 +79,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         try:
             app(arguments, prog_name="lumen-store")
         except (ls.LumenStoreError, OSError) as error:
-            complain("Error", str(error))
+            complain("Error", "\n".join([str(error), *getattr(error, "__notes__", ())]))
             sys.exit(1)

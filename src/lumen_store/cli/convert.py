@@ -12,8 +12,8 @@ import typer
 from typer import Option
 
 import lumen_store as ls
-from lumen_store.cli.options import Sidecar, StorageOptions, names, pairs, reading, settings
-from lumen_store.cli.output import say
+from lumen_store.cli.options import Sidecar, StorageOptions, Tag, names, pairs, reading, settings
+from lumen_store.cli.output import complain, say
 from lumen_store.extras import require
 
 Text = str | None
@@ -36,6 +36,11 @@ def convert(
         Texts, Option(metavar="CODEC", help="lz4, zstd or gzip, or COLUMN=CODEC,...")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a store at DEST.")] = False,
+    append: Annotated[bool, Option("--append", help="Add the rows to the store at DEST.")] = False,
+    resume: Annotated[bool, Option("--resume", help="Go on from where the same command stopped.")] = False,
+    classes: Annotated[
+        Texts, Option(metavar="COLUMN=A,B", help="A column's classes, in order. Repeatable.")
+    ] = None,
     workers: Annotated[int | None, Option(min=1, metavar="N", help="Read with N processes.")] = None,
     scheduler: Annotated[Text, Option(metavar="ADDRESS", help="Read on this Dask cluster.")] = None,
     columns: Annotated[Texts, Option(metavar="A,B", help="Tables, .npz, stores: keep only these.")] = None,
@@ -90,13 +95,13 @@ def convert(
     cache_dir: Annotated[Text, Option(metavar="PATH", help="Known names: where downloads are kept.")] = None,
     sidecar: Sidecar = None,
     storage_options: StorageOptions = None,
+    tag: Tag = None,
 ) -> None:
     """Convert files, a folder or a known dataset into a store."""
-    packs = pairs(pack, "--pack")
     options: dict[str, Any] = {
         "label": label,
         "categorical": names(categorical),
-        "pack": packs and {name: names([members]) for name, members in packs.items()},
+        "pack": _lists(pack, "--pack"),
         "dtypes": settings(dtypes, "--dtypes"),
         "ignore_case": ignore_case,
         "delimiter": delimiter,
@@ -118,10 +123,11 @@ def convert(
         "files": pairs(files, "--files"),
         "on_error": on_error,
         "cache_dir": cache_dir,
+        "tag": tag,
         **reading(columns, sidecar, storage_options),
     }
     codecs = _codecs(compression)
-    with _executor(workers, scheduler) as executor:
+    with _executor(workers, scheduler) as executor, _advising(append):
         given = {name: value for name, value in options.items() if value is not None}
         report = ls.convert(
             sources,
@@ -129,11 +135,30 @@ def convert(
             kind=kind,
             compression=codecs,
             overwrite=overwrite,
+            append=append,
+            resume=resume,
+            classes=_lists(classes, "--classes"),
             progress=True,
             executor=executor,
             **given,
         )
     say(report)
+
+
+def _lists(values: list[str] | None, what: str) -> dict[str, list[str]] | None:
+    return {name: names([members]) or [] for name, members in (pairs(values, what) or {}).items()} or None
+
+
+@contextmanager
+def _advising(append: bool) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        complain(
+            "Interrupted",
+            "nothing was appended." if append else "to go on, run the same command with --resume.",
+        )
+        raise
 
 
 def _size(text: str | None) -> tuple[int, int] | None:

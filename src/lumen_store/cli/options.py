@@ -13,6 +13,7 @@ Columns = Annotated[list[str] | None, typer.Option(metavar="A,B", help="Read onl
 Sidecar = Annotated[
     str | None, typer.Option(metavar="PATH", help="The store that holds the marks of read-only data.")
 ]
+Tag = Annotated[str | None, typer.Option(metavar="NAME", help="Read the version that has this tag.")]
 StorageOptions = Annotated[
     list[str] | None, typer.Option(metavar="KEY=VALUE", help="A setting of the object store. Repeatable.")
 ]

@@ -16,6 +16,7 @@ from lumen_store.errors import ColumnNotFoundError
 from lumen_store.reader.store import StoreNode
 from lumen_store.schema import Column
 from lumen_store.storage.context import STREAMING
+from lumen_store.writer.marks import covering, with_names, without_starts
 
 
 class CarriedMarks:
@@ -61,15 +62,10 @@ class CarriedMarks:
         return found
 
     def _carried(self, record: Mapping[str, Any]) -> dict[str, Any]:
-        new = dict(record)
-        new |= {key: self._name_now(new[key]) for key in ("group", "order_by", "split") if new.get(key)}
+        new = with_names(record, self._name_now)
         if not isinstance(self._node, StoreNode):  # A view's rows are not those that the mark counted.
-            new["rows"] = len(self._node)
-        if not self._node.is_plain:  # The times may be in other units now.
-            new.pop("starts", None)
-        if "divisions" in new:
-            new["divisions"] = {part: self._carried(one) for part, one in new["divisions"].items()}
-        return new | ({"earlier": list(map(self._carried, new["earlier"]))} if "earlier" in new else {})
+            new = covering(new, lambda _: len(self._node))
+        return new if self._node.is_plain else without_starts(new)  # The times may be in other units now.
 
     def _name_now(self, name: str) -> str:
         return name if name in self._outputs else next(iter(self._copies.get(name, ())), name)

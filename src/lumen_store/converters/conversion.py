@@ -1,60 +1,30 @@
-"""`convert`: a driver's rows into a new store, with every input accounted for."""
+"""`convert`: a driver's rows into a store, with every input accounted for."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from lumen_store.converters.drivers import Request, identify
+from lumen_store.converters.drivers import Request, identify, options_of
 from lumen_store.converters.execution import check_executor, outputs
+from lumen_store.converters.reclassing import Classes, reclassed, warn_of_lost_orders, with_classes
+from lumen_store.converters.report import ConvertReport
+from lumen_store.converters.resuming import CannotResume, Checkpoints, Tally
 from lumen_store.converters.source import Skipped, SourceInfo, WrongGuess
 from lumen_store.converters.store import DatasetSource
+from lumen_store.dataset.batch import size_of
 from lumen_store.errors import InputError, LumenStoreError, StorageError
 from lumen_store.formats.address import Address, local_path
 from lumen_store.progress import progress_bar
-from lumen_store.schema import Column
-from lumen_store.writer import Writer, check_compression, check_destination
+from lumen_store.schema import Column, listing
+from lumen_store.writer import Writer
+from lumen_store.writer.destination import check_column_count, check_compression, check_destination, our_store
+from lumen_store.writer.resumable import Resumable
 from lumen_store.writer.writer import Compression
 
-_SKIPS_SHOWN = 10
-
-
-@dataclass(frozen=True)
-class ConvertReport:
-    """What `convert` did.
-
-    Attributes:
-        path: The new store.
-        kind: The kind of source that was read.
-        rows: How many rows were written.
-        columns: The store's columns.
-        skipped: The inputs that gave no row, and why.
-        missing: How many cells have no value, by column.
-        notes: Decisions that were taken for you.
-    """
-
-    path: Path
-    kind: str
-    rows: int
-    columns: Mapping[str, Column]
-    skipped: Sequence[Skipped]
-    missing: Mapping[str, int]
-    notes: Sequence[str]
-
-    def __str__(self) -> str:
-        lines = [f"Wrote {self.rows:,} rows of {len(self.columns):,} columns to {self.path}."]
-        if self.skipped:
-            lines.append(f"Skipped {sum(skip.count for skip in self.skipped):,} of the inputs:")
-            by_reason: dict[str, list[Skipped]] = {}
-            for skip in self.skipped:
-                by_reason.setdefault(skip.reason, []).append(skip)
-            for reason, skips in by_reason.items():
-                lines += [f"  {skip.input}: {reason}" for skip in skips[:_SKIPS_SHOWN]]
-                if more := sum(skip.count for skip in skips[_SKIPS_SHOWN:]):
-                    lines.append(f"  and {more:,} more: {reason}")
-        lines += [f"Missing values in {name!r}: {count:,}." for name, count in self.missing.items()]
-        return "\n".join(lines + [f"Note: {note}" for note in self.notes])
+HOW_TO_RESUME = "To go on from where it stopped, convert again with resume=True (--resume)."
 
 
 def convert(
@@ -64,11 +34,14 @@ def convert(
     kind: str | None = None,
     compression: Compression | Mapping[str, Compression] = None,
     overwrite: bool = False,
+    append: bool = False,
+    resume: bool = False,
+    classes: Classes | None = None,
     progress: bool = False,
     executor: Any = None,
     **options: Any,
 ) -> ConvertReport:
-    """Convert a dataset into a new store, which appears only when it is complete.
+    """Convert a dataset into a new store, which appears only when it is complete; or append it to one.
 
     Args:
         source: A path, a pattern, a list of them, a known name (`"iris"`, `"mnist"`, `"fashion-mnist"`; an
@@ -78,28 +51,36 @@ def convert(
             `"iris"`, `"images"`, `"webdataset"`, `"idx"`, `"cifar10"`, `"npy"`, `"cw"` or `"store"`.
         compression: `None`, `"lz4"`, `"zstd"`, `"gzip"`, or a dict of them by column.
         overwrite: Replace a store at `dest`.
+        append: Add the rows to the store at `dest`. Classes are matched by name, and new ones go at the end. A
+            column that the source lacks is missing in the new rows.
+        resume: Go on from where a conversion of the same source and options stopped, if one did.
+        classes: By column, its classes in order. Text, whole numbers or other classes are matched to them by name;
+            where no name is a numeral, a whole number is a class's number.
         progress: Show a progress bar on a terminal.
         executor: A `concurrent.futures.Executor` or a Dask `Client` that reads and decodes the source.
         options: Those of the source's kind, listed in docs/sources.md.
     """
-    check_destination(dest, overwrite)
+    if append and (overwrite or resume):
+        raise InputError(
+            "append=True goes with neither overwrite=True nor resume=True: an append is all or nothing. To resume a "
+            "long one, convert the new rows to a store of their own, and then append that."
+        )
+    our_store(dest) if append else check_destination(dest, overwrite)
     check_executor(executor)
     check_compression(compression)
     try:
         request = identify(source, kind, options)
         sidecar = [local_path(options["sidecar"])] if options.get("sidecar") else []
         _check_apart([*request.paths, *sidecar], dest)
-        with progress_bar(progress, "Reading the source", None):
-            driver: Any = request.driver(options)
-        while True:
-            try:
-                return _write(request, driver, dest, compression, overwrite, progress, executor)
-            except WrongGuess as wrong:
-                driver.widen(*wrong.args)
+        job = _Conversion(request, options, os.fspath(dest), compression, classes or {}, progress, executor)
+        return job.append() if append else job.create(overwrite=overwrite, resume=resume)
     except OSError as error:
         if isinstance(error, LumenStoreError):
             raise
-        raise StorageError(f"{dest} was not written: {error}") from error
+        failure = StorageError(f"{dest} was not written: {error}")
+        for note in getattr(error, "__notes__", ()):
+            failure.add_note(note)
+        raise failure from error
 
 
 def _check_apart(sources: list[Path], dest: Address) -> None:
@@ -114,46 +95,176 @@ def _check_apart(sources: list[Path], dest: Address) -> None:
             )
 
 
-def _write(
-    request: Request,
-    driver: Any,
-    dest: Address,
-    compression: Compression | Mapping[str, Compression],
-    overwrite: bool,
-    progress: bool,
-    executor: Any,
-) -> ConvertReport:
-    with progress_bar(progress, "Reading the source", None):
-        described = driver.describe()
-    info = described if isinstance(described, SourceInfo) else SourceInfo(described)
-    rows, skipped = 0, []
-    mode: Literal["overwrite", "create"] = "overwrite" if overwrite else "create"
-    with (
-        Writer(dest, info.columns, mode=mode, compression=compression, attrs=info.attrs) as writer,
-        progress_bar(progress, "Converting", info.inputs) as advance,
-        closing(
-            outputs(driver.batches(), executor, threaded=getattr(driver, "in_threads", False) is True)
-        ) as stream,
-    ):
-        for output in stream:
-            if isinstance(output, Skipped):
-                skipped.append(output)
-                advance(output.count)
-                continue
-            writer.extend(output)
-            rows += (count := len(next(iter(output.values()))))
-            advance(count)
-        left_out = sum(skip.count for skip in skipped)
-        if info.inputs is not None and rows + left_out != info.inputs:
-            raise InputError(
-                f"The source has {info.inputs:,} inputs, but gave {rows:,} rows and skipped {left_out:,}, so "
-                f"{dest} was not written. Did it change while it was read?"
+@dataclass
+class _Conversion:
+    """One call of `convert`. A driver that finds its guess of a column wrong is widened, and starts again."""
+
+    request: Request
+    options: Mapping[str, Any]
+    dest: str
+    compression: Compression | Mapping[str, Compression]
+    classes: Classes
+    progress: bool
+    executor: Any
+
+    def create(self, *, overwrite: bool, resume: bool) -> ConvertReport:
+        self._open(self.options)
+        store = Resumable(self.dest, overwrite=overwrite, resume=resume)
+        try:
+            with store:
+                settings = {**self.options, "compression": self.compression, "classes": self.classes or None}
+                try:
+                    return self._fill(store, Checkpoints(store, self.request, settings, self.dest))
+                except InputError as error:
+                    if not isinstance(
+                        error, CannotResume
+                    ):  # Whatever mends it changes the source or an option.
+                        store.forget()
+                    raise
+        except BaseException as error:
+            if store.progress and not isinstance(error, CannotResume):
+                error.add_note(HOW_TO_RESUME)
+            raise
+
+    def _fill(self, store: Resumable, checkpoints: Checkpoints) -> ConvertReport:
+        info = self._describe()
+        for guess in checkpoints.guesses:
+            info = self._widened(guess)
+        warn_of_lost_orders(info, self.classes)
+        while True:
+            tally = checkpoints.begin(info, self.compression)
+            try:
+                self._pour(info, tally, checkpoints.write)
+                break
+            except WrongGuess as wrong:
+                store.forget()
+                checkpoints.guesses.append(wrong.args)
+                info = self._widened(wrong.args)
+        checkpoints.end(tally)
+        store.writer._annotate(self._provenance(info, tally), _marks(self._driver, info))
+        return self._report(info, tally, info.columns)
+
+    def append(self) -> ConvertReport:
+        stored = {name: record.column for name, record in our_store(self.dest).manifest.columns.items()}
+        self._open(self.options)
+        info = self._describe()
+        if (options := _read_as_stored(self.request, self.options, info, stored)) != self.options:
+            self._open(options)
+            info = self._describe()
+        while True:
+            try:
+                return self._append(info)
+            except WrongGuess as wrong:
+                info = self._widened(wrong.args)
+
+    def _append(self, info: SourceInfo) -> ConvertReport:
+        with Writer(self.dest, mode="append", compression=self.compression) as writer:
+            before, tally = writer._columns, Tally()
+            self._pour(info, tally, lambda batch, _: writer._extend_by_name(batch, info.columns))
+            earlier = writer._change.manifest.provenance.get("appended", [])
+            writer._annotate(
+                {"appended": [*earlier[-99:], {**self._provenance(info, tally), "rows": tally.rows}]}
             )
-        provenance = {"kind": request.kind, **request.provenance(), **info.provenance, "skipped": left_out}
-        writer._annotate(provenance, _marks(driver, info))
-    missing = {name: count for name, count in info.missing.items() if count}
-    return ConvertReport(
-        Path(dest), request.kind, rows, info.columns, skipped, missing, [*request.notes, *info.notes]
+            after = writer._columns
+        notes = [
+            f"New classes in {name!r}: {listing(new)}."
+            for name, column in after.items()
+            if (new := (column.classes or ())[len(before[name].classes or ()) :])
+        ]
+        if absent := [name for name in after if name not in info.columns]:
+            notes.append(f"The new rows have no value in {listing(absent)}.")
+        return self._report(info, tally, after, *notes)
+
+    def _open(self, options: Mapping[str, Any]) -> None:
+        with progress_bar(self.progress, "Reading the source", None):
+            self._driver: Any = self.request.driver(options)
+
+    def _describe(self) -> SourceInfo:
+        with progress_bar(self.progress, "Reading the source", None):
+            described = self._driver.describe()
+        self._source = described if isinstance(described, SourceInfo) else SourceInfo(described)
+        check_column_count(len(self._source.columns), self.dest)
+        return with_classes(self._source, self.classes)
+
+    def _widened(self, guess: Any) -> SourceInfo:
+        self._driver.widen(*guess)
+        return self._describe()
+
+    def _pour(
+        self, info: SourceInfo, tally: Tally, write: Callable[[Mapping[str, Any], Tally], None]
+    ) -> None:
+        """Pass the rows that follow a tally to `write`, and count them."""
+        threaded = getattr(self._driver, "in_threads", False) is True
+        with (
+            progress_bar(self.progress, "Converting", info.inputs) as advance,
+            closing(outputs(tally.items(self._driver), self.executor, threaded=threaded)) as stream,
+        ):
+            advance(tally.rows + _count(tally.skipped))
+            for output in stream:
+                if isinstance(output, int):
+                    tally.reach(output)
+                elif isinstance(output, Skipped):
+                    tally.skipped.append(output)
+                    advance(output.count)
+                else:
+                    write(
+                        reclassed(output, self._source, info, self.classes) if self.classes else output, tally
+                    )
+                    tally.rows += (count := size_of(output))
+                    advance(count)
+        if info.inputs is not None and tally.rows + _count(tally.skipped) != info.inputs:
+            raise InputError(
+                f"The source has {info.inputs:,} inputs, but gave {tally.rows:,} rows and skipped "
+                f"{_count(tally.skipped):,}, so {self.dest} was not written. Did it change while it was read?"
+            )
+
+    def _provenance(self, info: SourceInfo, tally: Tally) -> dict[str, Any]:
+        request = self.request
+        return {
+            "kind": request.kind,
+            **request.provenance(),
+            **info.provenance,
+            "skipped": _count(tally.skipped),
+        }
+
+    def _report(
+        self, info: SourceInfo, tally: Tally, columns: Mapping[str, Column], *notes: str
+    ) -> ConvertReport:
+        missing = {name: count for name, count in info.missing.items() if count}
+        all_notes = [*self.request.notes, *info.notes, *notes]
+        return ConvertReport(
+            Path(self.dest), self.request.kind, tally.rows, columns, tally.skipped, missing, all_notes
+        )
+
+
+def _count(skipped: list[Skipped]) -> int:
+    return sum(skip.count for skip in skipped)
+
+
+def _read_as_stored(
+    request: Request, options: Mapping[str, Any], info: SourceInfo, stored: Mapping[str, Column]
+) -> Mapping[str, Any]:
+    """Return options under which a table's columns are read as the store has them, and not as they would be guessed."""
+    if "dtypes" not in options_of(request.kind):
+        return options
+    dtypes, categorical = {}, []
+    for name, guessed in info.columns.items():
+        column = stored.get(name, guessed)
+        if guessed.classes is not None or guessed.shape or column == guessed:
+            continue
+        if column.classes is not None:
+            categorical.append(name)
+        elif column.dtype is str or (column.dtype == "float64" and guessed.dtype == "float32"):
+            dtypes[name] = column.dtype
+    given = options.get("categorical") or []
+    return (
+        dict(options)
+        | ({"dtypes": dtypes | dict(options.get("dtypes") or {})} if dtypes else {})
+        | (
+            {"categorical": [*([given] if isinstance(given, str) else given), *categorical]}
+            if categorical
+            else {}
+        )
     )
 
 

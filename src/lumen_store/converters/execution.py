@@ -4,12 +4,14 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from lumen_store.converters.source import Output, Piece
 from lumen_store.errors import InputError, StorageError
 from lumen_store.extras import require
 from lumen_store.storage.system import cores
+
+T = TypeVar("T", bound=Output | int)
 
 
 def check_executor(executor: object) -> None:
@@ -18,7 +20,7 @@ def check_executor(executor: object) -> None:
         raise InputError(f"executor={executor!r} must be a concurrent.futures.Executor or a Dask Client.")
 
 
-def outputs(items: Iterable[Output | Piece], executor: Any, *, threaded: bool) -> Generator[Output]:
+def outputs(items: Iterable[T | Piece], executor: Any, *, threaded: bool) -> Generator[T | Output]:
     """Yield `items` with each piece replaced by what it returns. `threaded` applies without an executor."""
     if executor is None and threaded:
         with ThreadPoolExecutor(cores(), "lumen-store-convert") as pool:
@@ -41,8 +43,8 @@ def _run(piece: Piece) -> list[Output]:
 
 
 def _in_order(
-    items: Iterable[Output | Piece], submit: Callable[..., Any], workers: int, death: type[Exception]
-) -> Generator[Output]:
+    items: Iterable[T | Piece], submit: Callable[..., Any], workers: int, death: type[Exception]
+) -> Generator[T | Output]:
     waiting: deque[tuple[Any, Any]] = deque()  # A future, or an output that has to wait its turn.
 
     def oldest() -> list[Output]:
@@ -54,7 +56,9 @@ def _in_order(
     try:
         for item in items:
             waiting.append((submit(_run, item), None) if callable(item) else (None, item))
-            while waiting and (len(waiting) > 2 * workers or waiting[0][0] is None):
+            while waiting and (
+                sum(type(one) is not int for _, one in waiting) > 2 * workers or waiting[0][0] is None
+            ):
                 yield from oldest()
         while waiting:
             yield from oldest()

@@ -57,12 +57,24 @@ class Source(Protocol):
 
         An item may also be a piece: a function of no arguments that returns such items, and that can be
         pickled and run more than once. `convert` gives pieces to its executor, and keeps their order.
+        A resumed conversion skips the pieces that are done, so each call must yield the same items.
         """
+        ...
+
+
+@runtime_checkable
+class Seekable(Protocol):
+    """A driver of ours that may start at any row, which spares a resumed conversion from reading the rest again."""
+
+    can_seek: bool
+
+    def batches_from(self, row: int) -> Iterable[Mapping[str, Any]]:
+        """Yield the rows from `row` on."""
         ...
 
 
 class WrongGuess(Exception):
     """A cell does not fit the column that its driver guessed.
 
-    `convert` passes the argument to the driver's `widen`, and starts again.
+    `convert` passes the arguments, which JSON can hold, to the driver's `widen`, and starts again.
     """

@@ -9,6 +9,7 @@ from lumen_store.converters.source import SourceInfo
 from lumen_store.dataset import Dataset, collate
 from lumen_store.dataset.base import node_of
 from lumen_store.dataset.conform import infer_column
+from lumen_store.dataset.memory import Arrays
 from lumen_store.dataset.reading import scan
 from lumen_store.errors import InputError
 from lumen_store.formats.address import Address
@@ -24,6 +25,8 @@ class DatasetSource:
     def __init__(self, dataset: Dataset[Any]) -> None:
         self._node = node = node_of(dataset)
         self._carried = CarriedMarks(node)
+        # Arrays have no checksums, so only comparing all their rows shows that they are the same.
+        self.can_seek = not isinstance(node, Arrays)
 
     @property
     def marks(self) -> dict[str, dict[str, Any]]:
@@ -45,11 +48,15 @@ class DatasetSource:
         return replace(
             info,
             provenance={"from": table.provenance},
-            notes=[f"Left out: {name}: {why}" for name, why in table.left_out.items()],
+            notes=[f"Left out: {name}: {why}" for name, why in table.left_out.items()]
+            + [f"A copy has none of the tags {listing(table.tags)}."] * bool(table.tags),
         )
 
     def batches(self) -> Iterator[Batch]:
-        for start, items in scan(self._node):
+        return self.batches_from(0)
+
+    def batches_from(self, row: int) -> Iterator[Batch]:
+        for start, items in scan(self._node, start=row):
             if not isinstance(batch := collate(items), Mapping):
                 raise InputError(
                     "Each row of a dataset must be a dict by column name. Make it one with `map`."
@@ -68,6 +75,7 @@ class StoreSource(DatasetSource):
         columns: Sequence[str] | None = None,
         sidecar: Address | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        tag: str | None = None,
     ) -> None:
         if len(paths) > 1:
             raise InputError(
@@ -76,7 +84,7 @@ class StoreSource(DatasetSource):
             )
         # Verified, or damaged bytes would get new checksums and pass for sound.
         reader = open_store(
-            paths[0], columns=columns, verify=True, sidecar=sidecar, storage_options=storage_options
+            paths[0], columns=columns, verify=True, sidecar=sidecar, storage_options=storage_options, tag=tag
         )
         node = node_of(reader)
         assert isinstance(node, StoreNode)

@@ -58,12 +58,18 @@ def infer_column(name: str, cells: Any) -> Column:
     try:
         array = cells if isinstance(cells, Ragged | list | tuple) else np.asarray(cells)
         if isinstance(array, list | tuple) or (array.dtype == object and array.ndim == 1):  # type: ignore[union-attr]
+            if (size := max(map(_size_of_cell, array), default=0)) > MAX_CELL_BYTES:
+                raise InputError(f"a cell has {size:,} bytes; the limit is {MAX_CELL_BYTES:,}")
             array = stack([_time(cell) for cell in array])
         if not isinstance(array, Ragged) and not array.ndim:
             raise InputError("it is one value, and not one for each row")
         return column_of(array)
     except (ValueError, TypeError) as error:
         raise InputError(f"The type of column {name!r} can't be told from its values: {error}") from error
+
+
+def _size_of_cell(cell: Any) -> int:
+    return len(cell) if isinstance(cell, str | bytes) else getattr(cell, "nbytes", 0)
 
 
 def _time(cell: Any) -> Any:
@@ -118,14 +124,17 @@ def conform(name: str, column: Column, given: Any, where: str, first_row: int = 
         if not is_variable(column):
             return _fixed(column, given)
         cells = _strings(column, given) if is_string(column) else _variable(column, given)
-        if (sizes := np.diff(cells.offsets) * cells.dtype.itemsize).max() > MAX_CELL_BYTES:
-            raise _Refusal(
-                f"the cell has {sizes.max():,} bytes; the limit is {MAX_CELL_BYTES:,}", int(sizes.argmax())
-            )
+        sizes = np.diff(cells.offsets) * cells.dtype.itemsize
+        _require_small(int(sizes.max()), int(sizes.argmax()))
     except _Refusal as refusal:
         row = "" if refusal.row is None else f", row {first_row + refusal.row:,}"
         raise InputError(f"{where}: column {name!r}{row}: {refusal.problem}.") from None
     return cells
+
+
+def _require_small(size: int, row: int) -> None:
+    if size > MAX_CELL_BYTES:
+        raise _Refusal(f"the cell has {size:,} bytes; the limit is {MAX_CELL_BYTES:,}", row)
 
 
 def _elements(column: Column, given: Any) -> Array:
@@ -184,6 +193,7 @@ def _holds_arrays(given: Any) -> bool:
 def _cell_by_cell(column: Column, given: Any) -> Ragged:
     cells = []
     for row, cell in enumerate(given):
+        _require_small(cell.size * column.dtype.itemsize if isinstance(cell, np.ndarray) else 0, row)
         try:
             cells.append(values := _elements(column, cell))
         except Misfit as misfit:
@@ -220,6 +230,7 @@ def _checked_ragged(cells: Ragged) -> Ragged:
 
 def _variable(column: Column, given: Any) -> Ragged:
     if isinstance(given, np.ndarray) and given.dtype != object and not hasattr(given, "filled"):
+        _require_small(given[0].size * column.dtype.itemsize, 0)
         given = as_ragged(given)
     if not isinstance(given, Ragged):
         return _cell_by_cell(column, given)
@@ -250,6 +261,7 @@ def _strings(column: Column, given: Any) -> Ragged:
     for row, cell in enumerate(given.tolist() if isinstance(given, np.ndarray) else given):
         if not isinstance(cell, str if column.dtype is str else bytes | bytearray | memoryview):
             raise _Refusal(f"expected {dtype_name(column)}, not {cell!r:.80}", row)
+        _require_small(len(cell), row)
         try:
             encoded.append(cell.encode() if isinstance(cell, str) else bytes(cell))
         except UnicodeEncodeError:

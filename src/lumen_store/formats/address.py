@@ -26,6 +26,11 @@ def local_path(address: Address) -> Path:
     return Path(address).expanduser().resolve()
 
 
+def is_new(address: Address) -> bool:
+    """Say whether an address is a local path at which there is nothing yet."""
+    return not is_remote(address) and not local_path(address).exists()
+
+
 def detect(address: Address) -> str | None:
     """Return "zarr" or "hdf5" for what is at a local path, or `None` if it is neither."""
     path = local_path(address)

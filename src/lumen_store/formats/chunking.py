@@ -3,17 +3,22 @@
 import math
 from collections.abc import Iterable
 
-from lumen_store.formats.manifest import ArrayRecord, array_types
+from lumen_store.formats.records import ArrayRecord, array_types
 from lumen_store.schema import Column, cell_bytes, is_variable
 
 NOMINAL_CELL_BYTES = 256
 """What a variable cell counts for before any has been seen."""
+
+WIDE_STORE_COLUMNS = 256
+"""With this many columns, padding and shard indexes would outweigh a short table's values."""
 
 _CHUNK_BYTES = 256 << 10
 _ALL_COLUMNS_BYTES = 4 << 20  # One chunk of every column: it bounds a writer's buffers and a run.
 _NARROW_CHUNK_BYTES = 16 << 10
 _VALUES_CHUNK_BYTES = 64 << 10  # Runs of rows start anywhere in these, so they are smaller than a run.
 _SHARD_BYTES = 256 << 20
+_SHORT_CHUNK_BYTES = 2 << 10
+_SHORT_SHARD_CHUNKS = 128
 
 
 def power_of_two(near: float) -> int:
@@ -51,3 +56,10 @@ def new_arrays(column: Column, chunk_rows: int, *, exact: bool) -> dict[str, Arr
             rows = min(rows, rows_per_chunk(size))
         records[part] = ArrayRecord(0, rows, min(most, power_of_two(_SHARD_BYTES / (rows * size))))
     return records
+
+
+def shorten(array: ArrayRecord, row_bytes: int) -> None:
+    """Fit the chunk and the shard of an array that ends within its first chunk to its length."""
+    rows = max(array.rows, _SHORT_CHUNK_BYTES // max(row_bytes, 1), 1)
+    array.chunk_rows = min(array.chunk_rows, 1 << (rows - 1).bit_length())
+    array.shard_chunks = min(array.shard_chunks, _SHORT_SHARD_CHUNKS)

@@ -125,9 +125,8 @@ class ForeignColumn(StoredColumn):
             except Unproven as reason:
                 way = str(reason)
             else:
-                way = FixedColumn(
-                    self.facts, StoredArray(spec, self._label, lambda: layout, self._confirm), 0
-                )
+                layout.moved = self._confirm
+                way = FixedColumn(self.facts, StoredArray(spec, self._label, lambda: layout), 0)
                 way.configure(self._access)
             self._way = way
         return way if isinstance(way, FixedColumn) else None

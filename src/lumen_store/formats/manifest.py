@@ -2,121 +2,39 @@
 
 from __future__ import annotations
 
+import copy
 import json
-import math
 import os
-import re
-import unicodedata
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from lumen_store.errors import CorruptStoreError, FormatError, InputError
+from lumen_store.formats.records import ColumnRecord, checksums_of, count, typed
 from lumen_store.limits import MAX_COLUMNS, MAX_METADATA_BYTES
-from lumen_store.schema import Bounds, Column, column_to_json, element_dtype, fixed_shape, is_variable
 from lumen_store.storage.codecs import checksum
-from lumen_store.storage.journal import RESERVED
-from lumen_store.storage.layout import ArraySpec
 
 ATTRIBUTE = "lumen_store"
 FORMAT_VERSION = 1
-CHECKSUMS = f"{RESERVED}/checksums"
-COMPRESSIONS = (None, "lz4", "zstd", "gzip")
 
-_MAX_SHARD_CHUNKS = 1 << 12
-_NODE = re.compile(r"(?!__)\w([\w ().-]{0,58}[\w)])?")
-_NOT_NODES = re.compile(rf"{RESERVED}|zarr\.json|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+_FEATURES = ("tags",)
 
 
-@dataclass
-class ArrayRecord:
-    """One array of a column.
-
-    Attributes:
-        stored_bytes: The bytes of its full chunks.
-        digest: The CRC32C of the checksums of its full chunks.
-        tail_checksum: The CRC32C of the first `tail_bytes` stored bytes of its partial last chunk.
-    """
-
-    rows: int
-    chunk_rows: int
-    shard_chunks: int
-    stored_bytes: int = 0
-    digest: int = 0
-    tail_checksum: int = 0
-    tail_bytes: int = 0
-
-
-@dataclass
-class ColumnRecord:
-    """One column. `generation` is the commit that created it; appends leave it alone."""
-
-    name: str
-    node: str
-    generation: int
-    column: Column
-    compression: str | None
-    bounds: Bounds
-    arrays: dict[str, ArrayRecord]
-    unknown: dict[str, Any] = field(default_factory=dict)
-
-    def path(self, part: str) -> str:
-        """Return where an array is in the store."""
-        return self.node if part == "data" else f"{self.node}/{part}"
-
-    def spec(self, part: str, gzip_codec: str) -> ArraySpec:
-        """Return how an array is stored."""
-        dtype, cell = array_types(self.column)[part]
-        codec = {None: None, "lz4": "blosc", "zstd": "zstd", "gzip": gzip_codec}[self.compression]
-        array = self.arrays[part]
-        return ArraySpec(
-            dtype.newbyteorder("<"), array.rows, cell, array.chunk_rows, codec, array.shard_chunks
-        )
-
-
-def array_types(column: Column) -> dict[str, tuple[np.dtype[Any], tuple[int, ...]]]:
-    """Return the type and cell shape of each array that a column is stored in."""
-    if not is_variable(column):
-        return {"data": (column.dtype, fixed_shape(column))}
-    index = np.dtype(np.int64)
-    shapes = {"shapes": (index, (len(column.shape),))} if len(column.shape) > 1 else {}
-    return {"values": (element_dtype(column), ()), "offsets": (index, ()), **shapes}
-
-
-def checksum_array(path: str, spec: ArraySpec) -> tuple[str, ArraySpec]:
-    """Return the path and form of the array that holds the checksums of an array's full chunks."""
-    full = min(spec.chunks, spec.rows // spec.chunk_rows)
-    return f"{CHECKSUMS}/{path}", ArraySpec(np.dtype("<u4"), full, (), 1024, None, 128)
-
-
-def node_key(node: str) -> str:
-    """Return what a node's name is to a file system that ignores case and Unicode form."""
-    return unicodedata.normalize("NFKC", node).casefold()
-
-
-def _is_node(name: object) -> bool:
-    return isinstance(name, str) and bool(_NODE.fullmatch(name)) and not _NOT_NODES.fullmatch(name)
-
-
-def node_name(name: str, taken: set[str]) -> str:
-    """Return `name`, or a name like it, that any file system takes and whose `node_key` is not taken."""
-    stem = name if _is_node(name) else re.sub(r"\W+", "_", name)[:48].strip("_")
-    node, number = stem, 1
-    while not _is_node(node) or node_key(node) in taken:
-        node, number = (
-            f"{re.sub(r'[^0-9A-Za-z]+', '_', stem)[:48].strip('_') or 'column'}_{number}",
-            number + 1,
-        )
-    return node
+def new_id() -> str:
+    """Return the id of a store whose rows have new numbers."""
+    return os.urandom(16).hex()
 
 
 @dataclass
 class Manifest:
-    """A store as of one commit. `id` is drawn when the store is created or overwritten."""
+    """A store as of one commit.
 
-    id: str = field(default_factory=lambda: os.urandom(16).hex())
+    Attributes:
+        id: Drawn anew whenever the rows get other numbers: on creating, overwriting and deleting rows.
+        tags: Earlier states of the store. Their columns' nodes say where the data is now.
+        kept: By node, the replaced columns that tags still need.
+    """
+
+    id: str = field(default_factory=new_id)
     commit: int = 0
     rows: int = 0
     chunk_rows: int = 1
@@ -125,14 +43,47 @@ class Manifest:
     attrs: dict[str, Any] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
     sidecar_of: dict[str, Any] | None = None
+    tags: dict[str, Manifest] = field(default_factory=dict)
+    kept: dict[str, ColumnRecord] = field(default_factory=dict)
     unknown: dict[str, Any] = field(default_factory=dict)
+
+    def stored(self) -> dict[str, ColumnRecord]:
+        """Return all columns that have data in the store, by node."""
+        return {record.node: record for record in self.columns.values()} | self.kept
+
+    def nodes(self) -> list[str]:
+        """Return all nodes that hold the columns and their checksums."""
+        return [one for node in self.stored() for one in (node, checksums_of(node))]
+
+    def tagged(self) -> dict[str, list[ColumnRecord]]:
+        """Return the tags' columns, by the node that has their data."""
+        found: dict[str, list[ColumnRecord]] = {}
+        for record in (one for tag in self.tags.values() for one in tag.columns.values()):
+            found.setdefault(record.node, []).append(record)
+        return found
+
+    def copy(self) -> Manifest:
+        """Return a manifest that can be changed without changing this one."""
+        return replace(
+            self,
+            columns={name: record.copy() for name, record in self.columns.items()},
+            marks=copy.deepcopy(self.marks),
+            attrs=dict(self.attrs),
+            provenance=dict(self.provenance),
+            tags={name: tag.copy() for name, tag in self.tags.items()},
+            kept={node: record.copy() for node, record in self.kept.items()},
+        )
+
+    def untagged(self) -> Manifest:
+        """Return the current state alone. It shares its records with this one."""
+        return replace(self, tags={}, kept={}, unknown={})
 
     def to_json(self) -> dict[str, Any]:
         """Return the root attribute."""
         known = self._known()
-        document = {**known, "checksum": _checksum(known), **self.unknown}
-        for entry, record in zip(document["columns"], self.columns.values(), strict=True):
-            entry.update(record.unknown)
+        document = {**known, "checksum": checksum(_canonical(known)), **self.unknown}
+        for entry, record in zip(known["columns"], self.columns.values(), strict=True):
+            entry.update(record.unchecked_json())
         if (size := len(json.dumps(document))) > MAX_METADATA_BYTES - (1 << 16):
             raise InputError(
                 f"The metadata would take {size:,} bytes; the limit is {MAX_METADATA_BYTES:,}. "
@@ -142,60 +93,92 @@ class Manifest:
 
     def _known(self) -> dict[str, Any]:
         # The id and the commit come first, because readers watch the first page of a Zarr store's root.
-        return {
+        known = {
             "format_version": FORMAT_VERSION,
             "id": self.id,
+            **self._state(),
+            "sidecar_of": self.sidecar_of,
+        }
+        if not self.tags:
+            return known | {"required_features": []}
+        return known | {
+            "required_features": ["tags"],
+            "tags": [{"name": name, **tag._state()} for name, tag in self.tags.items()],
+            "kept": [record.to_json() for record in self.kept.values()],
+        }
+
+    def _state(self) -> dict[str, Any]:
+        return {
             "commit": self.commit,
-            "required_features": [],
             "rows": self.rows,
             "chunk_rows": self.chunk_rows,
-            "columns": [_column_to_json(record) for record in self.columns.values()],
+            "columns": [record.to_json() for record in self.columns.values()],
             "marks": self.marks,
             "attrs": self.attrs,
             "provenance": self.provenance,
-            "sidecar_of": self.sidecar_of,
         }
 
     @classmethod
     def from_json(cls, document: Any, address: str) -> Manifest:
         """Parse and check a root attribute."""
         try:
-            version, features = _count(document["format_version"], 1), document["required_features"]
-            if version > FORMAT_VERSION or features:
-                needs = (
-                    f"format version {version}" if version > FORMAT_VERSION else f"the features {features}"
-                )
-                raise FormatError(
-                    f"{address} uses {needs}, which this release can't read: upgrade lumen-store."
-                )
-            if len(document["columns"]) > MAX_COLUMNS:
-                raise FormatError(
-                    f"{address} has {len(document['columns']):,} columns; the limit is {MAX_COLUMNS:,}."
-                )
-            rows = _count(document["rows"])
-            records = [_column_from_json(entry, rows, address) for entry in document["columns"]]
-            manifest = cls(
-                _typed(document["id"], str),
-                _count(document["commit"]),
-                rows,
-                _count(document["chunk_rows"], 1),
-                {record.name: record for record in records},
-                {name: _typed(mark, dict) for name, mark in document["marks"].items()},
-                _typed(document["attrs"], dict),
-                _typed(document["provenance"], dict),
-                _typed(document["sidecar_of"], dict | None),
-            )
+            _require_readable(document, address)
+            manifest = cls._from_state(document, document, address)
+            for entry in document["tags"] if document["required_features"] else ():
+                manifest.tags[typed(entry["name"], str)] = cls._from_state(entry, document, address)
+            for entry in document["kept"] if manifest.tags else ():
+                record = ColumnRecord.from_json(entry, address, may_be_kept=True)
+                manifest.kept[record.node] = record
             known = manifest._known()
-            if _checksum(known) != document["checksum"]:
+            if checksum(_canonical(known)) != document["checksum"]:
                 raise ValueError("checksum mismatch")
-            for name, mark in manifest.marks.items():
-                _count(mark["rows"]), _typed(mark["kind"], str), manifest.columns[name]
+            stored = manifest.stored()
+            if any(
+                one.rows > stored[one.node].rows
+                for tag in manifest.tags.values()
+                for one in tag.columns.values()
+            ):
+                raise ValueError("a tag has more rows than are stored")
         except FormatError:
             raise
         except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             raise damaged(address, f"{type(error).__name__}: {error}") from error
-        manifest.unknown = _without(document, [*known, "checksum"])
+        manifest.unknown = {key: document[key] for key in sorted(document.keys() - {*known, "checksum"})}
         return manifest
+
+    @classmethod
+    def _from_state(cls, state: Any, root: Any, address: str) -> Manifest:
+        if len(state["columns"]) > MAX_COLUMNS:
+            raise FormatError(
+                f"{address} has {len(state['columns']):,} columns; the limit is {MAX_COLUMNS:,}."
+            )
+        records = [
+            ColumnRecord.from_json(one, address, may_be_kept=state is not root) for one in state["columns"]
+        ]
+        manifest = cls(
+            typed(root["id"], str),
+            count(state["commit"]),
+            count(state["rows"]),
+            count(state["chunk_rows"], 1),
+            {record.name: record for record in records},
+            {name: typed(mark, dict) for name, mark in state["marks"].items()},
+            typed(state["attrs"], dict),
+            typed(state["provenance"], dict),
+            typed(root["sidecar_of"], dict | None),
+        )
+        for record in (one for one in records if one.rows != manifest.rows):
+            raise ValueError(f"the array {record.node!r} does not fit the store")
+        for name, mark in manifest.marks.items():
+            count(mark["rows"]), typed(mark["kind"], str), manifest.columns[name]
+        return manifest
+
+
+def _require_readable(document: Any, address: str) -> None:
+    version = count(document["format_version"], 1)
+    features = [one for one in document["required_features"] if one not in _FEATURES]
+    if version > FORMAT_VERSION or features:
+        needs = f"format version {version}" if version > FORMAT_VERSION else f"the features {features}"
+        raise FormatError(f"{address} uses {needs}, which this release can't read: upgrade lumen-store.")
 
 
 def damaged(address: str, reason: object) -> CorruptStoreError:
@@ -206,80 +189,5 @@ def damaged(address: str, reason: object) -> CorruptStoreError:
     )
 
 
-def _checksum(known: dict[str, Any]) -> int:
-    return checksum(json.dumps(known, sort_keys=True, separators=(",", ":"), allow_nan=False).encode())
-
-
-def _without(document: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
-    return {key: document[key] for key in sorted(document.keys() - set(keys))}
-
-
-def _typed(value: Any, kind: Any) -> Any:
-    if not isinstance(value, kind):
-        raise TypeError(f"expected {kind}, found {type(value).__name__}")
-    return value
-
-
-def _count(value: Any, least: int = 0) -> int:
-    if type(value) is not int or not least <= value < 1 << 62:
-        raise ValueError(f"expected a whole number from {least}, found {value!r:.40}")
-    return value
-
-
-def _column_to_json(record: ColumnRecord) -> dict[str, Any]:
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.datetime64 | np.timedelta64):
-            return int(value.astype(np.int64))
-        return str(value) if isinstance(value, float) and math.isinf(value) else value
-
-    bounds = record.bounds
-    return {
-        "name": record.name,
-        "node": record.node,
-        "generation": record.generation,
-        **column_to_json(record.column),
-        "compression": record.compression,
-        "min": plain(bounds.min),
-        "max": plain(bounds.max),
-        "max_shape": list(bounds.max_shape),
-        "max_size": bounds.max_size,
-        "arrays": {part: dict(vars(array)) for part, array in record.arrays.items()},
-    }
-
-
-def _column_from_json(entry: dict[str, Any], rows: int, address: str) -> ColumnRecord:
-    dtype = _typed(entry["dtype"], str)
-    column = Column(dtype, entry["shape"], classes=entry["classes"], channel_axis=entry["channel_axis"])
-
-    def bound(value: Any) -> Any:
-        if value is None or (kind := element_dtype(column).kind) not in "fMm":
-            return _typed(value, int | None)
-        return float(value) if kind == "f" else np.int64(value).astype(column.dtype)
-
-    if not _is_node(entry["node"]) or entry["compression"] not in COMPRESSIONS:
-        raise ValueError(f"column {entry['name']!r:.80} has no valid node or compression")
-    names = asdict(ArrayRecord(0, 0, 0))
-    record = ColumnRecord(
-        _typed(entry["name"], str),
-        entry["node"],
-        _count(entry["generation"]),
-        column,
-        entry["compression"],
-        Bounds(
-            bound(entry["min"]),
-            bound(entry["max"]),
-            tuple(map(_count, entry["max_shape"])),
-            _count(entry["max_size"]),
-        ),
-        {
-            part: ArrayRecord(*(_count(entry["arrays"][part][key]) for key in names))
-            for part in array_types(column)
-        },
-    )
-    for part, array in record.arrays.items():
-        expected = {"values": array.rows, "offsets": rows + 1}.get(part, rows)
-        if array.rows != expected or not array.chunk_rows or not 0 < array.shard_chunks <= _MAX_SHARD_CHUNKS:
-            raise ValueError(f"the array {record.path(part)!r} does not fit the store")
-        record.spec(part, "gzip").check_limits(f"{address}: column {record.name!r}")
-    record.unknown = _without(entry, _column_to_json(record))
-    return record
+def _canonical(known: dict[str, Any]) -> bytes:
+    return json.dumps(known, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()

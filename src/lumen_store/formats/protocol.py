@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from lumen_store.storage.volume import Volume
 if TYPE_CHECKING:  # Reading a store of ours needs neither, and imports less without them.
     from lumen_store.formats.foreign import ForeignArray
     from lumen_store.storage.transaction import Transaction
+
+
+Start = Literal["new", "edit", "rebuild"]
+"""A change makes a new store, edits one, or writes all of its columns again and leaves no trace of the old."""
 
 
 class ArraySink(Protocol):
@@ -37,7 +41,13 @@ class Sink(Protocol):
         """Start a new array, or go on with an existing one."""
 
     def retire(self, node: str) -> None:
-        """Take a column's node and checksums out of the store."""
+        """Take a node out of the store."""
+
+    def rename(self, node: str, new: str, specs: Mapping[str, ArraySpec]) -> None:
+        """Move a node to a free name. `specs` are its arrays, by their new paths."""
+
+    def inherit(self, path: str) -> None:
+        """Give a new array the attributes that other tools gave the one that it replaces."""
 
     def finish(self, manifest: dict[str, Any]) -> None:
         """Write the root attribute. Only the commit remains."""
@@ -53,6 +63,8 @@ class Format(Protocol):
     ROOT: str
     """The file whose first page every commit changes."""
     GZIP_CODEC: str
+    FREES_SPACE: bool
+    """Whether a retired node gives its space back. Otherwise only a rebuilt store does."""
 
     def read_manifest(self, volume: Volume, version: bytes) -> Any:
         """Return the root attribute as JSON, or `None` in another tool's file."""
@@ -60,8 +72,8 @@ class Format(Protocol):
     def layouts(self, volume: Volume, version: bytes, specs: Mapping[str, ArraySpec]) -> list[Layout]:
         """Locate the chunks of arrays of ours, having checked that they are as `specs` says."""
 
-    def start(self, transaction: Transaction, *, keep: bool) -> Sink:
-        """Begin a change that keeps the store's columns, or one that makes a new store."""
+    def start(self, transaction: Transaction, kind: Start) -> Sink:
+        """Begin a change."""
 
     def foreign(self, volume: Volume) -> tuple[list[ForeignArray], dict[str, Any]]:
         """Return the arrays and the root attributes of another tool's file."""

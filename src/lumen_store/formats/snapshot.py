@@ -9,8 +9,9 @@ import numpy as np
 from lumen_store.errors import CorruptStoreError, StoreChangedError
 from lumen_store.formats.chunking import power_of_two
 from lumen_store.formats.columns import Facts, FixedColumn, StoredColumn, VariableColumn
-from lumen_store.formats.manifest import ColumnRecord, Manifest, checksum_array
+from lumen_store.formats.manifest import Manifest
 from lumen_store.formats.protocol import Format
+from lumen_store.formats.records import ColumnRecord, is_kept
 from lumen_store.spans import Array, as_bytes
 from lumen_store.storage.array import StoredArray
 from lumen_store.storage.codecs import checksum
@@ -39,6 +40,18 @@ class Snapshot:
             else cls(volume, format, version, Manifest.from_json(document, volume.address))
         )
 
+    def if_current(self) -> Snapshot | None:
+        """Return a snapshot of the same state if nothing has been committed since, which spares parsing it again."""
+        version, manifest = self._latest
+        is_current = manifest is self.manifest and self.volume.version(self.format.ROOT) == version
+        return Snapshot(self.volume.current(), self.format, version, manifest) if is_current else None
+
+    def at(self, state: Manifest) -> Snapshot:
+        """Return the store in an earlier state: a tag's, or one that was pickled."""
+        other = Snapshot(self.volume, self.format, *self._latest)
+        other.manifest = state
+        return other
+
     def label(self, record: ColumnRecord) -> str:
         """Return how messages name a column."""
         return f"{self.volume.address}: column {record.name!r}"
@@ -48,16 +61,12 @@ class Snapshot:
         spec = record.spec(part, self.format.GZIP_CODEC)
         load = partial(self._load, record, part, verify or spec.codec is not None)
         unit = "rows" if part == "data" else part
-        return StoredArray(
-            spec, self.label(record), load, partial(self._confirm, record), unit=unit, verify=verify
-        )
+        return StoredArray(spec, self.label(record), load, unit=unit, verify=verify)
 
     def column(self, record: ColumnRecord, *, verify: bool) -> StoredColumn:
         """Return a column."""
         arrays = {part: self.array(record, part, verify=verify) for part in record.arrays}
-        size = sum(array.spec.rows * array.spec.row_bytes for array in arrays.values()) / max(
-            self.manifest.rows, 1
-        )
+        size = sum(array.spec.rows * array.spec.row_bytes for array in arrays.values()) / max(record.rows, 1)
         stored = sum(array.stored_bytes + array.tail_bytes for array in record.arrays.values())
         sums = [[array.digest, array.tail_checksum] for array in record.arrays.values()]
         digest = checksum(as_bytes(np.array(sums, "<u8")))
@@ -72,11 +81,11 @@ class Snapshot:
 
     def checksum_layout(self, record: ColumnRecord, part: str) -> Layout:
         """Return where an array's checksums are. Only for the holder of the lock."""
-        path, spec = checksum_array(record.path(part), record.spec(part, self.format.GZIP_CODEC))
+        path, spec = record.checksum_array(part)
         return self.format.layouts(self.volume, self._latest[0], {path: spec})[0]
 
     def _now(self, record: ColumnRecord, volume: Volume, version: bytes) -> ColumnRecord:
-        """Return a column's record as of `version`, or raise if it is no longer the same column."""
+        """Return the record that holds a column's values as of `version`, or raise if none does."""
         known, manifest = self._latest
         if version != known:
             document = self.format.read_manifest(volume, version) if version else None
@@ -84,31 +93,39 @@ class Snapshot:
             # Kept only if it is surely of that version.
             if volume.version(self.format.ROOT) == version:
                 self._latest = version, manifest
-        now = manifest.columns.get(record.name)
         if manifest.id != self.manifest.id or manifest.commit < self.manifest.commit:
             raise StoreChangedError(
-                f"{volume.address} was replaced or removed while it was open. Open it again."
+                f"{volume.address} was replaced or removed, or lost rows, while it was open. Open it again."
             )
-        if now is None or now.generation != record.generation:
-            raise StoreChangedError(
-                f"{self.label(record)} was replaced while the store was open. Open it again."
-            )
-        return now
+        now = manifest.kept.get(record.node) if is_kept(record.node) else manifest.columns.get(record.name)
+        if now and now.rows >= record.rows and (is_kept(now.node) or now.since <= self.manifest.commit):
+            return now
+        # A tag of this state follows its columns wherever they go.
+        for tag in manifest.tags.values():
+            if tag.commit == self.manifest.commit and record.name in tag.columns:
+                return manifest.stored()[tag.columns[record.name].node]
+        raise StoreChangedError(
+            f"{self.label(record)} was changed or removed while the store was open. Open it again. "
+            "A reader of a tag, or of other columns, goes on through such changes."
+        )
 
-    def _confirm(self, record: ColumnRecord) -> None:
-        known, manifest = self._latest
-        if self.volume.pins_files:
-            return
-        if manifest is not self.manifest or self.volume.version(self.format.ROOT) != known:
-            self.volume.stable(self.format.ROOT, partial(self._now, record))
+    def confirm(self, record: ColumnRecord) -> None:
+        """Raise if a column had been changed when this snapshot was made."""
+        self._now(record, self.volume, self._latest[0])
+
+    def _has_moved(self, record: ColumnRecord, then: ColumnRecord, version: bytes) -> bool:
+        if self.volume.pins_files or self.volume.version(self.format.ROOT) == version:
+            return False
+        return _place(self._current(record)[2]) != _place(then)
 
     def _current(self, record: ColumnRecord) -> tuple[Volume, bytes, ColumnRecord]:
         return self.volume.stable(
             self.format.ROOT, lambda v, version: (v, version, self._now(record, v, version))
         )
 
-    def _is_outdated(self, record: ColumnRecord) -> bool:
-        return self._current(record)[2].arrays != record.arrays
+    def _is_outdated(self, record: ColumnRecord, then: ColumnRecord) -> bool:
+        now = self._current(record)[2]
+        return now.arrays != then.arrays or _place(now) != _place(then)
 
     def _load(self, record: ColumnRecord, part: str, checked: bool) -> Layout:
         """Return a layout from a load during which the column stayed as it was. It may take many commits' time."""
@@ -121,15 +138,17 @@ class Snapshot:
             except OvertakenError:
                 continue
             except Exception:
-                if not self._is_outdated(now):
+                if not self._is_outdated(record, now):
                     raise
             else:
-                if not self._is_outdated(now):
+                if not self._is_outdated(record, now):
+                    layout.outdated = partial(self._is_outdated, record, now)
+                    layout.moved = partial(self._has_moved, record, now, version)
                     return layout
 
     def _layout(self, volume: Volume, version: bytes, now: ColumnRecord, part: str, checked: bool) -> Layout:
         path, spec, array = now.path(part), now.spec(part, self.format.GZIP_CODEC), now.arrays[part]
-        sums_path, sums_spec = checksum_array(path, spec)
+        sums_path, sums_spec = now.checksum_array(part)
         specs = {path: spec, sums_path: sums_spec} if checked else {path: spec}
         layout, *others = self.format.layouts(volume, version, specs)
         if checked:
@@ -141,8 +160,11 @@ class Snapshot:
                 )
             layout.checksums = np.append(sums, array.tail_checksum) if array.tail_bytes else sums
             layout.last_checked = array.tail_bytes if array.tail_bytes and not spec.codec else None
-        layout.outdated = partial(self._is_outdated, now)
         return layout
+
+
+def _place(record: ColumnRecord) -> tuple[str, int]:
+    return record.node, record.generation
 
 
 def _read_checksums(spec: ArraySpec, layout: Layout) -> Array | None:

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from lumen_store.errors import FormatError, InputError, NotFoundError, StoreChangedError
-from lumen_store.formats.address import SUFFIXES, Address, detect, is_remote, local_path
+from lumen_store.formats.address import SUFFIXES, Address, detect, is_new, is_remote, local_path
 from lumen_store.formats.columns import StoredColumn
 from lumen_store.formats.manifest import FORMAT_VERSION, Manifest
 from lumen_store.formats.protocol import Format
 from lumen_store.formats.snapshot import Snapshot
 from lumen_store.ragged import Ragged
-from lumen_store.schema import require_columns
+from lumen_store.schema import listing, require_columns
 from lumen_store.storage import system
 from lumen_store.storage.context import STREAMING
 from lumen_store.storage.volume import LocalVolume, Volume
@@ -33,7 +33,8 @@ class Table:
         address: As the user wrote it.
         location: Where it is, from any working folder.
         shown: The columns that were asked for. `columns` also has the others, so that marks keep working.
-        manifests: Of the store if it is ours, and of its sidecar.
+        manifests: Of the store if it is ours, and of its sidecar, in the state that was opened.
+        tags: All of their tags.
         left_out: Arrays of another tool's file that are not columns, and why.
     """
 
@@ -48,7 +49,14 @@ class Table:
     marks: dict[str, dict[str, Any]] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
     manifests: list[Manifest] = field(default_factory=list)
+    tags: dict[str, Manifest] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
+
+    def showing(self, names: Iterable[str] | None) -> Table:
+        """Show only some columns, if any are named, and return the table."""
+        if names is not None:
+            self.shown = require_columns(names, self.columns, self.address)
+        return self
 
     def configure(self, access: str) -> None:
         """Choose how each column is read. With "auto", those that won't fit in memory bypass the cache."""
@@ -84,10 +92,20 @@ class Table:
         """Return what ties a sidecar to this data: its length and samples of its widest columns."""
         names = [name for name in self.columns if name not in self.marks]
         names.sort(key=lambda name: -self.columns[name].facts.row_bytes)
-        return {
-            "rows": self.rows,
-            "samples": {name: self.sample_digest(name) for name in names[:_SAMPLED_COLUMNS]},
-        }
+        samples = {name: self.sample_digest(name) for name in names[:_SAMPLED_COLUMNS]}
+        state = {"id": self.manifests[0].id, "commit": self.manifests[0].commit} if self.manifests else {}
+        return {"rows": self.rows, "samples": samples, **state}
+
+    def matches(self, fingerprint: Mapping[str, Any]) -> bool:
+        """Say whether these are the rows that a sidecar was made for."""
+        samples = fingerprint["samples"]
+        if self.manifests and (manifest := self.manifests[0]).id == fingerprint.get("id"):
+            # The store itself has since changed the other columns, and kept its rows in place.
+            unchanged = {name for name, one in manifest.columns.items() if one.since <= fingerprint["commit"]}
+            samples = {name: digest for name, digest in samples.items() if name in unchanged}
+        return fingerprint["rows"] == self.rows and all(
+            name in self.columns and self.sample_digest(name) == digest for name, digest in samples.items()
+        )
 
 
 def format_named(name: str) -> Format:
@@ -132,59 +150,102 @@ def open_table(
     verify: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     sidecar: Address | None = None,
+    tag: str | None = None,
+    states: Sequence[Manifest] = (),
 ) -> Table:
-    """Open a store. Only metadata is read, and a few rows to match a sidecar."""
+    """Open a store. Only metadata is read, and a few rows to match a sidecar.
+
+    Args:
+        states: The `manifests` of an earlier table, to open as they were.
+    """
     names = (
         None if columns is None else (columns,) if isinstance(columns, str) else tuple(dict.fromkeys(columns))
     )
-    if sidecar is not None and not is_remote(sidecar) and not local_path(sidecar).exists():
-        raise NotFoundError(
-            f"There is no sidecar at {sidecar}. Marking, or adding a column, with sidecar= makes one."
-        )
-    side = None if sidecar is None else open_table(sidecar, verify=verify, storage_options=storage_options)
-    tie = side.manifests[0].sidecar_of if side and side.manifests else None
-    if side and tie is None:
-        raise InputError(
-            f"{side.address} is not a sidecar. Give a new path, or one that marks were written to."
-        )
-
+    side = None if sidecar is None else _sidecar(sidecar, verify, storage_options, tag, states)
     volume, format = open_volume(address, storage_options)
-    location = str(volume.path) if isinstance(volume, LocalVolume) else volume.address
     if snapshot := Snapshot.of(volume, format):
-        manifest = snapshot.manifest
-        stored = {name: snapshot.column(record, verify=verify) for name, record in manifest.columns.items()}
-        table = Table(
-            volume.address, location, format.NAME, FORMAT_VERSION, manifest.rows, stored, (), manifest.attrs
-        )
-        table.marks, table.provenance, table.manifests = dict(manifest.marks), manifest.provenance, [manifest]
-        table.shown = tuple(stored)
+        table = table_of(snapshot, verify=verify, tag=tag, states=states)
     else:
         own = [name for name in names or () if not side or name not in side.columns]
-        table = _foreign(volume, format, location, own or None, None if tie is None else tie["rows"])
-
-    if side and tie is not None:
-        samples = tie["samples"].items()
-        if tie["rows"] != table.rows or any(
-            n not in table.columns or table.sample_digest(n) != d for n, d in samples
-        ):
-            raise InputError(
-                f"The sidecar {side.address} was made for other data than {table.address} holds now "
-                f"({tie['rows']:,} rows then, {table.rows:,} now; or other values). Mark the data in a new sidecar."
-            )
-        table.columns.update(side.columns)
-        table.shown = tuple(dict.fromkeys((*table.shown, *side.columns)))
-        table.marks = {
-            name: mark for name, mark in table.marks.items() if name not in side.columns
-        } | side.marks
-        table.manifests += side.manifests
-    if names is not None:
-        table.shown = require_columns(names, table.columns, table.address)
-    return table
+        table = _foreign(volume, format, own or None, side.rows if side else None)
+    if side:
+        _attach(table, side, check=not (states and snapshot))
+    if tag is not None and tag not in table.tags and not states:
+        raise InputError(f"{table.address} has no tag {tag!r}. Its tags are: {listing(table.tags)}.")
+    return table.showing(names)
 
 
-def _foreign(
-    volume: Volume, format: Format, location: str, names: Sequence[str] | None, length: int | None
+def table_of(
+    snapshot: Snapshot, *, verify: bool = False, tag: str | None = None, states: Sequence[Manifest] = ()
 ) -> Table:
+    """Return a store of ours as it is now, or as its tag or its entry among `states` has it."""
+    volume, tags = snapshot.volume, snapshot.manifest.tags
+    if states:
+        if (state := next((one for one in states if one.id == snapshot.manifest.id), None)) is None:
+            raise StoreChangedError(
+                f"{volume.address} was replaced, or lost rows, after this dataset was pickled."
+            )
+        snapshot = snapshot.at(state)
+        for name in state.marks:  # Views select by them, and should fail where they are loaded.
+            snapshot.confirm(state.columns[name])
+    elif tag is not None and tag in tags:
+        snapshot = snapshot.at(tags[tag])
+    manifest = snapshot.manifest
+    stored = {name: snapshot.column(record, verify=verify) for name, record in manifest.columns.items()}
+    return Table(
+        volume.address,
+        _location(volume),
+        snapshot.format.NAME,
+        FORMAT_VERSION,
+        manifest.rows,
+        stored,
+        tuple(stored),
+        manifest.attrs,
+        dict(manifest.marks),
+        manifest.provenance,
+        [manifest],
+        dict(tags),
+    )
+
+
+def _sidecar(
+    address: Address,
+    verify: bool,
+    storage_options: Mapping[str, Any] | None,
+    tag: str | None,
+    states: Sequence[Manifest],
+) -> Table:
+    if is_new(address):
+        raise NotFoundError(
+            f"There is no sidecar at {address}. Marking, or adding a column, with sidecar= makes one."
+        )
+    snapshot = Snapshot.of(*open_volume(address, storage_options))
+    if snapshot is None or snapshot.manifest.sidecar_of is None:
+        raise InputError(f"{address} is not a sidecar. Give a new path, or one that marks were written to.")
+    return table_of(snapshot, verify=verify, tag=tag, states=states)
+
+
+def _attach(table: Table, side: Table, *, check: bool) -> None:
+    """Lay a sidecar's columns and marks over a table."""
+    tie = side.manifests[0].sidecar_of
+    assert tie is not None
+    if check and not table.matches(tie):
+        raise InputError(
+            f"The sidecar {side.address} was made for other data than {table.address} holds now "
+            f"({tie['rows']:,} rows then, {table.rows:,} now; or other values). Mark the data in a new sidecar."
+        )
+    table.columns.update(side.columns)
+    table.shown = tuple(dict.fromkeys((*table.shown, *side.columns)))
+    table.marks = {name: mark for name, mark in table.marks.items() if name not in side.columns} | side.marks
+    table.manifests += side.manifests
+    table.tags |= side.tags
+
+
+def _location(volume: Volume) -> str:
+    return str(volume.path) if isinstance(volume, LocalVolume) else volume.address
+
+
+def _foreign(volume: Volume, format: Format, names: Sequence[str] | None, length: int | None) -> Table:
     from lumen_store.formats.foreign import ForeignColumn, choose
 
     def state() -> object:
@@ -220,4 +281,6 @@ def _foreign(
         a.name: ForeignColumn(volume.address, a, confirm) for a in (*chosen, *usable)
     }
     left_out = {} if names else {array.name: array.refusal or "it has another length" for array in others}
-    return Table(volume.address, location, format.NAME, None, rows, columns, shown, attrs, left_out=left_out)
+    return Table(
+        volume.address, _location(volume), format.NAME, None, rows, columns, shown, attrs, left_out=left_out
+    )

@@ -24,8 +24,9 @@ from lumen_store.progress import progress_bar
 from lumen_store.reader.store import StoreNode
 from lumen_store.schema import Column, listing
 from lumen_store.spans import Array
-from lumen_store.writer.change import Change, check_column
+from lumen_store.writer.change import Change
 from lumen_store.writer.columns import editing, write_column
+from lumen_store.writer.destination import check_column
 
 _STAGES = 4
 _RUNS_A_FOLD = 20

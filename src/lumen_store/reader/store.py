@@ -12,6 +12,7 @@ from lumen_store.dataset.resolved import Held, Names
 from lumen_store.dataset.stats import scan_bounds
 from lumen_store.errors import InputError, StoreChangedError
 from lumen_store.formats.columns import StoredColumn
+from lumen_store.formats.manifest import Manifest
 from lumen_store.formats.table import Table, open_table
 from lumen_store.plan.budget import Geometry
 from lumen_store.plan.cover import cover, gaps_are_small
@@ -32,8 +33,7 @@ class StoreNode(Leaf):
 
     def __init__(self, table: Table, access: str = "auto", options: Mapping[str, Any] | None = None) -> None:
         table.configure(access)
-        self.table, self._access, self._options = table, access, dict(options or {})
-        self._pins = [(one.id, one.commit, len(one.columns)) for one in table.manifests]
+        self.table, self._access, self.options = table, access, dict(options or {})
         self._scanned: dict[str, Bounds] = {}
         self._closed = [False]  # Shared with the copies that `showing` makes.
         self._rows, self.marks, self.attrs = table.rows, table.marks, table.attrs
@@ -44,7 +44,8 @@ class StoreNode(Leaf):
 
     def __reduce__(self) -> tuple[Any, ...]:
         shown = None if tuple(self.columns) == self.table.shown else tuple(self.columns)
-        return _reopen, (self.table.location, self._access, self._options, self._rows, self._pins, shown)
+        states = [manifest.untagged() for manifest in self.table.manifests]
+        return _reopen, (self.table.location, self._access, self.options, self._rows, states, shown)
 
     def close(self) -> None:
         """Release the maps, and refuse to read."""
@@ -151,27 +152,11 @@ class StoreNode(Leaf):
 
 
 def _reopen(
-    location: str,
-    access: str,
-    options: dict[str, Any],
-    rows: int,
-    pins: list[tuple[str, int, int]],
-    shown: Names,
+    location: str, access: str, options: dict[str, Any], rows: int, states: list[Manifest], shown: Names
 ) -> StoreNode:
-    """Open the snapshot that was pickled: without the rows and columns that have been added since."""
-    table = open_table(location, **options)
-    same = len(pins) == len(table.manifests) and (table.rows >= rows if pins else table.rows == rows)
-    for (identity, commit, count), manifest in zip(pins, table.manifests, strict=False):
-        added = [name for name, record in manifest.columns.items() if record.generation > commit]
-        same &= manifest.id == identity and len(manifest.columns) - len(added) == count
-        for name in added:
-            table.columns.pop(name, None)
-            table.marks.pop(name, None)
-    if not same:
-        raise StoreChangedError(
-            f"{location} or one of its columns was replaced after this dataset was pickled."
-        )
-    table.rows, table.shown = rows, tuple(name for name in table.shown if name in table.columns)
+    """Open the snapshot that was pickled. As for any reader, a changed column fails only once it is read."""
+    table = open_table(location, states=states, **options)
+    if table.rows != rows or len(table.manifests) != len(states):
+        raise StoreChangedError(f"{location} was replaced after this dataset was pickled.")
     node = StoreNode(table, access, options)
-    node._pins = pins
     return node if shown is None else node.showing(shown)

@@ -37,6 +37,7 @@ def describe(store: StoreNode) -> dict[str, Any]:
         "columns": columns,
         "marks": {name: {**mark, "parts": _parts(store, name, labels)} for name, mark in table.marks.items()},
         "class_counts": {name: _by_class(column, scan_stats(store, name)) for name, column in labels.items()},
+        "tags": {name: {"rows": tag.rows, "columns": list(tag.columns)} for name, tag in table.tags.items()},
         "left_out": table.left_out,
         "attrs": table.attrs,
         "provenance": table.provenance,

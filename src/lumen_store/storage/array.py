@@ -26,7 +26,6 @@ class StoredArray:
     Args:
         label: The store and column, for messages.
         load: Returns the layout as of now, or raises if the array has been replaced.
-        confirm: Raises if the array has been replaced. Reads open files by name, so it follows each.
         unit: What a row of this array is to the user, for messages.
         verify: Check uncompressed chunks too.
     """
@@ -36,7 +35,6 @@ class StoredArray:
         spec: ArraySpec,
         label: str,
         load: Callable[[], Layout],
-        confirm: Callable[[], None],
         *,
         unit: str = "rows",
         verify: bool = False,
@@ -44,7 +42,7 @@ class StoredArray:
         self.spec = spec
         self.verify = verify
         self._access = "read"
-        self._label, self._load, self._confirm, self._unit = label, load, confirm, unit
+        self._label, self._load, self._unit = label, load, unit
         self._loaded: _Loaded | None = None
         self._maps: list[MappedArray | None] = []
 
@@ -75,11 +73,16 @@ class StoredArray:
             return None
         if not (maps := self._maps):
             usable = self.spec.codec is None and not self.verify and self.spec.chunks
-            maps = [MappedArray.of(self.spec, self.layout) if usable else None]
-            if maps[0]:
-                self._confirm()
-            self._maps = maps
+            maps = self._maps = [self._map() if usable else None]
         return maps[0]
+
+    def _map(self) -> MappedArray | None:
+        while True:
+            layout = self.layout
+            mapped = MappedArray.of(self.spec, layout)
+            if not layout.moved():
+                return mapped
+            self._loaded = None
 
     def is_cached(self, rows: Index) -> bool:
         """Say whether the array could be mapped with no wait for these rows. One that never is has no say."""
@@ -142,13 +145,13 @@ class StoredArray:
             try:
                 self._fetch(state, starts, stops, out, context)
             except ChunkError as error:
-                self._confirm()
-                if not state.layout.outdated():
+                # An append may have rewritten the last chunk.
+                if not (state.layout.moved() or state.layout.outdated()):
                     return error
-                self._loaded = None  # An append may have moved the last chunk.
             else:
-                self._confirm()
-                return None
+                if not state.layout.moved():
+                    return None
+            self._loaded = None
 
     def _state(self) -> _Loaded:
         if (loaded := self._loaded) is None:

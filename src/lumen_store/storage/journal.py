@@ -18,6 +18,7 @@ from lumen_store.storage.codecs import checksum
 RESERVED = "_lumen"
 
 _MAGIC = b"lumenjn1"
+_MAGIC_WITH_RENAMES = b"lumenjn2"  # Release 1.0 must refuse a journal of which it would apply only a part.
 _HEAD = struct.Struct("<8sIQ")  # The magic, the CRC32C of all after the head, the length of the JSON.
 _PART = re.compile(r"(?!\.+$)[^/\\:\0\ud800-\udfff]{1,255}")
 
@@ -50,21 +51,24 @@ class Patch:
 
 @dataclass(frozen=True)
 class Journal:
-    """Patches, then removals, then moves from the folder `stage` into the store. Each can be redone."""
+    """Patches, renames, removals, then moves from the folder `stage` into the store. Each can be redone.
+
+    A rename gives a folder of the store a name that is free, and that nothing else in the journal frees.
+    """
 
     stage: str
     patches: tuple[Patch, ...]
     removals: tuple[str, ...]
     moves: tuple[str, ...]
+    renames: tuple[tuple[str, str], ...] = ()
 
     def encode(self) -> bytes:
         """Return the journal file's bytes."""
         patches = [[patch.name, patch.offset, len(patch.new)] for patch in self.patches]
-        text = json.dumps(
-            {"stage": self.stage, "patches": patches, "removals": self.removals, "moves": self.moves}
-        )
+        fields = {"stage": self.stage, "patches": patches, "removals": self.removals, "moves": self.moves}
+        text = json.dumps(fields | {"renames": self.renames} if self.renames else fields)
         body = text.encode() + b"".join(patch.old + patch.new for patch in self.patches)
-        return _HEAD.pack(_MAGIC, checksum(body), len(text)) + body
+        return _HEAD.pack(_MAGIC_WITH_RENAMES if self.renames else _MAGIC, checksum(body), len(text)) + body
 
     @classmethod
     def decode(cls, data: bytes) -> Journal:
@@ -72,7 +76,7 @@ class Journal:
         try:
             magic, crc, size = _HEAD.unpack_from(data)
             body = data[_HEAD.size :]
-            if magic != _MAGIC or checksum(body) != crc:
+            if magic not in (_MAGIC, _MAGIC_WITH_RENAMES) or checksum(body) != crc:
                 raise ValueError("its checksum is wrong")
             fields, patches = json.loads(body[:size]), []
             for name, offset, length in fields["patches"]:
@@ -80,17 +84,24 @@ class Journal:
                     raise ValueError("a patch has no valid place")
                 middle, size = size + length, size + 2 * length
                 patches.append(Patch(name, offset, body[middle - length : middle], body[middle:size]))
-            journal = cls(fields["stage"], tuple(patches), tuple(fields["removals"]), tuple(fields["moves"]))
+            renames = tuple((old, new) for old, new in fields.get("renames", ()))
+            journal = cls(
+                fields["stage"], tuple(patches), tuple(fields["removals"]), tuple(fields["moves"]), renames
+            )
         except (struct.error, KeyError, TypeError, RecursionError) as error:
             raise ValueError(f"it is malformed ({error!r})") from error
-        names = [journal.stage, *journal.removals, *journal.moves, *(p.name for p in patches if p.name != "")]
+        names = [journal.stage, *journal._entries(), *(p.name for p in patches if p.name != "")]
         if size != len(body) or not all(map(is_inner_name, names)):
             raise ValueError("it names bytes or files that aren't the store's")
         return journal
 
+    def _entries(self) -> list[str]:
+        """Return the names that come or go."""
+        return [*(name for pair in self.renames for name in pair), *self.removals, *self.moves]
+
     def check(self, store: Path) -> None:
         """Raise `ValueError` unless each patched byte is the old or the new one."""
-        for name in (*self.moves, *self.removals, *(patch.name for patch in self.patches)):
+        for name in (*self._entries(), *(patch.name for patch in self.patches)):
             if name and not (store / name).parent.resolve().is_relative_to(store):
                 raise ValueError(f"{name} is behind a link")
         for patch in self.patches:
@@ -108,6 +119,12 @@ class Journal:
             disk.write(store / patch.name, patch.offset, patch.new)
         for name in dict.fromkeys(patch.name for patch in self.patches):
             disk.sync(store / name)
+        for old, new in self.renames:
+            if not (store / new).exists():
+                disk.rename(store / old, store / new)
+        # A move may take a name that a rename has freed, so it must not reach the disk first.
+        for folder in dict.fromkeys((store / name).parent for pair in self.renames for name in pair):
+            disk.sync(folder)
         for number, name in enumerate((*self.removals, *self.moves)):
             staged = number >= len(self.removals) and (stage / name).exists()
             # A folder can't be renamed over another, so the old one is put aside first.

@@ -63,6 +63,8 @@ class Layout:
         last_checked: The bytes that the last checksum covers, where that isn't the whole chunk.
         fill: In another tool's file, the value of chunks that were never written.
         outdated: Says whether a commit has changed the array since the layout was loaded.
+        moved: Raises if the array has been replaced, and says whether its chunks lie elsewhere now. Reads open
+            files by name, so it follows each.
     """
 
     volume: Volume
@@ -75,6 +77,7 @@ class Layout:
     last_checked: int | None = None
     fill: Array | None = None
     outdated: Callable[[], bool] = bool
+    moved: Callable[[], object] = bool
 
     def drop_impossible(self, spec: ArraySpec, sizes: Index) -> None:
         """Mark as unreadable the chunks that pass the end of their file, or have an impossible length."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,17 +16,27 @@ from lumen_store.storage.journal import Journal
 
 # Any tool that changes an HDF5 file's length or a shard's chunks also changes this many first bytes.
 _GUARDED_BYTES = 1 << 16
+_LOCK_POLL_SECONDS = 0.02
+_PARTIAL = "partial"
 
 
 class Transaction:
     """Takes the store's lock, and finishes or clears what a dead writer left.
 
     Nothing shows in the store until `commit`. `close` must follow in any case.
+
+    Args:
+        wait: The seconds to wait for another writer.
+
+    Attributes:
+        partial: A folder for work that a later transaction may go on with.
+        keeps_partial: Whether that folder outlasts this transaction's start, and its end.
     """
 
-    def __init__(self, store: Path) -> None:
-        self.store = store
+    def __init__(self, store: Path, *, wait: float = 0, keeps_partial: bool = False) -> None:
+        self.store, self.keeps_partial = store, keeps_partial
         self._work = journal.work_folder(store)
+        self.partial = partial_folder(store)
         # Unique, so that a reader who holds an old journal can't meet a later writer's files.
         self._stage = self._work / os.urandom(8).hex()
         self._root = self._stage
@@ -33,16 +44,17 @@ class Transaction:
         self._edited: list[str] = []
         self._moves: dict[str, None] = {}
         self._removals: list[str] = []
+        self._renames: list[tuple[str, str]] = []
         self._folders: dict[Path, None] = {}
         self._lock: _Lock | None = None
         with self.guard():
-            self._lock = _Lock(store, self._work)
+            self._lock = _Lock(store, self._work, wait)
             self._existed = os.path.lexists(store)
-            _recover(store, self._work)
+            _recover(store, self._work, keeps_partial)
             if self._work != (outer := journal.beside(store)) and outer.exists():
                 # The store's creator died after moving it here, or is about to tidy up itself.
-                with suppress(StoreLockedError), _Lock(store, outer):
-                    _clear(outer)
+                with suppress(StoreLockedError), _Lock(store, outer, 0):
+                    _clear(outer, False)
 
     @contextmanager
     def guard(self) -> Iterator[None]:
@@ -60,6 +72,11 @@ class Transaction:
     def start_anew(self) -> None:
         """Build the whole store aside, to take the path in one rename."""
         self._root = self._stage / "store"
+
+    def adopt(self, finished: Path, *, anew: bool) -> None:
+        """Take a synced store in `partial` as what was staged: whole, or the names passed to `replace`."""
+        self._root = finished
+        self._stage = self._stage if anew else finished
 
     def create(self, name: str, data: bytes = b"") -> Draft:
         """Return a new file, which replaces any of that name. "" is the store itself."""
@@ -88,6 +105,15 @@ class Transaction:
         """Let the folder `name` go."""
         self._removals.append(name)
 
+    def require_free(self, name: str) -> None:
+        """Refuse a name that something in the store has."""
+        if os.path.lexists(self.store / name):
+            raise in_the_way(self.store, name)
+
+    def rename(self, old: str, new: str) -> None:
+        """Give the folder `old` a name that is free."""
+        self._renames.append((old, new))
+
     def commit(self) -> None:
         """Make the change. If this raises anything but an interrupt, the store is as it was."""
         anew = self._root != self._stage
@@ -103,11 +129,15 @@ class Transaction:
                 disk.rename(self._root, self.store)
             else:
                 patches = [patch for name in self._edited for patch in self._drafts[name].patches(name)]
-                record = Journal(self._stage.name, tuple(patches), tuple(self._removals), tuple(self._moves))
+                stage = self._stage.relative_to(self._work).as_posix()
+                record = Journal(
+                    stage, tuple(patches), tuple(self._removals), tuple(self._moves), tuple(self._renames)
+                )
                 disk.write(self._work / "journal.new", 0, record.encode())
                 for path in (self._work / "journal.new", self._work, self._work.parent):
                     disk.sync(path)
                 disk.rename(self._work / "journal.new", self._work / "journal")
+        self.keeps_partial = False
         try:
             if anew:
                 disk.sync(self.store.parent)
@@ -125,7 +155,7 @@ class Transaction:
         if lock is not None and lock.process == os.getpid():
             with suppress(OSError), lock:  # The next writer clears what is left.
                 if not (self._work / "journal").exists():
-                    _recover(self.store, self._work)
+                    _recover(self.store, self._work, self.keeps_partial)
 
     def _make_folder(self, folder: Path) -> None:
         if folder != self._work and folder not in self._folders:
@@ -142,20 +172,37 @@ class Transaction:
             disk.sync(path)
 
 
+def partial_folder(store: Path) -> Path:
+    """Return where unfinished work for a store is kept."""
+    return journal.work_folder(store) / _PARTIAL
+
+
+def in_the_way(store: Path, name: str) -> ExistsError:
+    """Return the error for another tool's node at the place of a column."""
+    return ExistsError(
+        f"{store}: {name!r} is not a column of the store, and is in the way. "
+        "Move it, or choose another name for the column."
+    )
+
+
 class _Lock:
     """The right to use a work folder, which goes away with it."""
 
-    def __init__(self, store: Path, work: Path) -> None:
+    def __init__(self, store: Path, work: Path, wait: float) -> None:
         import filelock
 
         self.process = os.getpid()
         self._work = work
         self._lock = filelock.FileLock(work / "lock", timeout=0, thread_local=False)
+        deadline = time.monotonic() + wait
         while not self._lock.is_locked:
             try:
                 disk.make_folder(work)
                 self._lock.acquire()
             except filelock.Timeout:
+                if time.monotonic() < deadline:
+                    time.sleep(_LOCK_POLL_SECONDS)
+                    continue
                 raise StoreLockedError(
                     f"{store} is being changed by another writer. Wait for it to finish, or close it. "
                     "The lock ends with its process, so there is nothing to delete."
@@ -184,7 +231,7 @@ def _guard_checksum(path: Path, size: int) -> int:
         return checksum(file.read(min(size, _GUARDED_BYTES)))
 
 
-def _recover(store: Path, work: Path) -> None:
+def _recover(store: Path, work: Path, keep_partial: bool) -> None:
     if store.exists() and (record := journal.pending(store, work)):
         _finish(record, store, work)
     elif (work / "grown").exists():
@@ -196,7 +243,7 @@ def _recover(store: Path, work: Path) -> None:
                 if ours and path.stat().st_size > size and _guard_checksum(path, size) == crc:
                     disk.resize(path, size)
                     disk.sync(path)
-    _clear(work)
+    _clear(work, keep_partial)
 
 
 def _finish(record: Journal, store: Path, work: Path) -> None:
@@ -209,7 +256,7 @@ def _finish(record: Journal, store: Path, work: Path) -> None:
             disk.sync(work)
 
 
-def _clear(work: Path) -> None:
+def _clear(work: Path, keep_partial: bool) -> None:
     for path in sorted(work.iterdir()):
-        if path.name != "lock":
+        if path.name != "lock" and not (keep_partial and path.name == _PARTIAL):
             disk.remove_tree(path)

@@ -241,6 +241,9 @@ class LocalVolume(Volume):
             for moved in self._journal.moves:
                 if (name == moved or name.startswith(f"{moved}/")) and (stage / moved).exists():
                     return str(stage / name)
+            for old, new in self._journal.renames:
+                if (name == new or name.startswith(f"{new}/")) and not (self.path / new).exists():
+                    return os.path.join(self.path, old + name.removeprefix(new))
         return os.path.join(self.path, name) if name else str(self.path)
 
     def _despite_moves(self, action: Callable[..., T], *arguments: object) -> T:

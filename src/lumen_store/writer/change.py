@@ -2,128 +2,100 @@
 
 from __future__ import annotations
 
-import copy
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Literal, Self
 
-from lumen_store.errors import CorruptStoreError, ExistsError, FormatError, InputError, StorageError
-from lumen_store.formats.address import SUFFIXES, Address, is_remote, local_path
-from lumen_store.formats.chunking import new_arrays
-from lumen_store.formats.manifest import COMPRESSIONS, ColumnRecord, Manifest, node_key, node_name
-from lumen_store.formats.protocol import Sink
+from lumen_store.errors import StorageError
+from lumen_store.formats.address import SUFFIXES, Address
+from lumen_store.formats.chunking import WIDE_STORE_COLUMNS, new_arrays
+from lumen_store.formats.manifest import Manifest
+from lumen_store.formats.protocol import Sink, Start
+from lumen_store.formats.records import (
+    ArrayRecord,
+    ColumnRecord,
+    checksums_of,
+    kept_node,
+    node_key,
+    node_name,
+)
 from lumen_store.formats.snapshot import Snapshot
-from lumen_store.formats.table import format_named, open_volume
-from lumen_store.limits import MAX_COLUMNS
-from lumen_store.schema import Column, empty_bounds, is_string
+from lumen_store.formats.table import format_named
+from lumen_store.schema import Column, empty_bounds
 from lumen_store.storage.context import default_threads
 from lumen_store.storage.transaction import Transaction
 from lumen_store.writer.chunks import ColumnWriter
+from lumen_store.writer.destination import (
+    SIDECAR_ADVICE,
+    check_column_count,
+    check_destination,
+    our_store,
+    writable_path,
+)
 
-_SIDECAR = "To add marks or columns without changing it, pass sidecar=PATH (--sidecar), a new local store."
-
-
-def _local(path: Address) -> Path:
-    if is_remote(path):
-        raise InputError(
-            f"{path} is remote, and stores are written only locally. Write it here and copy the folder. {_SIDECAR}"
-        )
-    return local_path(path)
-
-
-def _ours(path: Address) -> Snapshot:
-    if (snapshot := Snapshot.of(*open_volume(path, None))) is None:
-        raise FormatError(f"{os.fspath(path)} was made by another tool, and is never changed. {_SIDECAR}")
-    return snapshot
-
-
-def check_destination(path: Address, overwrite: bool) -> Snapshot | None:
-    """Refuse a path at which no new store may be made, and return the store that one would replace."""
-    store, shown = _local(path), os.fspath(path)
-    if Path(path).suffix.lower() not in SUFFIXES:
-        raise InputError(f"{shown}: the name must end in .zarr, .h5 or .hdf5, which picks the format.")
-    if not store.exists():
-        return None
-    if not overwrite:
-        raise ExistsError(
-            f"{shown} exists. Choose another path, or replace it: overwrite=True in convert "
-            "(--overwrite), or mode='overwrite' in Writer."
-        )
-    try:
-        old = _ours(path)
-    except (FormatError, CorruptStoreError) as error:
-        raise ExistsError(
-            f"{shown} is not a store that this release of lumen-store can read, so it won't be overwritten. "
-            "Choose another path, or delete it yourself."
-        ) from error
-    if SUFFIXES[Path(path).suffix.lower()] != old.format.NAME:
-        raise ExistsError(
-            f"{shown} is a {old.format.NAME} store, against its name. Delete it, or choose another path."
-        )
-    return old
-
-
-def check_column(name: Any, column: Any) -> None:
-    """Refuse a column that can't be stored."""
-    if not isinstance(name, str) or not name or name.encode(errors="replace").decode() != name:
-        raise InputError(f"A column's name must be text that isn't empty, not {name!r}.")
-    if not isinstance(column, Column):
-        raise InputError(f"Column {name!r} must be declared with Column(dtype, shape), not {column!r}.")
-    if is_string(column) and column.shape:
-        raise InputError(
-            f"Column {name!r} has several strings in a cell, and a store holds one. Leave it out."
-        )
-
-
-def check_compression(compression: Any) -> None:
-    """Refuse an unknown codec, alone or in a dict by column."""
-    for codec in compression.values() if isinstance(compression, Mapping) else [compression]:
-        if codec not in COMPRESSIONS:
-            raise InputError(f'compression={codec!r} must be None, "lz4", "zstd" or "gzip".')
+Mode = Literal["create", "overwrite", "append", "rebuild"]
 
 
 class Change:
-    """Holds the store's lock until `commit` or `close`.
+    """Holds the store's lock until `commit` or `close`. As a context manager, it commits unless the block raises.
 
-    `mode` is "create", "overwrite", or "append", which keeps the store's columns.
+    Args:
+        mode: "append" keeps the store's columns. So does "rebuild", whose caller passes them all to `rewrite`,
+            except those that the format can leave in place.
+        wait: The seconds to wait for another writer.
+        address: How messages name the store.
+
+    Attributes:
+        before: The store as of the lock, if its columns are kept.
     """
 
-    def __init__(self, path: Address, mode: str) -> None:
-        def inspect() -> Snapshot | None:
-            return _ours(path) if mode == "append" else check_destination(path, mode == "overwrite")
-
-        store = _local(path)
-        self.address = os.fspath(path)
+    def __init__(self, path: Address, mode: Mode, *, wait: float = 0, address: str | None = None) -> None:
+        keeps, store = mode in ("append", "rebuild"), writable_path(path)
+        self.address = address or os.fspath(path)
         # Before the lock, so that nothing is put beside a file that isn't ours; and again under it.
-        inspect()
+        old = our_store(path) if keeps else check_destination(path, mode == "overwrite")
         try:
-            self._transaction = Transaction(store)
+            self._transaction = Transaction(store, wait=wait)
         except StorageError as error:
-            if (
-                mode == "append"
-                and isinstance(error.__cause__, OSError)
-                and not os.access(store.parent, os.W_OK)
-            ):
-                raise StorageError(f"{error}. {_SIDECAR}") from error
+            if keeps and isinstance(error.__cause__, OSError) and not os.access(store.parent, os.W_OK):
+                raise StorageError(f"{error}. {SIDECAR_ADVICE}") from error
             raise
-        self._pool = ThreadPoolExecutor(default_threads(), "lumen-store-compress")
+        self.pool = ThreadPoolExecutor(default_threads(), "lumen-store-write")
         self._sink: Sink | None = None
         self._writers: list[ColumnWriter] = []
         self._process = os.getpid()
         with self.guard():
-            old = inspect()
-            self._kept = old if mode == "append" else None
-            self._format = old.format if old else format_named(SUFFIXES[Path(path).suffix.lower()])
-            self.manifest = copy.deepcopy(self._kept.manifest) if self._kept else Manifest()
+            if not keeps:
+                old = check_destination(path, mode == "overwrite")
+            elif not (old := old and old.if_current()):
+                old = our_store(path)
+            self._before = old if keeps else None
+            self.format = old.format if old else format_named(SUFFIXES[Path(path).suffix.lower()])
+            self.manifest = self._before.manifest.copy() if self._before else Manifest()
             self.manifest.commit += 1
             self._taken = {node_key(record.node) for record in self.manifest.columns.values()}
-            self._sink = self._format.start(self._transaction, keep=self._kept is not None)
-            if old and not self._kept and store.is_dir():
-                for record in old.manifest.columns.values():
-                    self._sink.retire(record.node)
+            start: Start = "rebuild" if mode == "rebuild" else "edit" if keeps else "new"
+            self._sink = self.format.start(self._transaction, start)
+            for node in old.manifest.nodes() if old and not keeps else ():
+                self._sink.retire(node)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None:
+            self.commit()
+        else:
+            self.close()
+
+    @property
+    def before(self) -> Snapshot:
+        assert self._before is not None
+        return self._before
 
     @contextmanager
     def guard(self) -> Iterator[None]:
@@ -140,37 +112,72 @@ class Change:
     ) -> ColumnWriter:
         """Start a column, in the place of any of that name. `exact` gives it the store's own chunk length."""
         manifest = self.manifest
+        check_column_count(len(manifest.columns) + (name not in manifest.columns), self.address)
         if old := manifest.columns.get(name):
-            self._open_sink.retire(old.node)
+            self._let_go(old)
             manifest.marks.pop(name, None)
-        elif len(manifest.columns) >= MAX_COLUMNS:
-            raise InputError(
-                f"{self.address}: a store holds at most {MAX_COLUMNS:,} columns. Pack some into one array."
-            )
-        node = old.node if old else node_name(name, self._taken)
-        self._taken.add(node_key(node))
-        arrays = new_arrays(column, manifest.chunk_rows, exact=exact)
-        record = ColumnRecord(name, node, manifest.commit, column, compression, empty_bounds(column), arrays)
-        for part in arrays:
+        record = manifest.columns[name] = ColumnRecord(
+            name,
+            old.node if old else self._free_node(name),
+            manifest.commit,
+            manifest.commit,
+            column,
+            compression,
+            empty_bounds(column),
+            new_arrays(column, manifest.chunk_rows, exact=exact),
+        )
+        for part in record.arrays:
             record.spec(part, "gzip").check_limits(f"{self.address}: column {name!r}")
-        manifest.columns[name] = record
+        return self._start(record, None, may_shorten=not exact)
+
+    def rewrite(self, record: ColumnRecord, *, same_values: bool) -> ColumnWriter:
+        """Empty one of the manifest's columns, to be written again in the form that it has.
+
+        With the `same_values`, its tags and its open readers go on with the new chunks.
+        """
+        if same_values:
+            self._retire(record)
+        else:
+            self._let_go(record.copy())
+            record.since = self.manifest.commit
+        record.generation, record.bounds = self.manifest.commit, empty_bounds(record.column)
+        record.arrays = {
+            part: ArrayRecord(0, one.chunk_rows, one.shard_chunks) for part, one in record.arrays.items()
+        }
+        for part in record.arrays:
+            self._open_sink.inherit(record.path(part))
         return self._start(record, None)
 
     def resume_column(self, name: str) -> ColumnWriter:
         """Go on with a column that the store has."""
-        return self._start(self.manifest.columns[name], self._kept)
+        return self._start(self.manifest.columns[name], self.before)
+
+    def rename_column(self, name: str, new: str) -> None:
+        """Give a column another name, in its place among the others."""
+        manifest = self.manifest
+        record = self._moved(manifest.columns[name], self._free_node(new))
+        record.name, record.since = new, manifest.commit
+        manifest.columns[name] = record
+        manifest.columns = {one.name: one for one in manifest.columns.values()}
 
     def drop_column(self, name: str) -> None:
         """Take a column out of the store."""
-        self._open_sink.retire(self.manifest.columns.pop(name).node)
+        self._let_go(self.manifest.columns.pop(name))
         self.manifest.marks.pop(name, None)
+
+    def drop_tag(self, name: str) -> None:
+        """Forget a tag, and the columns that only it had."""
+        manifest = self.manifest
+        del manifest.tags[name]
+        for node in manifest.kept.keys() - manifest.tagged().keys():
+            self._retire(manifest.kept.pop(node))
 
     def commit(self) -> None:
         """Make the change, and release the lock."""
         try:
             with self.guard():
                 for writer in self._writers:
-                    writer.finish()
+                    writer.finish(shorten=len(self.manifest.columns) >= WIDE_STORE_COLUMNS)
                 document = self.manifest.to_json()
                 # Nothing is committed that a reader would refuse.
                 Manifest.from_json(document, self.address)
@@ -189,9 +196,43 @@ class Change:
         assert self._sink is not None
         return self._sink
 
-    def _start(self, record: ColumnRecord, snapshot: Snapshot | None) -> ColumnWriter:
+    def _free_node(self, name: str) -> str:
+        node = node_name(name, self._taken)
+        self._taken.add(node_key(node))
+        return node
+
+    def _let_go(self, record: ColumnRecord) -> None:
+        """Free a column's node. Its data is kept elsewhere if a tag needs it."""
+        manifest = self.manifest
+        if record.node in manifest.tagged():
+            kept = self._moved(record, kept_node(manifest.commit, len(manifest.kept)))
+            manifest.kept[kept.node] = kept
+        else:
+            self._retire(record)
+
+    def _retire(self, record: ColumnRecord) -> None:
+        for node in (record.node, checksums_of(record.node)):
+            self._open_sink.retire(node)
+
+    def _moved(self, record: ColumnRecord, node: str) -> ColumnRecord:
+        """Move a column's data, and return its record there."""
+        new = replace(record, node=node, generation=self.manifest.commit)
+        specs = {new.path(part): new.spec(part, self.format.GZIP_CODEC) for part in new.arrays}
+        self._open_sink.rename(record.node, node, specs)
+        self._open_sink.rename(
+            checksums_of(record.node), checksums_of(node), dict(map(new.checksum_array, new.arrays))
+        )
+        for tagged in self.manifest.tagged().get(record.node, ()):
+            tagged.node = node
+        return new
+
+    def _start(
+        self, record: ColumnRecord, snapshot: Snapshot | None, *, may_shorten: bool = False
+    ) -> ColumnWriter:
         self._writers.append(
-            ColumnWriter(self._open_sink, record, self._format.GZIP_CODEC, self._pool, snapshot)
+            ColumnWriter(
+                self._open_sink, record, self.format.GZIP_CODEC, self.pool, snapshot, may_shorten=may_shorten
+            )
         )
         return self._writers[-1]
 
@@ -200,4 +241,4 @@ class Change:
         if sink:
             sink.abandon()
         if self._process == os.getpid():
-            self._pool.shutdown(cancel_futures=True)
+            self.pool.shutdown(cancel_futures=True)

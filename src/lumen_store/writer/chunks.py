@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 
-from lumen_store.formats.manifest import ArrayRecord, ColumnRecord, checksum_array
+from lumen_store.formats import chunking
 from lumen_store.formats.protocol import ArraySink, Sink
+from lumen_store.formats.records import ArrayRecord, ColumnRecord
 from lumen_store.formats.snapshot import Snapshot
 from lumen_store.ragged import Ragged
 from lumen_store.schema import Cells, widened
@@ -26,32 +28,32 @@ class ArrayWriter:
     """Appends rows to one array, and keeps its record true.
 
     Args:
+        start: Returns the array's sink. It is called once there is something to write.
         tail: The rows of the partial last chunk, which is written again with those that follow.
         checksums: Takes the checksums of full chunks.
     """
 
     def __init__(
         self,
-        sink: ArraySink,
+        start: Callable[[ArraySpec], ArraySink],
         spec: ArraySpec,
         record: ArrayRecord,
         tail: Array | None,
         pool: Executor,
         checksums: Callable[[Array], None] | None = None,
     ) -> None:
-        self._sink, self._spec, self._record, self._pool, self._checksums = (
-            sink,
-            spec,
-            record,
-            pool,
-            checksums,
-        )
+        self._start, self._spec, self._record = start, spec, record
+        self._pool, self._checksums = pool, checksums
         self._block = max(1, _BLOCK_BYTES // max(spec.chunk_bytes, 1)) * spec.chunk_bytes
         self._buffer = np.empty(min(self._block, _BUFFERED_CHUNKS * spec.chunk_bytes), np.uint8)
         self._filled = 0
         self._next = spec.rows // spec.chunk_rows
         if tail is not None:
             self._fill(as_bytes(tail.astype(spec.dtype)))
+
+    @cached_property
+    def _sink(self) -> ArraySink:
+        return self._start(self._spec)
 
     def write(self, rows: Array) -> None:
         """Append rows."""
@@ -78,6 +80,13 @@ class ArrayWriter:
         self._buffer[self._filled : self._filled + count] = data[:count]
         self._filled += count
         return data[count:]
+
+    def shorten(self) -> None:
+        """Fit a new array's chunks to its rows, if they all lie in the first."""
+        spec, record = self._spec, self._record
+        if record.rows < spec.chunk_rows:
+            chunking.shorten(record, spec.row_bytes)
+            self._spec = replace(spec, chunk_rows=record.chunk_rows, shard_chunks=record.shard_chunks)
 
     def finish(self) -> None:
         """Write what is buffered."""
@@ -118,14 +127,21 @@ class ColumnWriter:
     """Appends cells to a new column, or to one of `snapshot`'s, and keeps its record true."""
 
     def __init__(
-        self, sink: Sink, record: ColumnRecord, gzip_codec: str, pool: Executor, snapshot: Snapshot | None
+        self,
+        sink: Sink,
+        record: ColumnRecord,
+        gzip_codec: str,
+        pool: Executor,
+        snapshot: Snapshot | None,
+        *,
+        may_shorten: bool,
     ) -> None:
-        self.record = record
+        self.record, self._may_shorten = record, may_shorten
         self._arrays: dict[str, ArrayWriter] = {}
         self._checksums: list[ArrayWriter] = []
         for part, array in record.arrays.items():
             path, spec = record.path(part), record.spec(part, gzip_codec)
-            sums_path, sums_spec = checksum_array(path, spec)
+            sums_path, sums_spec = record.checksum_array(part)
             layout = sums_layout = tail = sums_tail = None
             if snapshot:
                 # Checked, so that damage is never sealed under a new checksum.
@@ -141,11 +157,11 @@ class ColumnWriter:
                 ]
             sums_record = replace(array, rows=sums_spec.rows)
             sums = ArrayWriter(
-                sink.array(sums_path, sums_spec, sums_layout), sums_spec, sums_record, sums_tail, pool
+                partial(sink.array, sums_path, existing=sums_layout), sums_spec, sums_record, sums_tail, pool
             )
             self._checksums.append(sums)
             self._arrays[part] = ArrayWriter(
-                sink.array(path, spec, layout), spec, array, tail, pool, sums.write
+                partial(sink.array, path, existing=layout), spec, array, tail, pool, sums.write
             )
         if not snapshot and "offsets" in self._arrays:
             self._arrays["offsets"].write(np.zeros(1, np.int64))
@@ -162,7 +178,9 @@ class ColumnWriter:
         if "shapes" in self._arrays:
             self._arrays["shapes"].write(cells.shapes)
 
-    def finish(self) -> None:
-        """Write what is buffered."""
+    def finish(self, *, shorten: bool) -> None:
+        """Write what is buffered. `shorten` lets a short new column have short chunks."""
+        for array in self._arrays.values() if shorten and self._may_shorten else ():
+            array.shorten()
         for array in (*self._arrays.values(), *self._checksums):
             array.finish()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Any
 
@@ -12,16 +12,19 @@ import numpy as np
 from lumen_store.dataset.batch import join_batches
 from lumen_store.dataset.conform import conform, infer_column, no_cells
 from lumen_store.dataset.rowsets import row_numbers
-from lumen_store.errors import ExistsError, InputError
-from lumen_store.formats.address import Address, is_remote, local_path
-from lumen_store.formats.table import Table, open_table
+from lumen_store.errors import ExistsError, InputError, warn
+from lumen_store.formats.address import Address, is_new, is_remote, local_path
+from lumen_store.formats.table import Table, open_table, table_of
 from lumen_store.ragged import Ragged, pick
-from lumen_store.schema import MISSING_CLASS, Cells, Column, cell_bytes, fixed_shape, is_string, is_variable
+from lumen_store.schema import Cells, Column, dtype_name, listing
 from lumen_store.spans import Index
-from lumen_store.writer.change import Change, check_column, check_compression
+from lumen_store.writer.blocks import filled_blocks, missing_value, overlaid, sorted_once
+from lumen_store.writer.change import Change
+from lumen_store.writer.chunks import ColumnWriter
+from lumen_store.writer.destination import check_column, check_compression
+from lumen_store.writer.marks import warn_if_relied_on
 from lumen_store.writer.writer import Compression
 
-_BLOCK_BYTES = 8 << 20
 _SIDECAR_CHUNK_ROWS = 4096
 
 
@@ -31,36 +34,50 @@ def editing(
     sidecar: Address | None,
     columns: Iterable[str] | None,
     storage_options: Mapping[str, Any] | None,
+    *,
+    wait: float = 0,
 ) -> Iterator[tuple[Change, Table]]:
-    """Yield a change of the store or its sidecar, and the data as of that change's lock; then commit."""
-    new = sidecar is not None and not is_remote(sidecar) and not local_path(sidecar).exists()
-    if sidecar is not None and not is_remote(path) and local_path(sidecar).is_relative_to(local_path(path)):
+    """Yield a change of the store or its sidecar, and the data as of that change's lock; then commit.
+
+    Reads of the data are checked, so that damage is never sealed under a new checksum.
+    """
+    if sidecar is None:
+        with Change(path, "append", wait=wait) as change:
+            yield change, table_of(change.before, verify=True).showing(columns)
+        return
+    if not is_remote(path) and local_path(sidecar).is_relative_to(local_path(path)):
         raise InputError(f"The sidecar {sidecar} must be outside {path}.")
-    with closing(Change(path if sidecar is None else sidecar, "create" if new else "append")) as change:
-        table = open_table(
-            path, columns=columns, storage_options=storage_options, sidecar=None if new else sidecar
-        )
-        table.configure("auto")
-        if new:
-            manifest = change.manifest
-            manifest.rows, manifest.chunk_rows, manifest.sidecar_of = (
-                table.rows,
-                _SIDECAR_CHUNK_ROWS,
-                table.fingerprint(),
-            )
+    with _sidecar_change(sidecar, wait) as change:
+        manifest = change.manifest
+        known = sidecar if manifest.commit > 1 else None
+        table = open_table(path, columns=columns, verify=True, storage_options=storage_options, sidecar=known)
+        if known is None:
+            manifest.rows, manifest.chunk_rows = table.rows, _SIDECAR_CHUNK_ROWS
+            manifest.sidecar_of = table.fingerprint()
         yield change, table
-        change.commit()
+
+
+def _sidecar_change(sidecar: Address, wait: float) -> Change:
+    if is_new(sidecar):
+        with suppress(ExistsError):  # Another writer may make it during the wait.
+            return Change(sidecar, "create", wait=wait)
+    return Change(sidecar, "append", wait=wait)
+
+
+def write_blocks(change: Change, writer: ColumnWriter, blocks: Iterable[Cells]) -> None:
+    """Write a whole column, from blocks in the stored form."""
+    for cells in blocks:
+        with change.guard():
+            writer.write(cells)
 
 
 def write_column(
     change: Change, name: str, column: Column, blocks: Iterable[Cells], compression: Compression = None
 ) -> None:
-    """Write a whole column, from blocks in the stored form."""
+    """Write a new column, in the place of any of that name."""
     with change.guard():
         writer = change.new_column(name, column, compression)
-    for cells in blocks:
-        with change.guard():
-            writer.write(cells)
+    write_blocks(change, writer, blocks)
 
 
 def add_column(
@@ -84,7 +101,7 @@ def add_column(
         column: Its type and shape; by default those of the first batch.
         rows: The rows that the values belong to, in any order. The values are then held in memory.
         fill: The value of all other rows. By default NaN, NaT, no class or an empty cell.
-        overwrite: Replace a column of that name.
+        overwrite: Replace a column of that name, in all rows. To change only some, call `update`.
         sidecar: Write to this store of ours, made if it is new, and leave `path` as it is.
         columns: In another tool's file, arrays of the table, where others differ in length.
     """
@@ -100,13 +117,24 @@ def add_column(
         numbers = None if rows is None else row_numbers(rows, table.rows)
         expected = table.rows if numbers is None else len(numbers)
         batches = _batches(values, column, expected)
+        old = table.columns[name].facts.column if name in table.columns else None
         if column is None:
             first = next(batches, None)
-            column, batches = (
-                infer_column(name, [] if first is None else first),
-                chain([] if first is None else [first], batches),
+            column = infer_column(name, [] if first is None else first)
+            batches = chain([] if first is None else [first], batches)
+            if old and old.classes:
+                warn(
+                    f"{table.address}: the new {name!r} has none of the classes {listing(old.classes)}. To keep them, "
+                    f"call update, or pass column=open(path).columns[{name!r}]. To drop them, pass another column=."
+                )
+        if old:
+            warn_if_relied_on(table.marks, name)
+        if old and numbers is not None and fill is None and expected < table.rows:
+            warn(
+                f"{table.address}: overwriting {name!r} with rows= erases the values of the other "
+                f"{table.rows - expected:,} rows. Call update to keep them, or pass fill= to say that they go."
             )
-        blocks = _counted(name, column, batches, expected, table.address)
+        blocks: Iterable[Cells] = _counted(name, column, batches, expected, table.address)
         if numbers is not None:
             blocks = _scattered(
                 name, column, join_batches([*blocks] or [no_cells(column)]), numbers, fill, table
@@ -160,43 +188,14 @@ def _counted(
         )
 
 
-def _default_fill(name: str, column: Column) -> Any:
-    if is_variable(column):
-        return (
-            column.dtype()
-            if is_string(column)
-            else np.empty([size or 0 for size in column.shape], column.dtype)
-        )
-    if column.classes is None and column.dtype.kind not in "fcMm":
-        raise InputError(
-            f"{column.dtype} has no missing value for the other rows of column {name!r}. Pass fill=."
-        )
-    return (
-        MISSING_CLASS
-        if column.classes is not None
-        else np.array("NaT" if column.dtype.kind in "Mm" else np.nan, column.dtype)
-    )
-
-
 def _scattered(
     name: str, column: Column, cells: Cells, rows: Index, fill: Any, table: Table
-) -> Iterator[Cells]:
-    order = np.argsort(rows, kind="stable")
-    rows = rows[order]
-    if len(twice := rows[1:][rows[1:] == rows[:-1]]):
+) -> Iterable[Cells]:
+    rows, order = sorted_once(rows, table.address)
+    if len(rows) == table.rows:
+        return [pick(cells, order)]
+    if (fill := missing_value(column) if fill is None else fill) is None:
         raise InputError(
-            f"{table.address}: rows= names row {twice[0]:,} more than once, so its value is unclear."
+            f"{dtype_name(column)} has no missing value for the other rows of column {name!r}. Pass fill=."
         )
-    filler = no_cells(column)
-    if len(rows) < table.rows:
-        fill = _default_fill(name, column) if fill is None else fill
-        if not is_variable(column) and not np.ndim(fill):
-            fill = np.broadcast_to(fill, fixed_shape(column))
-        filler = conform(name, column, [fill], "fill")
-    step = max(1, _BLOCK_BYTES // max(cell_bytes(column), 1024 if is_variable(column) else 8))
-    for start in range(0, table.rows, step):
-        stop = min(start + step, table.rows)
-        low, high = np.searchsorted(rows, [start, stop])
-        places = np.full(stop - start, high - low)
-        places[rows[low:high] - start] = np.arange(high - low)
-        yield pick(join_batches([pick(cells, order[low:high]), filler]), places)
+    return overlaid(filled_blocks(name, column, fill, table.rows), rows, order, cells)

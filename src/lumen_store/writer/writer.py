@@ -12,9 +12,10 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from lumen_store.classes import misleading_numerals, warn_if_ambiguous
 from lumen_store.dataset.batch import size_of
 from lumen_store.dataset.conform import conform_batch, infer_column
-from lumen_store.errors import InputError, LumenStoreWarning
+from lumen_store.errors import InputError, LumenStoreWarning, warn
 from lumen_store.formats.address import Address
 from lumen_store.formats.chunking import store_chunk_rows
 from lumen_store.schema import (
@@ -26,8 +27,11 @@ from lumen_store.schema import (
     require_columns,
     whole_number,
 )
-from lumen_store.writer.change import Change, check_column, check_compression
+from lumen_store.writer.change import Change, Mode
 from lumen_store.writer.chunks import ColumnWriter
+from lumen_store.writer.destination import check_column, check_column_count, check_compression
+from lumen_store.writer.marks import check_folds
+from lumen_store.writer.matching import described_batches, matched
 from lumen_store.writer.rows import RowBuffer
 
 Compression = Literal["lz4", "zstd", "gzip"] | None
@@ -67,7 +71,7 @@ class Writer:
         check_compression(compression)
         attrs = _as_json("attrs", attrs or {})
 
-        self._change = change = Change(path, mode)
+        self._change = change = self._begin(path, mode)
         self._finalizer = weakref.finalize(self, _forgotten, change, os.getpid())
         self._state = "open"
         self._turn = threading.RLock()
@@ -75,6 +79,7 @@ class Writer:
         self._writers: dict[str, ColumnWriter] = {}
         self._buffer: RowBuffer | None = None
         self._optional: set[str] = set()
+        self._numerals: list[str] = []
         change.manifest.attrs.update(attrs)
         try:
             with change.guard():
@@ -87,30 +92,75 @@ class Writer:
             self._end("failed")
             raise
 
+    def _begin(self, path: Address, mode: Mode) -> Change:
+        return Change(path, mode)
+
     def append(self, row: Mapping[str, Any]) -> None:
         """Add one row. A row that is refused leaves the writer usable."""
         with self._turn:
             if self._state != "open" or self._buffer is None:
                 # The first row may have to fix the columns.
                 self.extend({name: [cell] for name, cell in row.items()} if isinstance(row, Mapping) else row)
-            elif self._buffer.add(self._with_marks(row, None) if self._optional else row):
+            elif self._buffer.add(self._completed(row, None) if self._optional or self._numerals else row):
                 self._write(None)
 
-    def extend(self, columns: Mapping[str, Any]) -> None:
-        """Add many rows, as a dict of arrays. A refused call adds none, and leaves the writer usable."""
-        with self._turn:
-            self._extend(columns)
+    def extend(self, columns: Any) -> None:
+        """Add many rows. A refused call adds none, and leaves the writer usable.
 
-    def _extend(self, columns: Mapping[str, Any]) -> None:
-        self._require_open()
-        if not isinstance(columns, Mapping) or not columns:
-            raise InputError(f"{self._change.address}: expected a dict by column name, not {columns!r:.80}.")
-        schema = self._columns or {name: infer_column(name, cells) for name, cells in columns.items()}
-        if not self._columns:
-            self._check(schema)
-        first_row = self._buffer.first_row + self._buffer.count if self._buffer else 0
-        given = self._with_marks(columns, size_of(columns)) if self._optional else columns
-        self._write(conform_batch(given, schema, self._change.address, first_row), schema)
+        Args:
+            columns: A dict with an array for each column; or a `Dataset` or a data frame. The classes of those two
+                are matched by name, new ones go at the end, and a column that they lack is missing in their rows.
+                A dataset that is refused after its first block of rows ends the writer, which saves nothing.
+        """
+        with self._turn:
+            self._require_open()
+            if isinstance(columns, Mapping) or not hasattr(columns, "__arrow_c_stream__"):
+                self._extend(columns)
+                return
+            source, batches = described_batches(columns)
+            before = self._next_row
+            try:
+                for batch in batches:
+                    self._extend_by_name(batch, source)
+            except BaseException:
+                if self._state == "open" and self._next_row > before:
+                    self._end("failed")
+                raise
+
+    @property
+    def _next_row(self) -> int:
+        return self._buffer.first_row + self._buffer.count if self._buffer else 0
+
+    def _extend(self, batch: Any) -> None:
+        schema = self._schema_for(batch, {})
+        given = self._completed(batch, size_of(batch))
+        self._write(conform_batch(given, schema, self._change.address, self._next_row), schema)
+
+    def _extend_by_name(self, batch: Any, source: Mapping[str, Column]) -> None:
+        """Add a batch whose classes are those that `source` declares."""
+        schema, address = self._schema_for(batch, source), self._change.address
+        if self._columns:
+            for name in self._optional & batch.keys():
+                if group := self._change.manifest.marks[name].get("group"):
+                    warn(
+                        f"The new rows bring their own {name!r}, which may put a {group!r} on two sides. Run `audit`."
+                    )
+            batch, schema = matched(
+                batch, source, schema, [name for name in schema if name not in batch], address
+            )
+            self._check_folds(batch)
+        self._write(conform_batch(batch, schema, address, self._next_row), schema)
+
+    def _schema_for(self, batch: Any, declared: Mapping[str, Column]) -> Mapping[str, Column]:
+        """Return the store's columns, which the first rows may have to fix."""
+        if not isinstance(batch, Mapping) or not batch:
+            raise InputError(f"{self._change.address}: expected a dict by column name, not {batch!r:.80}.")
+        if self._columns:
+            return self._columns
+        check_column_count(len(batch), self._change.address)
+        schema = {name: declared.get(name) or infer_column(name, cells) for name, cells in batch.items()}
+        self._check(schema)
+        return schema
 
     def close(self) -> None:
         """Commit the rows. Closing again does nothing."""
@@ -157,6 +207,7 @@ class Writer:
         return self._compression.get(name) if isinstance(self._compression, Mapping) else self._compression
 
     def _check(self, columns: Mapping[str, Column]) -> None:
+        check_column_count(len(columns), self._change.address)
         for name, column in columns.items():
             check_column(name, column)
         if isinstance(self._compression, Mapping):
@@ -179,6 +230,7 @@ class Writer:
         stored = {name: record.column for name, record in manifest.columns.items()}
         self._check(stored)
         self._optional = {name for name in manifest.marks if element_dtype(stored[name]).kind == "i"}
+        self._numerals = [name for name, one in stored.items() if misleading_numerals(one.classes or ())]
         for name in {**stored, **declared} if declared else ():
             if (
                 declared
@@ -207,18 +259,20 @@ class Writer:
         self._columns = {name: writer.record.column for name, writer in writers.items()}
         self._buffer = RowBuffer(self._columns, self._change.address, self._change.manifest.rows)
 
-    def _with_marks(self, given: Mapping[str, Any], count: int | None) -> Mapping[str, Any]:
-        """Fill in the marks that appended rows don't bring."""
+    def _completed(self, given: Mapping[str, Any], count: int | None) -> Mapping[str, Any]:
+        """Check the classes and marks of appended rows, and fill in the marks that they don't bring."""
         if not isinstance(given, Mapping):
             return given
-        for name in self._optional & given.keys():
-            k = self._change.manifest.marks[name].get("k")
-            if k and not np.isin(given[name], range(MISSING_CLASS, k)).all():
-                raise InputError(
-                    f"{self._change.address}: column {name!r} takes -1 or the folds 0 to {k - 1}."
-                )
+        self._check_folds(given)
+        for name in self._numerals:
+            if not self._columns[name].shape and np.asarray(given.get(name)).dtype.kind in "iu":
+                warn_if_ambiguous(name, self._columns[name], given[name])
         absent = MISSING_CLASS if count is None else np.full(count, MISSING_CLASS, np.int8)
         return {**dict.fromkeys(self._optional, absent), **given}
+
+    def _check_folds(self, given: Mapping[str, Any]) -> None:
+        for name in self._optional & given.keys():
+            check_folds(self._change.manifest.marks[name], name, given[name], self._change.address)
 
     def _write(self, batch: dict[str, Cells] | None, schema: Mapping[str, Column] | None = None) -> None:
         """Write the buffered rows, then `batch`. A failure here leaves the columns uneven, and so ends all."""
@@ -229,6 +283,10 @@ class Writer:
                 assert self._buffer is not None
                 if self._buffer.count:
                     self._write_columns(self._buffer.drain())
+                if schema and schema != self._columns:  # They have gained classes.
+                    for name, column in schema.items():
+                        self._writers[name].record.column = column
+                    self._use(self._writers)
                 if batch:
                     self._write_columns(batch)
                     self._buffer.first_row = self._change.manifest.rows

@@ -5,9 +5,9 @@ from __future__ import annotations
 import io
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -90,7 +90,9 @@ class _Decoder:
         for name, form in forms.items():
             if self.options.encoded:
                 if odd := [i for i, cells in kept.items() if cells[name].mode != form.mode]:
-                    raise WrongGuess(name, Form.of(kept[odd[0]][name], block.files[odd[0]][name].name))
+                    raise WrongGuess(
+                        name, *astuple(Form.of(kept[odd[0]][name], block.files[odd[0]][name].name))
+                    )
                 batch[name] = [mask.data for mask in batch[name]]
                 continue
             numbers = self.options.holds_numbers(self.roles[name])
@@ -99,7 +101,7 @@ class _Decoder:
             }.values():
                 own = Form.of(kept[i][name], block.files[i][name].name)
                 if form.widened(own, numbers=numbers) != form:
-                    raise WrongGuess(name, own)
+                    raise WrongGuess(name, *astuple(own))
             batch[name] = form.joined(batch[name], numbers=numbers)
         return [*outputs, batch | block.part(list(kept)).columns]
 
@@ -197,7 +199,11 @@ class FileRows(ABC):
                         part, first, held = block.part(range(first, stop)), stop, 0
                         yield part._replace(files=[_fetched(row, archives) for row in part.files])
 
-    def widen(self, name: str, other: Form) -> None:
+    def widen(self, name: str, mode: str, size: Sequence[int] | None, example: str) -> None:
+        """Take the arguments of a `WrongGuess`."""
+        self._widen(name, Form(mode, None if size is None else (size[0], size[1]), example))
+
+    def _widen(self, name: str, other: Form) -> None:
         """Make a column hold `other` too."""
         form, role = self._forms.get(name, other), self._decoder.roles[name]
         if self._decoder.options.encoded and form.mode != other.mode:
@@ -254,7 +260,7 @@ class FileRows(ABC):
         """Take in one cell of the sample."""
         decoder = self._decoder
         if not isinstance(cell, bytes):
-            self.widen(name, Form.of(cell, file.name))
+            self._widen(name, Form.of(cell, file.name))
         if name not in self._decoded:
             self._expect(name, len(cell.data if isinstance(cell, EncodedMask) else cell))
         if decoder.roles[name] != "images":

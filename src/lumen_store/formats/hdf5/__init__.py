@@ -7,5 +7,6 @@ from lumen_store.formats.hdf5.sink import start
 NAME = "hdf5"
 ROOT = ""
 GZIP_CODEC = "zlib"
+FREES_SPACE = False
 
-__all__ = ["GZIP_CODEC", "NAME", "ROOT", "foreign", "layouts", "read_manifest", "start"]
+__all__ = ["FREES_SPACE", "GZIP_CODEC", "NAME", "ROOT", "foreign", "layouts", "read_manifest", "start"]

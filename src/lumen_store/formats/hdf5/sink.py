@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate
 from typing import Any
@@ -10,34 +10,39 @@ from typing import Any
 import h5py
 import numpy as np
 
-from lumen_store.errors import ExistsError
-from lumen_store.formats.hdf5.file import LIBRARY_ERRORS, DraftFile, uninterrupted
+from lumen_store.formats.hdf5.file import LIBRARY_ERRORS, DraftFile, reading, uninterrupted
 from lumen_store.formats.hdf5.metadata import FILTERS
-from lumen_store.formats.manifest import ATTRIBUTE, CHECKSUMS
-from lumen_store.formats.protocol import plain_dtype
+from lumen_store.formats.manifest import ATTRIBUTE
+from lumen_store.formats.protocol import Start, plain_dtype
+from lumen_store.limits import MAX_METADATA_BYTES
 from lumen_store.spans import Bytes
 from lumen_store.storage import codecs
 from lumen_store.storage.journal import RESERVED
 from lumen_store.storage.layout import ArraySpec, Layout
 from lumen_store.storage.system import PAGE
-from lumen_store.storage.transaction import Transaction
+from lumen_store.storage.transaction import Transaction, in_the_way
+from lumen_store.storage.volume import LocalVolume
 
 # Version 1.8 has checksummed headers and large attributes, and every tool reads it. Large chunks start
 # on a page, so that direct reads need no second copy.
 _SETTINGS = {"libver": ("v108", "v108"), "alignment_threshold": 64 << 10, "alignment_interval": PAGE}
 
 
-def start(transaction: Transaction, *, keep: bool) -> "Hdf5Sink":
-    """Begin a change. An overwrite builds a new file, so that the old one's readers keep their maps."""
-    return Hdf5Sink(transaction, keep)
+def start(transaction: Transaction, kind: Start) -> "Hdf5Sink":
+    """Begin a change. All but an edit build a new file, so that the old one's readers keep their maps."""
+    return Hdf5Sink(transaction, kind)
 
 
 class Hdf5Sink:
     """An open HDF5 file whose overwrites wait for the journal."""
 
-    def __init__(self, transaction: Transaction, keep: bool) -> None:
-        if not keep:
+    def __init__(self, transaction: Transaction, kind: Start) -> None:
+        if not (keep := kind == "edit"):
             transaction.start_anew()
+        self._kind = kind
+        self._retired: set[str] = set()
+        self._inherited: list[str] = []
+        self._arrays: list[_Chunks] = []
         self._store = transaction.store
         self._target = DraftFile(transaction.edit("") if keep else transaction.create(""))
         self._file: Any = None
@@ -60,12 +65,9 @@ class Hdf5Sink:
     def array(self, path: str, spec: ArraySpec, existing: Layout | None) -> "_Chunks":
         with self.checked():
             if existing is not None:
-                return _Chunks(self, self._file[path], spec)
+                return self._chunks(self._file[path], spec)
             if path in self._file:
-                raise ExistsError(
-                    f"{self._store}: {path!r} is not a column of the store, and is in the way. "
-                    "Choose another name for the column."
-                )
+                raise in_the_way(self._store, path)
             options = {
                 "blosc": (2, 2, spec.dtype.itemsize, spec.chunk_bytes, codecs.BLOSC_LEVEL, 1, 1),
                 "zstd": (codecs.ZSTD_LEVEL,),
@@ -82,21 +84,64 @@ class Hdf5Sink:
                 allow_unknown_filter=True,
                 track_times=False,
             )
-            return _Chunks(self, dataset, spec)
+            return self._chunks(dataset, spec)
+
+    def _chunks(self, dataset: h5py.Dataset, spec: ArraySpec) -> "_Chunks":
+        self._arrays.append(_Chunks(self, dataset, spec))
+        return self._arrays[-1]
 
     def retire(self, node: str) -> None:
+        self._retired.add(node)
         # HDF5 would reuse the space of a deleted dataset, and a reader's map would show the new bytes.
         with self.checked():
-            retired = self._file.require_group(f"{RESERVED}/retired")
-            for path in (node, f"{CHECKSUMS}/{node}"):
-                if path in self._file:
-                    self._file.move(path, f"{retired.name}/{len(retired)}")
+            if node in self._file:
+                retired = self._file.require_group(f"{RESERVED}/retired")
+                self._file.move(node, f"{retired.name}/{len(retired)}")
+
+    def rename(self, node: str, new: str, specs: Mapping[str, ArraySpec]) -> None:
+        with self.checked():
+            if self._file.id.links.exists(new.encode()):
+                raise in_the_way(self._store, new)
+            self._file.move(node, new)
+
+    def inherit(self, path: str) -> None:
+        self._inherited.append(path)
 
     def finish(self, manifest: dict[str, Any]) -> None:
         with self.checked():
-            # Of fixed length, since the heap of variable strings has no checksums.
-            self._file.attrs[ATTRIBUTE] = np.bytes_(json.dumps(manifest))
+            if self._inherited or self._kind == "rebuild":
+                self._carry_over()
+            self._write_manifest(json.dumps(manifest).encode())
+            for array in self._arrays:
+                array.write_tail()
             self._file.close()
+
+    def _write_manifest(self, text: bytes) -> None:
+        # Of fixed length, since the heap of variable strings has no checksums. A new attribute would leave the
+        # old one's space unused, so it has room to grow.
+        attributes = self._file.attrs
+        room = attributes.get_id(ATTRIBUTE).dtype if ATTRIBUTE in attributes else None
+        if room is not None and room.kind == "S" and room.itemsize >= len(text):
+            attributes.modify(ATTRIBUTE, np.bytes_(text.ljust(room.itemsize)))
+        else:
+            spare = len(text) // 4 if self._kind == "edit" else 0
+            attributes[ATTRIBUTE] = np.bytes_(text.ljust(min(len(text) + spare, MAX_METADATA_BYTES)))
+
+    def _carry_over(self) -> None:
+        """Copy what other tools have added to the file, which on the disk is still the old one."""
+        volume = LocalVolume(str(self._store), self._store)
+        with reading(volume, volume.version("")) as old:
+            for path in [*self._inherited, *["/"] * (self._kind == "rebuild")]:
+                attributes = old[path].attrs
+                self._file[path].attrs.update(
+                    {name: attributes[name] for name in attributes if name != ATTRIBUTE}
+                )
+            for name in old if self._kind == "rebuild" else ():
+                if name != RESERVED and name not in self._retired:
+                    if isinstance(link := old.get(name, getlink=True), h5py.HardLink):
+                        old.copy(name, self._file)
+                    else:
+                        self._file[name] = link
 
     def abandon(self) -> None:
         self._target.failure = self._target.failure or InterruptedError("The change was abandoned.")
@@ -107,22 +152,41 @@ class Hdf5Sink:
 
 
 class _Chunks:
-    """Hands finished chunks to HDF5, past its filters."""
+    """Hands finished chunks to HDF5, past its filters.
+
+    A compressed last chunk changes its size with each append, and HDF5 forgets free space once a file is closed,
+    unless it is at the end. So those chunks are written last, and freed first.
+    """
 
     def __init__(self, sink: Hdf5Sink, dataset: h5py.Dataset, spec: ArraySpec) -> None:
         self._sink, self._dataset, self._spec = sink, dataset.id, spec
+        self._has_old_tail = bool(spec.codec and spec.rows % spec.chunk_rows)
+        self._tail: tuple[int, Bytes] | None = None
 
     def write(self, first: int, data: Bytes, lengths: Sequence[int], rows: int) -> None:
-        spec, zeros = self._spec, [0] * len(self._spec.cell)
+        spec = self._spec
         with self._sink.checked():
-            # Never past the last row: shrinking would send the last chunk through the filters.
+            if self._has_old_tail:
+                self._dataset.set_extent((first * spec.chunk_rows, *spec.cell))
+                self._has_old_tail = False
+            # Never past the last row: shrinking into a chunk would send it through the filters.
             self._dataset.set_extent((rows, *spec.cell))
             for number, (end, length) in enumerate(zip(accumulate(lengths), lengths, strict=True), first):
                 chunk = data[end - length : end]
-                if len(chunk) < length:
-                    chunk = np.pad(chunk, (0, length - len(chunk)))
-                self._dataset.write_direct_chunk((number * spec.chunk_rows, *zeros), chunk)
+                if spec.codec and (number + 1) * spec.chunk_rows > rows:
+                    self._tail = number, chunk.copy()
+                else:
+                    self._put(
+                        number, np.pad(chunk, (0, length - len(chunk))) if len(chunk) < length else chunk
+                    )
 
     def finish(self, rows: int) -> None:
         with self._sink.checked():
             self._dataset.set_extent((rows, *self._spec.cell))
+
+    def write_tail(self) -> None:
+        if self._tail:
+            self._put(*self._tail)
+
+    def _put(self, number: int, chunk: Bytes) -> None:
+        self._dataset.write_direct_chunk((number * self._spec.chunk_rows, *[0] * len(self._spec.cell)), chunk)

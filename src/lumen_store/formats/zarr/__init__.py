@@ -6,5 +6,6 @@ from lumen_store.formats.zarr.sink import start
 
 NAME = "zarr"
 GZIP_CODEC = "gzip"
+FREES_SPACE = True
 
-__all__ = ["GZIP_CODEC", "NAME", "ROOT", "foreign", "layouts", "read_manifest", "start"]
+__all__ = ["FREES_SPACE", "GZIP_CODEC", "NAME", "ROOT", "foreign", "layouts", "read_manifest", "start"]

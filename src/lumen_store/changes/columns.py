@@ -1,0 +1,41 @@
+"""Renaming and dropping columns, which rewrite none."""
+
+from lumen_store.errors import ExistsError, InputError
+from lumen_store.formats.address import Address
+from lumen_store.schema import require_columns
+from lumen_store.writer.change import Change
+from lumen_store.writer.destination import check_name
+from lumen_store.writer.marks import relying_on, with_names
+
+
+def rename_column(path: Address, old: str, new: str) -> None:
+    """Give a column another name. Marks that name it follow, and tags keep the name that they had."""
+    check_name(new, "column")
+    with Change(path, "append") as change, change.guard():
+        manifest = change.manifest
+        require_columns([old], manifest.columns, change.address)
+        if new in manifest.columns:
+            raise ExistsError(
+                f"{change.address} has a column {new!r}. Choose another name, or drop that one first."
+            )
+
+        def name_now(name: str) -> str:
+            return new if name == old else name
+
+        change.rename_column(old, new)
+        manifest.marks = {name_now(name): with_names(mark, name_now) for name, mark in manifest.marks.items()}
+
+
+def drop_column(path: Address, name: str) -> None:
+    """Take a column or a mark out of the store. Tags keep it. In HDF5, `compact` reclaims its space."""
+    with Change(path, "append") as change, change.guard():
+        manifest = change.manifest
+        require_columns([name], manifest.columns, change.address)
+        for mark, role in relying_on(manifest.marks, name, ("group", "order_by", "split")):
+            raise InputError(
+                f"{change.address}: the mark {mark!r} was made with {role}={name!r}, and could not be checked for "
+                f"leaks without it. Drop {mark!r} first."
+            )
+        if len(manifest.columns) == 1:
+            raise InputError(f"{name!r} is the only column of {change.address}. Delete the store instead.")
+        change.drop_column(name)

@@ -1,0 +1,33 @@
+"""Names for a store's states."""
+
+from lumen_store.errors import ExistsError, InputError
+from lumen_store.formats.address import Address
+from lumen_store.schema import listing
+from lumen_store.writer.change import Change
+from lumen_store.writer.destination import check_name
+
+
+def tag(path: Address, name: str) -> None:
+    """Name the store as it is now, for `open(path, tag=name)`. No rows are copied.
+
+    Later changes keep the data that they replace for as long as a tag needs it. Release 1.0 refuses a store while it
+    has tags.
+    """
+    check_name(name, "tag")
+    with Change(path, "append") as change:
+        manifest = change.manifest
+        if name in manifest.tags:
+            raise ExistsError(
+                f"{change.address} has a tag {name!r}. Choose another name, or drop that tag first."
+            )
+        manifest.tags[name] = manifest.untagged().copy()
+
+
+def drop_tag(path: Address, name: str) -> None:
+    """Forget a tag, and the data that only it needed. In HDF5, `compact` then reclaims the space."""
+    with Change(path, "append") as change, change.guard():
+        if name not in change.manifest.tags:
+            raise InputError(
+                f"{change.address} has no tag {name!r}. Its tags are: {listing(change.manifest.tags)}."
+            )
+        change.drop_tag(name)

@@ -1,0 +1,55 @@
+"""The store that row numbers belong to."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lumen_store.dataset.base import Dataset, node_of
+from lumen_store.dataset.rowsets import row_numbers
+from lumen_store.errors import InputError, StoreChangedError
+from lumen_store.formats.address import Address, is_new
+from lumen_store.formats.table import Table
+from lumen_store.reader import Reader
+from lumen_store.reader import open as open_store
+from lumen_store.reader.store import StoreNode
+from lumen_store.spans import Index
+
+
+@dataclass(frozen=True)
+class Target:
+    """A store as its caller saw it, before any wait for its lock."""
+
+    table: Table
+    options: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, path: Address | Reader, sidecar: Address | None = None) -> Target:
+        """Take a path or a reader. The sidecar, which need not exist yet, is by default the reader's."""
+        if isinstance(path, Dataset) and not isinstance(path, Reader):
+            raise InputError(
+                "A view numbers its rows in its own way. Pass the store's path or its Reader, with the store's "
+                "own row numbers, as a loader's row_key gives them."
+            )
+        known = None if sidecar is None or is_new(sidecar) else sidecar
+        node = node_of(path if isinstance(path, Reader) else open_store(path, sidecar=known))
+        assert isinstance(node, StoreNode)
+        return cls(node.table, node.options | ({} if sidecar is None else {"sidecar": sidecar}))
+
+    def numbers(self, rows: Any) -> Index:
+        """Return the rows that a number, numbers or a mask name."""
+        is_one = not isinstance(rows, slice | range | list) and not np.ndim(rows)
+        return row_numbers([rows] if is_one else rows, self.table.rows)
+
+    def require_same_rows(self, now: Table) -> None:
+        """Raise if row numbers mean other rows now."""
+        then = self.table
+        ids = [[one.id for one in table.manifests if one.sidecar_of is None] for table in (then, now)]
+        if ids[0] != ids[1] or now.rows < then.rows:
+            raise StoreChangedError(
+                f"The rows of {then.address} were renumbered since it was opened, so these numbers may name other "
+                "rows now. Nothing was changed. Open it again, and find the rows anew."
+            )

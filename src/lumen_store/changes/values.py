@@ -1,0 +1,94 @@
+"""`update`: new values for some rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lumen_store.changes.target import Target
+from lumen_store.classes import warn_if_ambiguous
+from lumen_store.dataset.conform import conform
+from lumen_store.errors import InputError, warn
+from lumen_store.formats.address import Address
+from lumen_store.formats.table import Table
+from lumen_store.ragged import Ragged
+from lumen_store.reader import Reader
+from lumen_store.schema import Cells, require_columns
+from lumen_store.writer.blocks import overlaid, repeated, sorted_once, stored_blocks
+from lumen_store.writer.change import Change
+from lumen_store.writer.chunks import ColumnWriter
+from lumen_store.writer.columns import editing, write_blocks
+from lumen_store.writer.marks import check_folds, relying_on, warn_if_relied_on
+
+
+def update(
+    path: Address | Reader,
+    rows: Any,
+    values: Mapping[str, Any],
+    *,
+    wait: float = 60,
+    sidecar: Address | None = None,
+) -> None:
+    """Change some rows' values. Only the columns in `values` are written, and only their readers are outdated.
+
+    Args:
+        path: The store, or the `Reader` in which the rows were found.
+        rows: Row numbers in the store, as `row_key` gives them, each once; or a mask of its length.
+        values: By column, a value for each of those rows, or one value for all. Classes may be given by name.
+        wait: The seconds to wait for another writer.
+        sidecar: Write the changed columns to this store, and leave `path` as it is. By default a reader's own.
+
+    Raises:
+        StoreChangedError: The rows were renumbered since the reader was opened, or during the wait.
+    """
+    if not isinstance(values, Mapping) or not values:
+        raise InputError(
+            f"values must be a dict by column name, such as {{'label': [...]}}, not {values!r:.80}."
+        )
+    if isinstance(wait, bool) or not isinstance(wait, int | float) or not wait >= 0:
+        raise InputError(f"wait={wait!r} must be a number of seconds, 0 or more.")
+    target = Target.of(path, sidecar)
+    numbers, order = sorted_once(target.numbers(rows), target.table.address)
+    options, address = target.options, target.table.location
+    with editing(address, options["sidecar"], options["columns"], options["storage_options"], wait=wait) as (
+        change,
+        table,
+    ):
+        target.require_same_rows(table)
+        require_columns(list(values), table.columns, table.address)
+        for name, given in values.items():
+            cells, stored = _cells(table, name, given, len(numbers)), table.columns[name]
+            _check_marks(table, name, cells)
+            blocks = overlaid(stored_blocks(stored, table.rows, change.pool), numbers, order, cells)
+            write_blocks(change, _writer(change, table, name), blocks)
+
+
+def _cells(table: Table, name: str, given: Any, count: int) -> Cells:
+    column, where = table.columns[name].facts.column, f"The new values for {table.address}"
+    is_one = isinstance(given, str | bytes) or not hasattr(given, "__len__") or getattr(given, "ndim", 1) == 0
+    cells = repeated(name, column, given, count, where) if is_one else conform(name, column, given, where)
+    if len(cells) != count:
+        raise InputError(
+            f"{where}: column {name!r} needs a value for each of {count:,} rows, but got {len(cells):,}."
+        )
+    if column.classes and not isinstance(cells, Ragged) and np.asarray(given).dtype.kind in "iuf":
+        warn_if_ambiguous(name, column, cells)
+    return cells
+
+
+def _check_marks(table: Table, name: str, cells: Cells) -> None:
+    warn_if_relied_on(table.marks, name)
+    if mark := table.marks.get(name):
+        check_folds(mark, name, cells, table.address)
+        if mark.get("group") or mark.get("order_by") or any(relying_on(table.marks, name, ("split",))):
+            warn(f"Moving rows between the parts of {name!r} by hand can make them leak. Run `audit` to see.")
+
+
+def _writer(change: Change, table: Table, name: str) -> ColumnWriter:
+    with change.guard():
+        if record := change.manifest.columns.get(name):
+            return change.rewrite(record, same_values=False)
+        # The sidecar's copy takes the place of the data's own column.
+        writer = change.new_column(name, table.columns[name].facts.column, None)
+        change.manifest.marks |= {name: table.marks[name]} if name in table.marks else {}
+        return writer

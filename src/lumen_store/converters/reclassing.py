@@ -1,0 +1,57 @@
+"""The option `classes`: the user's own classes, in the user's order, for the columns of any source."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lumen_store.converters.source import SourceInfo
+from lumen_store.errors import InputError, warn
+from lumen_store.schema import Column, dtype_name, element_dtype, listing, require_columns
+from lumen_store.writer.matching import renumbered
+
+Classes = Mapping[str, Sequence[Any]]
+
+
+def with_classes(info: SourceInfo, classes: Classes) -> SourceInfo:
+    """Return what a source holds once it has the given classes."""
+    if not isinstance(classes, Mapping):
+        raise InputError(
+            f"classes={classes!r:.80} must be a dict by column, such as {{'grade': ['low', 'high']}}."
+        )
+    columns = dict(info.columns)
+    for name in require_columns(list(classes), columns, "classes="):
+        old = columns[name]
+        if old.dtype is bytes or element_dtype(old).kind not in "biuf":
+            raise InputError(
+                f"classes=: column {name!r} is {dtype_name(old)}, and not text or whole numbers."
+            )
+        dtype = old.dtype if old.classes is not None else np.int64
+        columns[name] = Column(dtype, old.shape, classes=classes[name], channel_axis=old.channel_axis)
+    return replace(info, columns=columns)
+
+
+def reclassed(
+    batch: Mapping[str, Any], source: SourceInfo, wanted: SourceInfo, classes: Classes
+) -> Mapping[str, Any]:
+    """Return a batch of `source` in the numbering of `wanted`."""
+    return dict(batch) | {
+        name: renumbered(
+            name, batch[name], source.columns[name], wanted.columns[name], "classes=", grow=False
+        )[0]
+        for name in classes
+    }
+
+
+def warn_of_lost_orders(info: SourceInfo, classes: Classes) -> None:
+    """Warn where the source gives its classes another order than the store does."""
+    for name, declared in info.class_orders.items():
+        stored = info.columns[name].classes or ()
+        if name not in classes and [one for one in declared if one in stored] != [
+            one for one in stored if one in declared
+        ]:
+            warn(
+                f"The classes of {name!r} are stored sorted, as {listing(stored)}, and not in the source's order. "
+                f"To keep that, pass classes={{{name!r}: {listing(declared, brackets=True)}}} (--classes)."
+            )

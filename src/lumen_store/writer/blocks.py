@@ -1,0 +1,113 @@
+"""A column as a stream of blocks of cells in the stored form: read, filled in, or overlaid with new values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from lumen_store.dataset.batch import join_batches
+from lumen_store.dataset.conform import conform
+from lumen_store.errors import InputError
+from lumen_store.formats.columns import StoredColumn
+from lumen_store.ragged import pick
+from lumen_store.schema import (
+    MISSING_CLASS,
+    Cells,
+    Column,
+    cell_bytes,
+    element_dtype,
+    fixed_shape,
+    is_string,
+    is_variable,
+)
+from lumen_store.spans import Index, edges_of, group_edges, merge
+from lumen_store.storage.context import STREAMING
+from lumen_store.storage.sources import FlatCells
+
+_BLOCK_BYTES = 8 << 20
+_MOST_BLOCK_ROWS = 1 << 18
+_NO_ROWS = np.empty(0, np.int64)
+
+
+def stored_blocks(
+    stored: StoredColumn, count: int, pool: Executor, without: Index = _NO_ROWS
+) -> Iterator[Cells]:
+    """Yield a column's first `count` rows, but not the sorted rows `without`. The next block is read meanwhile."""
+    ahead = None
+    for rows in _block_rows(stored, count, without):
+        ready, ahead = ahead, pool.submit(stored.read, *merge(rows, rows + 1)[:2], STREAMING)
+        if ready:
+            yield ready.result()
+    if ahead:
+        yield ahead.result()
+
+
+def _block_rows(stored: StoredColumn, count: int, without: Index) -> Iterator[Index]:
+    facts = stored.facts
+    chunks = int(min(_BLOCK_BYTES / max(facts.row_bytes, 1), _MOST_BLOCK_ROWS)) // facts.chunk_rows
+    step = max(chunks, 1) * facts.chunk_rows
+    for start in range(0, count, step):
+        low, high = np.searchsorted(without, [start, start + step])
+        if not len(rows := np.delete(np.arange(start, min(start + step, count)), without[low:high] - start)):
+            continue
+        if isinstance(stored, FlatCells):  # These cells may be far larger than the mean.
+            places = edges_of(stored.spans(rows, STREAMING)[1])[:-1] * element_dtype(facts.column).itemsize
+            edges = group_edges(np.diff(places // (2 * _BLOCK_BYTES)) != 0)
+            yield from (rows[first:stop] for first, stop in pairwise(edges.tolist()))
+        else:
+            yield rows
+
+
+def missing_value(column: Column) -> Any:
+    """Return NaN, NaT, no class or an empty cell; or `None` if the column's type has none of these."""
+    if is_variable(column):
+        return (
+            column.dtype()
+            if is_string(column)
+            else np.empty([size or 0 for size in column.shape], column.dtype)
+        )
+    if column.classes is not None:
+        return MISSING_CLASS if column.dtype.kind == "i" else None
+    kind = column.dtype.kind
+    return np.array("NaT" if kind in "Mm" else np.nan, column.dtype) if kind in "fcMm" else None
+
+
+def repeated(name: str, column: Column, value: Any, count: int, where: str) -> Cells:
+    """Return one cell `count` times. A single number fills a cell of fixed shape."""
+    if not is_variable(column) and not np.ndim(value):
+        value = np.broadcast_to(value, fixed_shape(column))
+    return pick(conform(name, column, [value], where), np.zeros(count, np.int64))
+
+
+def filled_blocks(name: str, column: Column, value: Any, count: int) -> Iterator[Cells]:
+    """Yield `count` cells that all have one value."""
+    step = max(1, _BLOCK_BYTES // max(cell_bytes(column), 1024 if is_variable(column) else 8))
+    return (
+        repeated(name, column, value, min(step, count - start), "fill") for start in range(0, count, step)
+    )
+
+
+def sorted_once(rows: Index, address: str) -> tuple[Index, Index]:
+    """Return rows in rising order, and where each was. A row that comes twice is refused."""
+    order = np.argsort(rows, kind="stable")
+    rows = rows[order]
+    if len(twice := rows[1:][rows[1:] == rows[:-1]]):
+        raise InputError(f"{address}: rows= names row {twice[0]:,} more than once, so its value is unclear.")
+    return rows, order
+
+
+def overlaid(blocks: Iterable[Cells], rows: Index, order: Index, cells: Cells) -> Iterator[Cells]:
+    """Yield the blocks, with the cells `cells[order]` at the sorted `rows`."""
+    start = 0
+    for block in blocks:
+        low, high = np.searchsorted(rows, [start, start + len(block)])
+        if low < high:
+            places = np.arange(len(block))
+            places[rows[low:high] - start] = len(block) + np.arange(high - low)
+            block = pick(join_batches([block, pick(cells, order[low:high])]), places)
+        start += len(block)
+        yield block

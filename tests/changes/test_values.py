@@ -1,0 +1,246 @@
+import multiprocessing
+import pickle
+import threading
+from concurrent.futures import ProcessPoolExecutor
+
+import h5py
+import numpy as np
+import pytest
+import zarr
+from support.faults import intercepted
+from support.stores import chunk_place, contents, flip, numbered, plain, served, write
+
+import lumen_store as ls
+
+GRADES = ls.Column("int8", classes=["low", "mid", "high"])
+
+
+@pytest.fixture
+def study(path):
+    rows = {"x": np.arange(40.0), "grade": np.arange(40) % 3, "guess": np.full(40, np.nan)}
+    return write(path, rows, {"x": ls.Column("f8"), "grade": GRADES, "guess": ls.Column("f8")})
+
+
+def test_an_update_changes_only_its_rows_and_takes_names(study):
+    ls.update(study, [5, 0], {"grade": ["high", "mid"], "x": [-7, 99]})
+    ls.update(study, np.arange(40) > 37, {"grade": "low"})
+    ls.update(study, 1, {"grade": -1})
+    store, grades, x = ls.open(study), np.arange(40) % 3, np.arange(40.0)
+    grades[[5, 0, 38, 39, 1]], x[[5, 0]] = [2, 1, 0, 0, -1], [-7, 99]
+    assert (store["grade"][:].tolist(), store["x"][:].tolist()) == (grades.tolist(), x.tolist())
+    assert store.columns["grade"] == GRADES
+    assert ls.verify(study).ok
+
+
+def test_bounds_shrink_with_an_update(study):
+    ls.update(study, [0, 39], {"x": 20})
+    assert (ls.open(study).bounds("x").min, ls.open(study).bounds("x").max) == (1, 38)
+
+
+def test_cells_of_any_length_are_updated_across_blocks(path, monkeypatch):
+    monkeypatch.setattr("lumen_store.writer.blocks._BLOCK_BYTES", 64)
+    rows = numbered(50)
+    write(path, rows, chunk_rows=4, compression="lz4")
+    ls.update(path, [49, 3, 20], {"text": ["", "é" * 500, "b"], "tokens": [[1] * 90, [], [2]]})
+    text, tokens = rows["text"].tolist(), [cell.tolist() for cell in rows["tokens"]]
+    text[49], text[3], text[20], tokens[49], tokens[3], tokens[20] = "", "é" * 500, "b", [1] * 90, [], [2]
+    assert ls.open(path)["text"][:].tolist() == text
+    assert [cell.tolist() for cell in ls.open(path)["tokens"][:]] == tokens
+
+
+@pytest.mark.parametrize(
+    ("rows", "values", "message"),
+    [
+        ([1, 1], {"x": [0, 0]}, "row 1 more than once"),
+        ([40], {"x": [0]}, "out of range"),
+        ([1, 2], {"x": [0]}, "each of 2 rows, but got 1"),
+        ([1], {"x": [0], "grade": ["hihg"]}, "'hihg' is not -1 or one of the classes"),
+        ([1], {"y": [0]}, "no column 'y'"),
+        ([True], {"x": [0]}, "mask has 1 values"),
+        ([1], [0], "dict by column"),
+    ],
+)
+def test_a_refused_update_changes_nothing(study, rows, values, message):
+    before = contents(study)
+    with pytest.raises(ls.LumenStoreError, match=message):
+        ls.update(study, rows, values)
+    assert contents(study) == before
+
+
+def test_a_view_is_refused_because_its_numbers_are_not_the_stores(study):
+    with pytest.raises(ls.InputError, match="row_key"):
+        ls.update(ls.open(study).where("grade", "mid"), [0], {"x": [0]})
+
+
+def test_an_update_writes_no_other_column(tmp_path, suffix):
+    def cost(width):
+        path, written = (
+            write(tmp_path / f"{width}{suffix}", {"x": np.ones((500, width), "u1"), "y": [0] * 500}),
+            [],
+        )
+        with intercepted(
+            lambda _, name, real, args: (
+                written.append(len(args[2]) * (name == "write") if args[2:] and name == "write" else 0),
+                real(*args),
+            )
+        ):
+            ls.update(path, [3], {"y": [1]})
+        return sum(written)
+
+    assert cost(40_000) < 1.2 * cost(4000) < 200_000
+
+
+def test_an_update_never_seals_damage_under_a_new_checksum(study):
+    flip(*chunk_place(study, "x", 0)[:2])
+    with pytest.raises(ls.CorruptStoreError):
+        ls.update(study, [30], {"x": [0]})
+
+
+def test_an_update_outdates_only_those_who_read_its_column(study):
+    reader = ls.open(study, access="read")
+    loaders = {
+        name: ls.DataLoader(reader, 4, shuffle=True, batcher=ls.Adapter(v=ls.Field(name)))
+        for name in ("x", "guess")
+    }
+    states = {name: (next(iter(one)), one.state_dict())[1] for name, one in loaders.items()}
+    pickled = pickle.dumps(reader)
+    ls.update(study, [0], {"guess": [0.5]})
+    for old in (reader, pickle.loads(pickled)):
+        assert old["x"][:].tolist() == list(range(40))
+        with pytest.raises(ls.StoreChangedError, match="'guess'"):
+            old[0]
+    fresh = {
+        name: ls.DataLoader(ls.open(study), 4, shuffle=True, batcher=one.batcher)
+        for name, one in loaders.items()
+    }
+    fresh["x"].load_state_dict(states["x"])
+    assert len(served(fresh["x"], "v")) == 9
+    with pytest.raises(ls.InputError, match="'guess' is changed"):
+        fresh["guess"].load_state_dict(states["guess"])
+
+
+def fold_job(path, sidecar, fold, barrier):
+    reader = ls.open(path, sidecar=sidecar)
+    batches = list(ls.DataLoader(reader.fold(fold)[1].select(columns=["x"]), 3, row_key="row"))
+    barrier.wait()
+    ls.update(
+        reader,
+        np.concatenate([one["row"] for one in batches]),
+        {"guess": np.concatenate([one["x"] * 2 for one in batches])},
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("aside", [False, True])
+def test_five_fold_jobs_that_write_at_once_all_succeed(study, aside):
+    sidecar = study.with_stem("side") if aside else None
+    ls.mark_folds(study, 5, sidecar=sidecar)
+    context = multiprocessing.get_context("fork")
+    with context.Manager() as manager, ProcessPoolExecutor(5, context) as pool:
+        barrier = manager.Barrier(5)
+        for job in [pool.submit(fold_job, study, sidecar, fold, barrier) for fold in range(5)]:
+            job.result()
+    assert ls.open(study, sidecar=sidecar)["guess"][:].tolist() == list(range(0, 80, 2))
+    assert np.isnan(ls.open(study)["guess"][:]).all() == aside
+
+
+def test_an_update_waits_only_as_long_as_it_may(study):
+    with ls.Writer(study, mode="append"), pytest.raises(ls.StoreLockedError):
+        ls.update(study, [0], {"x": [1]}, wait=0.05)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda at: ls.update(at, [9], {"x": [0]}), lambda at: ls.delete_rows(at, [9])]
+)
+def test_numbers_from_before_a_renumbering_are_refused(study, change, monkeypatch):
+    reader = ls.open(study)
+    ls.delete_rows(study, [0])
+    with pytest.raises(ls.StoreChangedError, match="renumbered"):
+        change(reader)
+
+    writer, waiting = ls.Writer(study, mode="overwrite"), threading.Lock()
+    writer.extend({"x": np.arange(99.0)})
+    monkeypatch.setattr("time.sleep", lambda _: waiting.acquire(False) and writer.close())
+    with pytest.raises(ls.StoreChangedError, match="renumbered"):
+        change(study)
+    assert ls.open(study)["x"][:].tolist() == list(range(99))
+
+
+def test_a_readers_mask_still_holds_after_an_append(study):
+    reader = ls.open(study)
+    ls.convert({"x": [40.0], "grade": ["low"]}, study, append=True)
+    ls.update(reader, reader["x"][:] == 39, {"x": 0})
+    assert ls.open(study)["x"][-3:].tolist() == [38, 0, 40]
+
+
+def test_another_tools_file_is_updated_through_a_sidecar(tmp_path):
+    with h5py.File(data := tmp_path / "data.h5", "w") as file:
+        file["y"], file["name"] = np.arange(9), [f"n{i}" for i in range(9)]
+    before, side = data.read_bytes(), tmp_path / "side.zarr"
+    with pytest.raises(ls.FormatError, match="sidecar"):
+        ls.update(data, [0], {"y": [5]})
+    ls.update(data, [0], {"y": [5], "name": ["first"]}, sidecar=side)
+    ls.update(data, [8], {"y": [6]}, sidecar=side)
+    assert ls.open(data, sidecar=side)["y"][:].tolist() == [5, *range(1, 8), 6]
+    assert ls.open(data, sidecar=side)["name"][:2].tolist() == ["first", "n1"]
+    assert data.read_bytes() == before
+
+
+def test_a_sidecar_outlives_changes_to_columns_and_not_to_rows(study):
+    ls.mark_folds(study, 2, sidecar=(side := study.with_stem("side")))
+    ls.update(study, [0], {"x": [7]})
+    ls.rename_column(study, "grade", "level")
+    assert len(ls.open(study, sidecar=side).fold(0)[1]) == 20
+    ls.delete_rows(study, [3])
+    write(study, {"x": [0], "level": [0], "guess": [0]}, mode="append")
+    with pytest.raises(ls.InputError, match="made for other data"):
+        ls.open(study, sidecar=side)
+
+
+def test_updates_that_could_make_folds_leak_warn(path):
+    write(path, {"patient": np.arange(20) // 2})
+    ls.mark_folds(path, 2, group="patient")
+    with pytest.warns(ls.LumenStoreWarning, match="group='patient'"):
+        ls.update(path, [0], {"patient": [9]})
+    with pytest.warns(ls.LumenStoreWarning, match="by hand"):
+        ls.update(path, [0], {"fold": [-1]})
+    with pytest.raises(ls.InputError, match="folds 0 to 1"):
+        ls.update(path, [0], {"fold": [2]})
+    assert sum(map(len, ls.open(path).fold(0))) == 19
+
+
+def test_a_number_that_spells_another_class_warns(path):
+    write(path, {"p": [0, 1]}, {"p": ls.Column("i8", classes=["1", "2"])})
+    ls.update(path, [0], {"p": ["2"]})
+    with pytest.warns(ls.LumenStoreWarning, match="class's number"):
+        ls.update(path, [1], {"p": [1]})
+    with pytest.warns(ls.LumenStoreWarning, match="class's number"):
+        write(path, {"p": [1]}, mode="append")
+    assert plain(ls.open(path)[:]) == plain({"p": np.ones(3, "i8")})
+
+
+def test_what_other_tools_have_added_survives_rewriting(study):
+    def opened(mode):
+        return zarr.open_group(study, mode=mode) if study.is_dir() else h5py.File(study, mode)
+
+    root = opened("r+")
+    root.attrs["by"], root["x"].attrs["unit"], root["mine"] = "lab", "mm", np.arange(3)
+    del root
+    ls.update(study, [0], {"x": [1]})
+    ls.compact(study)
+    ls.delete_rows(study, [5])
+    ls.rename_column(study, "x", "y")
+    root = opened("r")
+    assert (root.attrs["by"], root["y"].attrs["unit"], root["mine"][:].tolist()) == ("lab", "mm", [0, 1, 2])
+    del root
+    with pytest.raises(ls.ExistsError, match="in the way"):
+        ls.rename_column(study, "y", "mine")
+
+
+def test_overwriting_warns_of_what_it_loses(study):
+    with pytest.warns(ls.LumenStoreWarning, match="other 39 rows. Call update"):
+        ls.add_column(study, "x", [1.0], rows=[0], overwrite=True)
+    ls.add_column(study, "x", [1.0], rows=[0], fill=np.nan, overwrite=True)
+    ls.add_column(study, "grade", np.zeros(40, int), column=GRADES, overwrite=True)
+    with pytest.warns(ls.LumenStoreWarning, match="none of the classes 'low'"):
+        ls.add_column(study, "grade", np.zeros(40, int), overwrite=True)
