@@ -81,11 +81,8 @@ def test_marks_go_on_after_rows_are_deleted(path):
     ls.mark_split(path, {"train": 0.5, "valid": 0.5}, within="train", extend=True)
     store = ls.open(path)
     assert store["split"][:-3].tolist() == np.delete(before, [0, 1, 48]).tolist()
-    assert sorted(store.columns["split"].classes[one] for one in store["split"][-3:]) == [
-        "test",
-        "train",
-        "valid",
-    ]
+    parts = [[*store.columns["split"].classes, None][one] for one in store["split"][-3:]]
+    assert (set(parts[:2]) <= {"train", "valid"}, parts[2]) == (True, "test")
 
 
 def test_a_sidecars_rows_are_not_deleted(path):

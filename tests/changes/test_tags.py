@@ -85,7 +85,7 @@ def test_a_sidecar_has_tags_of_its_own(path):
     ls.mark_folds(write(path, numbered(9)), 2, sidecar=(side := path.with_stem("side")))
     ls.tag(side, "two")
     ls.mark_folds(path, 3, sidecar=side, overwrite=True)
-    assert [len(ls.open(path, sidecar=side, tag=tag).cv()) for tag in ("two", None)] == [2, 3]
+    assert [len(ls.open(path, sidecar=side, tag=tag).folds()) for tag in ("two", None)] == [2, 3]
 
 
 def test_an_edited_tag_is_damage(tmp_path):

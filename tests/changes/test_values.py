@@ -110,8 +110,8 @@ def test_an_update_outdates_only_those_who_read_its_column(study):
         with pytest.raises(ls.StoreChangedError, match="'guess'"):
             old[0]
     fresh = {
-        name: ls.DataLoader(ls.open(study), 4, shuffle=True, batcher=one.batcher)
-        for name, one in loaders.items()
+        name: ls.DataLoader(ls.open(study), 4, shuffle=True, batcher=ls.Adapter(v=ls.Field(name)))
+        for name in loaders
     }
     fresh["x"].load_state_dict(states["x"])
     assert len(served(fresh["x"], "v")) == 9

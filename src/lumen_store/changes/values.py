@@ -1,6 +1,6 @@
 """`update`: new values for some rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from lumen_store.formats.address import Address
 from lumen_store.formats.table import Table
 from lumen_store.ragged import Ragged
 from lumen_store.reader import Reader
-from lumen_store.schema import Cells, require_columns
+from lumen_store.schema import Cells, is_string, require_columns
 from lumen_store.writer.blocks import overlaid, repeated, sorted_once, stored_blocks
 from lumen_store.writer.change import Change
 from lumen_store.writer.chunks import ColumnWriter
@@ -59,7 +59,10 @@ def update(
         for name, given in values.items():
             cells, stored = _cells(table, name, given, len(numbers)), table.columns[name]
             _check_marks(table, name, cells)
-            blocks = overlaid(stored_blocks(stored, table.rows, change.pool), numbers, order, cells)
+            blocks: Iterable[Cells] = stored_blocks(stored, table.rows, change.pool)
+            if is_string(column := stored.facts.column):  # Another tool's text comes as strings.
+                blocks = (conform(name, column, block, table.address) for block in blocks)
+            blocks = overlaid(blocks, numbers, order, cells)
             write_blocks(change, _writer(change, table, name), blocks)
 
 

@@ -3,20 +3,19 @@
 import math
 from collections.abc import Iterable
 
-from lumen_store.formats.records import ArrayRecord, array_types
+from lumen_store.formats.records import ArrayRecord, ColumnRecord, array_types
 from lumen_store.schema import Column, cell_bytes, is_variable
 
 NOMINAL_CELL_BYTES = 256
 """What a variable cell counts for before any has been seen."""
-
-WIDE_STORE_COLUMNS = 256
-"""With this many columns, padding and shard indexes would outweigh a short table's values."""
 
 _CHUNK_BYTES = 256 << 10
 _ALL_COLUMNS_BYTES = 4 << 20  # One chunk of every column: it bounds a writer's buffers and a run.
 _NARROW_CHUNK_BYTES = 16 << 10
 _VALUES_CHUNK_BYTES = 64 << 10  # Runs of rows start anywhere in these, so they are smaller than a run.
 _SHARD_BYTES = 256 << 20
+_MANY_ARRAYS = 32
+_MOST_PADDING_BYTES = 8 << 20
 _SHORT_CHUNK_BYTES = 2 << 10
 _SHORT_SHARD_CHUNKS = 128
 
@@ -56,6 +55,14 @@ def new_arrays(column: Column, chunk_rows: int, *, exact: bool) -> dict[str, Arr
             rows = min(rows, rows_per_chunk(size))
         records[part] = ArrayRecord(0, rows, min(most, power_of_two(_SHARD_BYTES / (rows * size))))
     return records
+
+
+def is_mostly_padding(records: Iterable[ColumnRecord]) -> bool:
+    """Say whether a store has so many short columns that their padding and shard indexes would take megabytes."""
+    specs = (one.spec(part, "gzip") for one in records for part in one.arrays)
+    sizes = [spec.chunk_bytes + 16 * spec.shard_chunks for spec in specs if spec.rows < spec.chunk_rows]
+    # One chunk of a few wide columns is large too, and is worth keeping for the rows that may follow.
+    return len(sizes) >= _MANY_ARRAYS and sum(sizes) > _MOST_PADDING_BYTES
 
 
 def shorten(array: ArrayRecord, row_bytes: int) -> None:

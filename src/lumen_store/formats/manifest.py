@@ -91,6 +91,17 @@ class Manifest:
             )
         return document
 
+    def to_checked_json(self, address: str, before: Manifest | None) -> dict[str, Any]:
+        """Return the root attribute, having parsed what differs from `before`, so that no reader will refuse it."""
+        old = before.columns if before and before.rows == self.rows else {}
+        new = {
+            name: one
+            for name, one in self.columns.items()
+            if self.tags or name in self.marks or one != old.get(name)
+        }
+        Manifest.from_json(replace(self, columns=new).to_json(), address)
+        return self.to_json()
+
     def _known(self) -> dict[str, Any]:
         # The id and the commit come first, because readers watch the first page of a Zarr store's root.
         known = {

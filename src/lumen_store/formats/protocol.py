@@ -38,7 +38,7 @@ class Sink(Protocol):
     """One change to a store, made through its transaction."""
 
     def array(self, path: str, spec: ArraySpec, existing: Layout | None) -> ArraySink:
-        """Start a new array, or go on with an existing one."""
+        """Start a new array, or go on with an existing one, which is about to grow."""
 
     def retire(self, node: str) -> None:
         """Take a node out of the store."""

@@ -78,7 +78,7 @@ def missing_value(column: Column) -> Any:
 
 def repeated(name: str, column: Column, value: Any, count: int, where: str) -> Cells:
     """Return one cell `count` times. A single number fills a cell of fixed shape."""
-    if not is_variable(column) and not np.ndim(value):
+    if column.shape and not is_variable(column) and not np.ndim(value):
         value = np.broadcast_to(value, fixed_shape(column))
     return pick(conform(name, column, [value], where), np.zeros(count, np.int64))
 

@@ -12,7 +12,7 @@ from typing import Literal, Self
 
 from lumen_store.errors import StorageError
 from lumen_store.formats.address import SUFFIXES, Address
-from lumen_store.formats.chunking import WIDE_STORE_COLUMNS, new_arrays
+from lumen_store.formats.chunking import is_mostly_padding, new_arrays
 from lumen_store.formats.manifest import Manifest
 from lumen_store.formats.protocol import Sink, Start
 from lumen_store.formats.records import (
@@ -176,12 +176,17 @@ class Change:
         """Make the change, and release the lock."""
         try:
             with self.guard():
+                shorten = is_mostly_padding(self.manifest.columns.values())
+                # All are opened first, so that each can use the space that the others' old last chunks free.
                 for writer in self._writers:
-                    writer.finish(shorten=len(self.manifest.columns) >= WIDE_STORE_COLUMNS)
-                document = self.manifest.to_json()
-                # Nothing is committed that a reader would refuse.
-                Manifest.from_json(document, self.address)
-                self._open_sink.finish(document)
+                    writer.open(shorten=shorten)
+                for writer in self._writers:
+                    writer.finish()
+                self._open_sink.finish(
+                    self.manifest.to_checked_json(
+                        self.address, self._before.manifest if self._before else None
+                    )
+                )
             self._transaction.commit()
         finally:
             self.close()

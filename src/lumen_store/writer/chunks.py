@@ -46,7 +46,7 @@ class ArrayWriter:
         self._pool, self._checksums = pool, checksums
         self._block = max(1, _BLOCK_BYTES // max(spec.chunk_bytes, 1)) * spec.chunk_bytes
         self._buffer = np.empty(min(self._block, _BUFFERED_CHUNKS * spec.chunk_bytes), np.uint8)
-        self._filled = 0
+        self._filled, self._is_new = 0, tail is None
         self._next = spec.rows // spec.chunk_rows
         if tail is not None:
             self._fill(as_bytes(tail.astype(spec.dtype)))
@@ -88,11 +88,15 @@ class ArrayWriter:
             chunking.shorten(record, spec.row_bytes)
             self._spec = replace(spec, chunk_rows=record.chunk_rows, shard_chunks=record.shard_chunks)
 
+    def open(self) -> ArraySink | None:
+        """Return the sink, unless the array exists and has not grown."""
+        return self._sink if self._is_new or self._record.rows > self._spec.rows else None
+
     def finish(self) -> None:
         """Write what is buffered."""
-        if self._record.rows > self._spec.rows:
+        if sink := self.open():
             self._emit(self._buffer[: self._filled])
-        self._sink.finish(self._record.rows)
+            sink.finish(self._record.rows)
 
     def _emit(self, data: Bytes) -> None:
         """Write chunks, of which the last may be partial if it ends the array."""
@@ -178,9 +182,14 @@ class ColumnWriter:
         if "shapes" in self._arrays:
             self._arrays["shapes"].write(cells.shapes)
 
-    def finish(self, *, shorten: bool) -> None:
-        """Write what is buffered. `shorten` lets a short new column have short chunks."""
-        for array in self._arrays.values() if shorten and self._may_shorten else ():
-            array.shorten()
+    def open(self, *, shorten: bool) -> None:
+        """Open the arrays that will be written to. `shorten` lets a short new column have short chunks."""
+        for array in self._arrays.values():
+            if shorten and self._may_shorten:
+                array.shorten()
+            array.open()
+
+    def finish(self) -> None:
+        """Write what is buffered."""
         for array in (*self._arrays.values(), *self._checksums):
             array.finish()

@@ -145,10 +145,9 @@ class Writer:
                     warn(
                         f"The new rows bring their own {name!r}, which may put a {group!r} on two sides. Run `audit`."
                     )
-            batch, schema = matched(
-                batch, source, schema, [name for name in schema if name not in batch], address
-            )
-            self._check_folds(batch)
+            absent = [name for name in schema if name not in batch and name not in self._optional]
+            batch, schema = matched(batch, source, schema, absent, address)
+            batch = self._with_marks(batch, size_of(batch))
         self._write(conform_batch(batch, schema, address, self._next_row), schema)
 
     def _schema_for(self, batch: Any, declared: Mapping[str, Column]) -> Mapping[str, Column]:
@@ -263,16 +262,16 @@ class Writer:
         """Check the classes and marks of appended rows, and fill in the marks that they don't bring."""
         if not isinstance(given, Mapping):
             return given
-        self._check_folds(given)
         for name in self._numerals:
             if not self._columns[name].shape and np.asarray(given.get(name)).dtype.kind in "iu":
                 warn_if_ambiguous(name, self._columns[name], given[name])
-        absent = MISSING_CLASS if count is None else np.full(count, MISSING_CLASS, np.int8)
-        return {**dict.fromkeys(self._optional, absent), **given}
+        return self._with_marks(given, count)
 
-    def _check_folds(self, given: Mapping[str, Any]) -> None:
+    def _with_marks(self, given: Mapping[str, Any], count: int | None) -> Mapping[str, Any]:
         for name in self._optional & given.keys():
             check_folds(self._change.manifest.marks[name], name, given[name], self._change.address)
+        absent = MISSING_CLASS if count is None else np.full(count, MISSING_CLASS, np.int8)
+        return {**dict.fromkeys(self._optional, absent), **given}
 
     def _write(self, batch: dict[str, Cells] | None, schema: Mapping[str, Column] | None = None) -> None:
         """Write the buffered rows, then `batch`. A failure here leaves the columns uneven, and so ends all."""

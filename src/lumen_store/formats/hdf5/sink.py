@@ -25,7 +25,8 @@ from lumen_store.storage.volume import LocalVolume
 
 # Version 1.8 has checksummed headers and large attributes, and every tool reads it. Large chunks start
 # on a page, so that direct reads need no second copy.
-_SETTINGS = {"libver": ("v108", "v108"), "alignment_threshold": 64 << 10, "alignment_interval": PAGE}
+_VERSION = ("v108", "v108")
+_ALIGNMENT = {"alignment_threshold": 64 << 10, "alignment_interval": PAGE}
 
 
 def start(transaction: Transaction, kind: Start) -> "Hdf5Sink":
@@ -34,7 +35,11 @@ def start(transaction: Transaction, kind: Start) -> "Hdf5Sink":
 
 
 class Hdf5Sink:
-    """An open HDF5 file whose overwrites wait for the journal."""
+    """An open HDF5 file whose overwrites wait for the journal.
+
+    Attributes:
+        tails: By array, where its compressed last chunk goes, and its bytes.
+    """
 
     def __init__(self, transaction: Transaction, kind: Start) -> None:
         if not (keep := kind == "edit"):
@@ -42,12 +47,12 @@ class Hdf5Sink:
         self._kind = kind
         self._retired: set[str] = set()
         self._inherited: list[str] = []
-        self._arrays: list[_Chunks] = []
+        self.tails: dict[str, tuple[tuple[int, ...], Bytes]] = {}
         self._store = transaction.store
         self._target = DraftFile(transaction.edit("") if keep else transaction.create(""))
         self._file: Any = None
         with self.checked():
-            self._file = h5py.File(self._target, "r+" if keep else "w", **_SETTINGS)
+            self._file = h5py.File(self._target, "r+" if keep else "w", libver=_VERSION, **_ALIGNMENT)
             # Made first and changed in place, so that every commit changes the page that readers watch.
             self._file.require_group(RESERVED).attrs.modify("commit", np.frombuffer(os.urandom(8), "<u8")[0])
 
@@ -65,7 +70,7 @@ class Hdf5Sink:
     def array(self, path: str, spec: ArraySpec, existing: Layout | None) -> "_Chunks":
         with self.checked():
             if existing is not None:
-                return self._chunks(self._file[path], spec)
+                return _Chunks(self, self._file[path], spec)
             if path in self._file:
                 raise in_the_way(self._store, path)
             options = {
@@ -84,11 +89,7 @@ class Hdf5Sink:
                 allow_unknown_filter=True,
                 track_times=False,
             )
-            return self._chunks(dataset, spec)
-
-    def _chunks(self, dataset: h5py.Dataset, spec: ArraySpec) -> "_Chunks":
-        self._arrays.append(_Chunks(self, dataset, spec))
-        return self._arrays[-1]
+            return _Chunks(self, dataset, spec)
 
     def retire(self, node: str) -> None:
         self._retired.add(node)
@@ -112,9 +113,13 @@ class Hdf5Sink:
             if self._inherited or self._kind == "rebuild":
                 self._carry_over()
             self._write_manifest(json.dumps(manifest).encode())
-            for array in self._arrays:
-                array.write_tail()
             self._file.close()
+            if self.tails:
+                # Unaligned, since gaps between them would keep their space from being freed in one piece.
+                self._file = h5py.File(self._target, "r+", libver=_VERSION)
+                for path, (place, chunk) in self.tails.items():
+                    self._file[path].id.write_direct_chunk(place, chunk)
+                self._file.close()
 
     def _write_manifest(self, text: bytes) -> None:
         # Of fixed length, since the heap of variable strings has no checksums. A new attribute would leave the
@@ -159,34 +164,24 @@ class _Chunks:
     """
 
     def __init__(self, sink: Hdf5Sink, dataset: h5py.Dataset, spec: ArraySpec) -> None:
-        self._sink, self._dataset, self._spec = sink, dataset.id, spec
-        self._has_old_tail = bool(spec.codec and spec.rows % spec.chunk_rows)
-        self._tail: tuple[int, Bytes] | None = None
+        self._sink, self._dataset, self._path, self._spec = sink, dataset.id, dataset.name, spec
+        if spec.codec:
+            self._dataset.set_extent((spec.rows - spec.rows % spec.chunk_rows, *spec.cell))
 
     def write(self, first: int, data: Bytes, lengths: Sequence[int], rows: int) -> None:
         spec = self._spec
         with self._sink.checked():
-            if self._has_old_tail:
-                self._dataset.set_extent((first * spec.chunk_rows, *spec.cell))
-                self._has_old_tail = False
             # Never past the last row: shrinking into a chunk would send it through the filters.
             self._dataset.set_extent((rows, *spec.cell))
             for number, (end, length) in enumerate(zip(accumulate(lengths), lengths, strict=True), first):
-                chunk = data[end - length : end]
+                chunk, place = data[end - length : end], (number * spec.chunk_rows, *[0] * len(spec.cell))
+                if len(chunk) < length:
+                    chunk = np.pad(chunk, (0, length - len(chunk)))
                 if spec.codec and (number + 1) * spec.chunk_rows > rows:
-                    self._tail = number, chunk.copy()
+                    self._sink.tails[self._path] = place, chunk.copy()
                 else:
-                    self._put(
-                        number, np.pad(chunk, (0, length - len(chunk))) if len(chunk) < length else chunk
-                    )
+                    self._dataset.write_direct_chunk(place, chunk)
 
     def finish(self, rows: int) -> None:
         with self._sink.checked():
             self._dataset.set_extent((rows, *self._spec.cell))
-
-    def write_tail(self) -> None:
-        if self._tail:
-            self._put(*self._tail)
-
-    def _put(self, number: int, chunk: Bytes) -> None:
-        self._dataset.write_direct_chunk((number * self._spec.chunk_rows, *[0] * len(self._spec.cell)), chunk)

@@ -126,8 +126,7 @@ class _Shards:
 
     def finish(self, rows: int) -> None:
         self._close()
-        if self._existing is None or rows != self._spec.rows:
-            _describe(self._transaction, self._path, replace(self._spec, rows=rows), self._attributes)
+        _describe(self._transaction, self._path, replace(self._spec, rows=rows), self._attributes)
 
     def _first_offset(self) -> int:
         is_short = self._index.size + self._spec.chunk_bytes < 2 * PAGE
