@@ -328,3 +328,56 @@ def test_a_state_of_another_plan_is_refused(views):
 def test_a_bad_plan_is_explained(views, options, message):
     with pytest.raises(ls.InputError, match=message):
         next(iter(ls.DataLoader(views["zarr"], 8, **options())))
+
+
+@pytest.mark.parametrize("memory", ["1GB", "200kB"])
+@pytest.mark.parametrize(
+    ("period", "weights", "epoch_rows"),
+    [(4, np.tile([1, 1, 2, 8], 3000), None), (10, np.where(np.arange(30_000) < 10, 10, 1), 1000)],
+)
+def test_no_sample_locks_on_to_a_pattern_in_the_rows(period, weights, epoch_rows, memory):
+    ids = np.arange(len(weights))
+    view = ls.Dataset.from_arrays({"id": ids, "y": ids % 3 == 0})
+    for sampling, chances in [
+        (ls.Weighted(weights, epoch_rows=epoch_rows), weights),
+        (ls.Balanced("y", epoch_rows=epoch_rows), np.where(ids % 3, 1, 2)),
+    ]:
+        for (rows,) in epochs(view, 4, 100, sampling=sampling, memory=memory, threads=0):
+            expected = np.bincount(ids % period, chances) / chances.sum() * len(rows)
+            counts = np.bincount(rows % period, minlength=period)
+            assert (np.abs(counts - expected) < 4 * np.sqrt(expected)).all()
+
+
+def test_each_copy_of_a_weighted_row_is_augmented_differently(views):
+    loader = ls.DataLoader(views["memory"], 32, sampling=ls.Weighted(1 + LENGTHS / 200), transform=jitter)
+    assert len(set(flat(served(loader, "weight")))) == ROWS
+
+
+def test_weights_are_copied(views):
+    sampling = ls.Weighted(weights := (np.arange(ROWS) == 5) * 1.0)
+    weights[:] = 1
+    assert set(flat(served(ls.DataLoader(views["memory"], 32, sampling=sampling)))) == {5}
+
+
+def test_shares_hold_in_every_tenth_also_where_classes_fall_into_different_buckets():
+    rare = np.random.default_rng(0).random(20_000) < 0.05
+    view = ls.Dataset.from_arrays({"id": rare, "length": np.where(rare, 500, 20)})
+    for (rows,) in epochs(view, 10, 256, sampling=ls.Balanced("id"), bucket_by="length", threads=0):
+        assert all(abs(tenth.sum() - 1000) < 1.5 * 256 for tenth in np.array_split(rows, 10))
+
+
+@pytest.mark.parametrize(
+    "plan", [{"bucket_by": "n"}, {"sampling": ls.Balanced("n")}, {"sampling": ls.Weighted("n")}]
+)
+def test_a_state_is_refused_once_the_column_that_orders_it_has_changed(path, plan):
+    def loader():
+        return ls.DataLoader(ls.open(path), 8, batcher=ls.Adapter(x=ls.Field("x")), **plan)
+
+    numbers = np.arange(100) % 5
+    write(path, {"x": np.arange(100), "n": numbers, "other": numbers})
+    state, numbers[37] = loader().state_dict(), 4
+    ls.add_column(path, "other", numbers, overwrite=True)
+    loader().load_state_dict(state)
+    ls.add_column(path, "n", numbers, overwrite=True)
+    with pytest.raises(ls.InputError, match=f"{next(iter(plan))} is"):
+        loader().load_state_dict(state)

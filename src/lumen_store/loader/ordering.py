@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import warnings
+import zlib
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Literal
@@ -92,7 +94,11 @@ class Ordering:
             self._sample
             and f"{type(self.sampling).__name__} #{self._sample.checksum:08x} of {self.rows} rows"
         )
-        optional = {"sampling": sampling, "bucket_by": self.bucket_by, "real_key": self.batching.filled}
+        optional = {
+            "sampling": sampling,
+            "bucket_by": self._lengths_checksum(),
+            "real_key": self.batching.filled,
+        }
         return {
             "order_version": VERSION,
             "rows": len(self.node),
@@ -104,6 +110,13 @@ class Ordering:
             "memory": self.memory,
             **{name: value for name, value in optional.items() if value},
         }
+
+    def _lengths_checksum(self) -> str | None:
+        """Return what changes with the `bucket_by` column, which need not be among the inputs."""
+        if self.bucket_by is None:
+            return None
+        values = self.node.holding(self.bucket_by).identity((self.bucket_by,)).values
+        return f"{self.bucket_by} with the values #{zlib.crc32(json.dumps(values).encode()):08x}"
 
     def share(self, cursor: Cursor, rank: int) -> Share:
         """Return a rank's part of `order(cursor)`."""
@@ -159,12 +172,13 @@ class Ordering:
     def _bucketed(self, order: Order, rows: int, world_size: int, epoch: int, phase: int) -> Order:
         assert self.bucket_by is not None
         pool_batches = _POOL_BATCHES
-        if self.sampling:  # Shares hold from pool to pool, so each tenth of an epoch should have several.
+        if self.sampling:  # A row's copies in one pool come together, so an epoch should have many pools.
             steps = rows // (world_size * self.batching.size)
             pool_batches = min(pool_batches, max(steps // 30, _FEWEST_POOL_BATCHES))
         lengths = partial(lengths_at, self.node.holding(self.bucket_by), self.bucket_by)
         key = (self.seed, epoch if self.shuffle else 0, phase)
-        return BucketedOrder(order, self._grid(rows, world_size), pool_batches, lengths, key)
+        grid = self._grid(rows, world_size)
+        return BucketedOrder(order, grid, pool_batches, lengths, key, evenly=self.sampling is not None)
 
     def _warn_if_badly_mixed(self, runs_a_row: float, run_rows: int) -> None:
         budget = self.budget

@@ -108,7 +108,7 @@ class Weighted(Sampling):
 
     def __init__(self, weights: Any, *, epoch_rows: int | None = None) -> None:
         super().__init__(epoch_rows)
-        self.weights = weights if isinstance(weights, str) else np.asarray(weights)
+        self.weights = weights if isinstance(weights, str) else np.array(weights)
         if not isinstance(self.weights, str):
             _heaviest(iter([self.weights]), "The array of weights")
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from lumen_store.plan.order import Grid, GridOrder, Order, Span, Window
-from lumen_store.plan.randomness import Use, as_fractions, raw
+from lumen_store.plan.randomness import GOLDEN, Use, as_fractions, raw
 from lumen_store.plan.share import Spans
 from lumen_store.spans import Array, Index
 
@@ -21,6 +21,8 @@ class BucketedOrder(GridOrder):
     Args:
         lengths_at: Returns the lengths of the rows at positions.
         key: What tells this order's random numbers from those of others.
+        evenly: Any few batches in a row span the pool's lengths, so that a sample's shares hold among them also
+            where its classes differ in length.
     """
 
     def __init__(
@@ -30,9 +32,12 @@ class BucketedOrder(GridOrder):
         pool_batches: int,
         lengths_at: Callable[[Index], Array],
         key: tuple[int, ...],
+        *,
+        evenly: bool,
     ) -> None:
         super().__init__(grid)
         self._order, self._pool_batches, self._lengths_at, self._key = order, pool_batches, lengths_at, key
+        self._evenly = evenly
 
     def _whole_window(self, start: int, stop: int) -> Window:
         window, batch_size = self._order.window([(start, stop)]), self.grid.batch_size
@@ -44,7 +49,12 @@ class BucketedOrder(GridOrder):
         lengths = self._lengths_at(window.positions)[in_batches] * (1 + _JITTER * as_fractions(words))
         pools = np.arange(batches) * max(1, round(batches / self._pool_batches)) // max(batches, 1)
         by_length = in_batches[np.lexsort((lengths, np.repeat(pools, batch_size)))].reshape(-1, batch_size)
-        in_batches[:] = by_length[np.lexsort((words[:batches] << 32, pools))].reshape(-1)
+        if self._evenly:
+            turns = (as_fractions(words[:1] << 32) + np.arange(batches) * GOLDEN) % 1
+            serving_order = np.argsort(np.lexsort((turns, pools)))
+        else:
+            serving_order = np.lexsort((words[:batches] << 32, pools))
+        in_batches[:] = by_length[serving_order].reshape(-1)
         return replace(window, serving_order=order)
 
 

@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from lumen_store.plan.randomness import as_fractions, hashed
 from lumen_store.spans import Array, Index, edges_of, expand
 
 _BLOCK_ROWS = 1 << 20
@@ -25,8 +26,11 @@ class Population(Protocol):
     shares: Array
     nbytes: int
 
-    def positions(self, strata: Index, members: Index, offsets: Array) -> Index:
-        """Return the rows of members. `offsets` lie between 0 and 1, and are drawn anew for each pass."""
+    def positions(self, strata: Index, members: Index, keys: Array) -> tuple[Index, Array | bool]:
+        """Return the rows of members, and whether the member before each may have the same row.
+
+        `keys` are random words, one for each member's pass.
+        """
 
 
 class Classes:
@@ -74,15 +78,16 @@ class Classes:
         rows: Index = (pages << self._low_bits) + self._lows[places]
         return rows
 
-    def positions(self, strata: Index, members: Index, offsets: Array) -> Index:
-        return self.listed(self.edges[self._classes][strata] + members)
+    def positions(self, strata: Index, members: Index, keys: Array) -> tuple[Index, Array | bool]:
+        return self.listed(self.edges[self._classes][strata] + members), False
 
 
 class Weights:
-    """Rows are drawn at even steps along their summed weights, and each such step is a member.
+    """The summed weights are cut into even steps. Each is a member, and draws the row at a random point in it.
 
-    One pass must not hit a row twice, or its copies would come together. So each stratum has rows of similar
-    weight, and heavier strata take more passes. All rows that an epoch has once at most share the first.
+    One point for all steps would lock on to any pattern in the rows. No row is longer than a step, so a pass hits it
+    twice at most; more copies would come together. So each stratum has rows of similar weight, and heavier strata take
+    more passes. All rows that an epoch expects less than once share the first.
     """
 
     def __init__(self, weights: Array, epoch_rows: int) -> None:
@@ -103,7 +108,10 @@ class Weights:
         self.shares, self._steps = totals / totals.sum(), totals / self.sizes
         self.nbytes = self._rows.nbytes + self._summed.nbytes
 
-    def positions(self, strata: Index, members: Index, offsets: Array) -> Index:
-        points = self._summed[self._edges][strata] + (members + offsets) * self._steps[strata]
+    def positions(self, strata: Index, members: Index, keys: Array) -> tuple[Index, Array | bool]:
+        steps = self._steps[strata]
+        starts = self._summed[self._edges][strata] + members * steps
+        points = starts + as_fractions(hashed(members, keys)) * steps
         places = np.searchsorted(self._summed, points, "right") - 1
-        return self._rows.listed(np.minimum(places, self._edges[1:][strata] - 1))
+        places = np.minimum(places, self._edges[1:][strata] - 1)
+        return self._rows.listed(places), self._summed[places] < starts

@@ -56,9 +56,11 @@ class SampledOrder(GridOrder):
         lengths = np.minimum(lasts[strata] - passes * sizes[strata], sizes[strata]) - begins
         keys = hashed(self._keys[strata], passes)
         members = self._members(begins, lengths, sizes[strata], keys)
-        offsets = np.repeat(as_fractions(hashed(keys, strata)), lengths)
-        positions = self._population.positions(np.repeat(strata, lengths), members, offsets)
-        repeats = np.repeat(passes - self._first_passes[strata], lengths)
+        positions, maybe_second = self._population.positions(
+            np.repeat(strata, lengths), members, np.repeat(hashed(keys, strata), lengths)
+        )
+        repeats = np.repeat(2 * (passes - self._first_passes[strata]), lengths)
+        repeats += maybe_second
         return Window(positions, self._serving_order(start, counts, lengths), repeats)
 
     def _members(self, begins: Index, lengths: Index, sizes: Index, keys: Array) -> Index:
