@@ -68,3 +68,19 @@ def test_a_key_is_added_to_rows_of_unknown_columns():
 def test_a_key_never_hides_a_column(parts):
     with pytest.raises(ls.InputError, match="key='id' is already a column"):
         ls.concat([ls.open(parts[0])], key="id")
+
+
+def test_one_column_can_be_read_where_a_part_declares_none():
+    arrays = {"x": np.arange(3), "y": np.array([0, 0, 1]), "v": ls.Ragged.from_list([[1], [2, 2], [3]])}
+    both = ls.concat([ls.Dataset.from_arrays(arrays), ls.Dataset.from_items([{"x": 9, "y": 1, "v": [4, 4]}])])
+    assert both["y"][:].tolist() == [0, 0, 1, 1]
+    assert both.where("y", 1)["x"][:].tolist() == [2, 9]
+    assert both.pack_sequences("v", 3)[:]["v"].tolist() == [[1, 2, 2], [3, 4, 4]]
+    for options in (
+        {"sampling": ls.Balanced("y")},
+        {"sampling": ls.Weighted(np.ones(4))},
+        {"bucket_by": "v"},
+        {"batcher": ls.Adapter(x=ls.Field("x"))},
+    ):
+        assert sorted(next(iter(ls.DataLoader(both, 4, **options)))["x"]) == [0, 1, 2, 9]
+    assert set(next(iter(ls.DataLoader(both, 4, sampling=ls.Weighted("y"))))["x"]) == {2, 9}

@@ -45,7 +45,9 @@ class Keep(Step):
         if isinstance(batch, Mapping):
             names = require_columns(self.names, batch) if self.required else self.names
             return {name: batch[name] for name in names if name in batch}
-        if not self.required:
+        if not self.required and not (
+            isinstance(batch, list) and all(isinstance(one, Mapping) for one in batch)
+        ):
             return batch
         return [self.apply(item, rows) if isinstance(item, Mapping) else _no_columns(item) for item in batch]
 
