@@ -63,3 +63,28 @@ def test_a_killed_distributed_run_resumes_to_the_same_weights(data_dir, tmp_path
     first, second = (torch.load(file)["model"] for file in (unbroken, broken))
     assert all(torch.equal(first[name], second[name]) for name in first)
     assert first["module.weight"].abs().max() > 0.05
+
+
+@pytest.mark.parametrize("device", [None, "cpu", "meta"])
+def test_each_batch_is_a_tensor_of_its_own(device):
+    rows = ls.Dataset.from_arrays({"x": np.ones((4000, 4), "f4")})
+    model = torch.nn.Linear(4, 1, device=device)
+    *batches, second_last, last = (batch["x"] for batch in DataLoader(rows, 8, device=device))
+    sum(model(x.div_(2)).sum() for x in batches[:20]).backward()
+    second_last += model.weight
+    assert second_last.requires_grad and not last.detach_().requires_grad
+    if device != "meta":
+        assert model.weight.grad.tolist() == [[80] * 4]
+        assert {x.untyped_storage().nbytes() for x in batches} == {8 * 4 * 4}
+
+
+def test_a_subclass_may_set_the_attributes_of_torchs_loader():
+    class Mine(DataLoader):
+        def __init__(self, dataset):
+            super().__init__(dataset, 2, drop_last=True)
+            self.sampler = self.batch_sampler = self.collate_fn = None
+            self.batch_size = 4
+
+    loader = Mine(ls.Dataset.from_arrays({"id": np.arange(9)}))
+    assert (loader.sampler, loader.drop_last, [len(batch["id"]) for batch in loader]) == (None, True, [4, 4])
+    assert DataLoader(loader.dataset).drop_last is False

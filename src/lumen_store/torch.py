@@ -107,6 +107,7 @@ class DataLoader(loader.DataLoader, TorchAttributes):  # type: ignore[misc]
         self._epoch_was_picked, self._epoch_offset = False, 0
         self._device = None if device is None else torch.device(device)
         self._pin_memory = bool(pin_memory)
+        vars(self).setdefault("drop_last", bool(drop_last))  # For code that reads it, as of torch's loader.
 
     def _copied_from(self, sampler: object, batch_sampler: object) -> bool:
         if isinstance(sampler, Steps) and isinstance(original := sampler.loader, DataLoader):

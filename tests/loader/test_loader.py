@@ -325,3 +325,19 @@ def test_memory_is_reused_only_once_its_batch_is_gone(path, monkeypatch):
     batches = enumerate(ls.DataLoader(store, 2, shuffle="exact", memory="1MB"))
     kept = [(batch["id"][1], batch["x"][1, 5:]) for step, batch in batches if step % 3 == 0]
     assert [set(cells) for _, cells in kept] == [{number} for number, _ in kept]
+
+
+def test_a_new_batch_size_or_dataset_counts_from_the_next_epoch():
+    first, second = (ls.Dataset.from_arrays({"id": np.arange(count)}) for count in (10, 7))
+    loader, fresh = ls.DataLoader(first, 2, shuffle=True), ls.DataLoader(second, 3, shuffle=True)
+    loader.batch_size = 5
+    assert [len(batch) for batch in served(loader)] == [5] * len(loader) == [5, 5]
+    loader.dataset, loader.batch_size = second, 3
+    fresh.set_epoch(1)
+    assert (loader.state_dict(), served(loader)) == (fresh.state_dict(), served(fresh))
+    with pytest.raises(ls.InputError, match="batch_size=0"):
+        loader.batch_size = 0
+    loader.load_state_dict({**loader.state_dict(), "step": 1})
+    with pytest.raises(ls.InputError, match="state that was loaded"):
+        loader.batch_size = 4
+    assert loader.batch_size == 3

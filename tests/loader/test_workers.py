@@ -89,3 +89,15 @@ for _ in range({interrupts}):
 print(next(iter(loader))["id"])
 """
     assert python(code) == "[0 1 2 3]"
+
+
+def test_an_error_that_cannot_be_unpickled_arrives_as_text():
+    class Odd(Exception):
+        def __init__(self, row, why):
+            super().__init__(f"row {row}: {why}")
+
+    def transform(row, rng):
+        raise Odd(row, "too dark")
+
+    with pytest.raises(ls.LumenStoreError, match="(?s)in transform.*Odd: row 1: too dark"):
+        list(ls.DataLoader(ls.Dataset.from_items([1]), transform=transform, workers=1))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from lumen_store.adapter.ready import FieldBatcher, RawField
@@ -42,8 +43,19 @@ class Tensors(Delivery):
     def send(self, batch: Any) -> Any:
         return each_leaf(as_tensor, batch)
 
+    def slices(self, cells: Any, edges: Sequence[int]) -> Iterable[Any]:
+        # Torch's views of one block could not be changed in place under autograd, and each would save all of it.
+        if not isinstance(cells, torch.Tensor):
+            return super().slices(cells, edges)
+        if self._needs_torchs_storage(cells):
+            return cells.unsafe_split_with_sizes(np.diff(edges).tolist())
+        return map(torch.from_numpy, super().slices(cells.numpy(), edges))
 
-class Pinned(Delivery):
+    def _needs_torchs_storage(self, cells: torch.Tensor) -> bool:
+        return not cells.is_cpu
+
+
+class Pinned(Tensors):
     """Tensors in torch's own page-locked memory, which it keeps until the user's copies from it have ended."""
 
     def __init__(self, device: torch.device) -> None:
@@ -53,13 +65,16 @@ class Pinned(Delivery):
         with torch.cuda.device(self._device):
             return each_leaf(self._pinned, batch)
 
+    def _needs_torchs_storage(self, cells: torch.Tensor) -> bool:
+        return True
+
     @staticmethod
     def _pinned(leaf: Any) -> Any:
         leaf = as_tensor(leaf)
         return leaf.pin_memory() if isinstance(leaf, torch.Tensor) and leaf.is_cpu else leaf
 
 
-class ToDevice(Delivery):
+class ToDevice(Tensors):
     """Raw columns go to a device, which does the adapter's arithmetic."""
 
     def __init__(self, device: torch.device) -> None:

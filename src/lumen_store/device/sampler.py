@@ -70,20 +70,23 @@ class _EnoughWorkers(int):
         return False
 
 
+class _StepsOfLoader:
+    """Like a property, but a subclass may set an attribute of the same name."""
+
+    def __get__(self, loader: Any, owner: object = None) -> Any:
+        return self if loader is None else Steps(loader)
+
+
 class TorchAttributes(data.DataLoader[Any]):
     """The attributes of a torch loader that has no workers. Fabric takes only subclasses of that."""
 
     batch_sampler = multiprocessing_context = prefetch_factor = worker_init_fn = None
-    drop_last = persistent_workers = pin_memory = False
+    persistent_workers = pin_memory = False
     num_workers, timeout = _EnoughWorkers(), 0
     generator = torch.Generator()  # So that a loader built from these draws nothing from the global one.
     _is_accelerate_prepared = True
     _skipping: Skipping | None = None
-
-    @property
-    def sampler(self) -> Steps:  # type: ignore[override]
-        """Has `set_epoch`, for frameworks."""
-        return Steps(self)  # type: ignore[arg-type]
+    sampler: Any = _StepsOfLoader()  # Has `set_epoch`, for frameworks.
 
     def collate_fn(self, _: Any) -> Any:
         """Return the batch of the step that `sampler` has reached."""

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import Any
 
-import numpy as np
-
 from lumen_store.adapter.ready import FieldBatcher
 from lumen_store.ragged import Ragged
+from lumen_store.spans import Array
 from lumen_store.storage.memory import Recycler
 
 
@@ -32,6 +31,21 @@ class Delivery:
         """Return what the loop gets. This runs on the loop's thread."""
         return sent
 
+    def batches_of(self, block: dict[str, Any], edges: Sequence[int]) -> Iterator[dict[str, Any]]:
+        """Yield a received block's batches, which are disjoint slices of it. No Python code runs for each."""
+        columns = [
+            cells if isinstance(cells, list) else self.slices(cells, edges) for cells in block.values()
+        ]
+        return map(dict, map(zip, repeat(tuple(block)), zip(*columns, strict=True)))
+
+    def slices(self, cells: Any, edges: Sequence[int]) -> Iterable[Any]:
+        """Cut one column of a block."""
+        count, size = len(edges) - 1, edges[1]
+        if count * size == edges[-1] and cells.dtype.kind not in "OT":  # Only the last batches can be short.
+            equal: Array = cells.reshape(count, size, *cells.shape[1:])
+            return equal
+        return map(cells.__getitem__, map(slice, edges, edges[1:]))
+
 
 def with_ragged_split(block: dict[str, Any], edges: Sequence[int]) -> dict[str, Any]:
     """Return a block whose variable columns are lists of batches. Cut on a device, they would wait for it."""
@@ -41,20 +55,3 @@ def with_ragged_split(block: dict[str, Any], edges: Sequence[int]) -> dict[str, 
         else cells
         for name, cells in block.items()
     }
-
-
-def batches_of(block: dict[str, Any], edges: Sequence[int]) -> Iterator[dict[str, Any]]:
-    """Yield a block's batches, which are disjoint slices of it. No Python code runs for each."""
-    columns = [_slices(cells, edges) for cells in block.values()]
-    return map(dict, map(zip, repeat(tuple(block)), zip(*columns, strict=True)))
-
-
-def _slices(cells: Any, edges: Sequence[int]) -> Any:
-    if isinstance(cells, list):
-        return cells
-    if not isinstance(cells, np.ndarray):
-        return cells.split(np.diff(edges).tolist())
-    count, size = len(edges) - 1, edges[1]
-    if count * size == edges[-1] and cells.dtype.kind not in "OT":  # Only the last batches can be short.
-        return cells.reshape(count, size, *cells.shape[1:])
-    return map(cells.__getitem__, map(slice, edges, edges[1:]))

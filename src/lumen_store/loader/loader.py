@@ -7,16 +7,17 @@ import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Literal
 
 from lumen_store.adapter.ready import FieldBatcher
 from lumen_store.dataset.base import Dataset, node_of
 from lumen_store.dataset.copies import Copies
+from lumen_store.dataset.node import Node
 from lumen_store.dataset.reading import Steps
 from lumen_store.errors import InputError, LumenStoreWarning
-from lumen_store.loader.delivery import Delivery, batches_of
+from lumen_store.loader.delivery import Delivery
 from lumen_store.loader.ordering import Ordering
 from lumen_store.loader.prefetch import Prefetcher
 from lumen_store.loader.recipe import Recipe, Transform
@@ -43,10 +44,20 @@ def checked_ranks(rank: int, world_size: int) -> tuple[int, int]:
     return int(rank), int(world_size)
 
 
+def _checked_node(dataset: Dataset[Any]) -> Node:
+    if not isinstance(dataset, Dataset):
+        raise InputError(
+            f"DataLoader needs a Dataset, not a {type(dataset).__name__}. "
+            "Make one with open, Dataset.from_arrays or Dataset.from_items; a fold is a pair, (train, valid)."
+        )
+    return node_of(dataset)
+
+
 class DataLoader:
     """Batches of a dataset. Each `iter()` starts the next epoch, in which every row comes exactly once.
 
     The order follows from the rows, their size and chunking, and these arguments but `threads` and `workers`.
+    `dataset` and `batch_size` may be set between epochs.
 
     Args:
         batcher: Makes what the loop gets from what `take` returns; `collate` by default. It runs on worker
@@ -93,11 +104,7 @@ class DataLoader:
         rank: int = 0,
         world_size: int = 1,
     ) -> None:
-        if not isinstance(dataset, Dataset):
-            raise InputError(
-                f"DataLoader needs a Dataset, not a {type(dataset).__name__}. "
-                "Make one with open, Dataset.from_arrays or Dataset.from_items; a fold is a pair, (train, valid)."
-            )
+        node = _checked_node(dataset)
         if shuffle not in (False, True, "exact"):
             raise InputError(f'shuffle={shuffle!r} must be False, True or "exact".')
         self.dataset = dataset
@@ -109,8 +116,11 @@ class DataLoader:
             raise InputError(
                 f"real_key={real_key!r} must be a name for the column that it adds, other than row_key."
             )
-        self._row_key, self._real_key, node = row_key, real_key, node_of(dataset)
-        self._work = bound_work(node, batcher, collate_fn, transform, batch_transform, transform_columns)
+        self._row_key, self._real_key = row_key, real_key
+        self._work_for = partial(
+            bound_work, batcher, collate_fn, transform, batch_transform, transform_columns
+        )
+        self._work = self._work_for(node)
         self._ordering = Ordering(
             node,
             self._work.inputs,
@@ -126,6 +136,29 @@ class DataLoader:
         self._timings = Timings()
         self._workers: Workers | None = None
         self._raggedness: dict[str, set[bool]] = {}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # These two are no properties, since Lightning copies a loader from its `vars`.
+        if name == "dataset" and "_ordering" in vars(self) and value is not self.dataset:
+            self._replan(value, self.batch_size)
+        elif name == "batch_size" and "_ordering" in vars(self) and value != self.batch_size:
+            self._replan(self.dataset, value)
+        super().__setattr__(name, value)
+
+    def _replan(self, dataset: Dataset[Any], batch_size: int) -> None:
+        """Take another dataset or batch size from the next epoch on."""
+        if self._next.step or self._next.history:
+            raise InputError(
+                "The state that was loaded is a place among batches of the present dataset and batch_size. "
+                "Change them after that epoch, or start another with set_epoch."
+            )
+        work = self._work_for(node := _checked_node(dataset))
+        batching = replace(self._ordering.batching, size=whole_number("batch_size", batch_size, 1))
+        self._ordering = replace(self._ordering, node=node, inputs=work.inputs, batching=batching)
+        self._work = work
+        vars(self).pop("_batch_memory", None)
+        if self._running and (self._running.begun or self._running.step or self._running.history):
+            self._running = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_workers": None}
@@ -187,6 +220,11 @@ class DataLoader:
         if self._next is cursor:
             self._next = Cursor(cursor.epoch + 1)
         share, asked = self._ordering.share(cursor, rank), perf_counter()
+        if share.has_empty_batches and cursor.step < share.steps and self._work.recipe.needs_rows:
+            raise InputError(
+                f"Among {cursor.world_size} ranks, some would get an empty last batch, which can't go through a "
+                "collate_fn or batch_transform. Pass drop_last=True to leave that step out, or real_key= to fill it."
+            )
         while cursor.step < share.steps:
             process, delivery = os.getpid(), self._delivery()
             with closing(self._prefetched(cursor, share, delivery, timings)) as results:
@@ -196,7 +234,7 @@ class DataLoader:
                     if made.ragged:
                         self._warn_if_forms_vary(made.ragged)
                     timings.wait += perf_counter() - asked
-                    for batch in batches_of(received, sent.edges) if sent.edges else (received,):
+                    for batch in delivery.batches_of(received, sent.edges) if sent.edges else (received,):
                         cursor.step += 1
                         yield batch
                     asked = perf_counter()

@@ -16,6 +16,7 @@ from lumen_store.dataset.conform import as_declared
 from lumen_store.dataset.mapping import BadCell, Batchwise
 from lumen_store.dataset.reading import Gathered, Steps
 from lumen_store.errors import InputError
+from lumen_store.loader.keys import Keys, following, keyed, through, unkeyed
 from lumen_store.loader.timings import Timings
 from lumen_store.plan.randomness import Use, as_fractions, generator, hashed
 from lumen_store.ragged import Ragged
@@ -65,7 +66,7 @@ class RawBatch:
     """Gathered rows, the columns that the loader adds to them by name, and their draws if any are needed."""
 
     gathered: Gathered
-    keys: dict[str, Array]
+    keys: Keys
     draws: Draws | None
 
 
@@ -85,7 +86,7 @@ class Recipe:
     Attributes:
         declared: What the transforms return, if the user has said.
         batcher: `None` for the default.
-        keys_last: The batcher is an adapter or takes rows, and must not see the added columns.
+        keys_last: The batcher is an adapter or takes rows, so the added columns join its result.
     """
 
     transforms: tuple[Transform | Batchwise, ...]
@@ -100,21 +101,28 @@ class Recipe:
         """Whether anything draws random numbers."""
         return bool(self.transforms or self.batch_transform)
 
+    @property
+    def needs_rows(self) -> bool:
+        """Whether there is no way to make an empty batch."""
+        return isinstance(self.batcher, ByRows) or (self.batch_transform is not None and not self.declared)
+
     def make(self, raw: RawBatch, context: ReadContext) -> Made:
         """Return what the loop gets for some rows."""
         start = perf_counter()
-        batch = self.steps.apply(raw.gathered)
+        batch, keys = self.steps.apply(raw.gathered), raw.keys
         if raw.draws is not None:
-            batch = self._transformed(batch, raw.draws, context, keeps_rows=bool(raw.keys))
+            batch, keys = self._transformed(batch, keys, raw.draws, context)
         transformed, handed_over = perf_counter(), batch
         if not self.keys_last:
-            batch = _keyed(batch, raw.keys)
+            batch = keyed(batch, keys)
         if isinstance(self.batcher, FieldBatcher):
             batch = self.batcher.convert(batch, context)
+        elif isinstance(self.batcher, ByRows):
+            batch, keys = self.batcher.collated(batch, keys)
         else:
             batch = _batched(self.batcher or collate, batch)
         if self.keys_last:
-            batch = _keyed(batch, raw.keys)
+            batch = keyed(batch, keys)
         timings = Timings(transform=transformed - start, batch=perf_counter() - transformed)
         if raw.draws is None or self.declared:
             return Made(batch, timings)
@@ -124,25 +132,28 @@ class Recipe:
     def _stacks_rows(self) -> bool:
         return self.batcher is None or self.keys_last
 
-    def _transformed(self, batch: Any, draws: Draws, context: ReadContext, *, keeps_rows: bool) -> Any:
+    def _transformed(self, batch: Any, keys: Keys, draws: Draws, context: ReadContext) -> tuple[Any, Keys]:
         if not (count := len(draws.row_numbers)) and self.declared:  # A rank may have fewer rows than steps.
-            return as_declared(dict.fromkeys(self.declared, ()), self.declared, "")
+            return as_declared(dict.fromkeys(self.declared, ()), self.declared, ""), keys
         batch = self._each_row_transformed(batch, draws, context)
         if not count:
-            return batch
+            return batch, keys
         if self.batch_transform:
-            batch = self.batch_transform(collate(batch) if self._stacks_rows else batch, draws.for_batch())
+            given = through(collate(batch) if self._stacks_rows else batch, keys)
+            batch = self.batch_transform(given, draws.for_batch())
             if batch is None:
                 raise InputError("The batch_transform returned None. It must return the batch.")
-            if keeps_rows and sizes_in(batch) != {count}:
+            if keys and sizes_in(batch) != {count}:
                 raise InputError(
                     f"With row_key or real_key, the batch_transform must return as many rows as it gets ({count})."
                 )
+            batch, returned = unkeyed(batch, keys, "batch_transform")
+            keys = returned or keys
         if self.declared:
-            return as_declared(
+            batch = as_declared(
                 collate(batch), self.declared, "The transforms' result (see transform_columns)"
             )
-        return batch
+        return batch, keys
 
     def _each_row_transformed(self, batch: Any, draws: Draws, context: ReadContext) -> Any:
         rngs: list[np.random.Generator] = []
@@ -178,10 +189,23 @@ class ByRows:
     collate_fn: Callable[[list[Any]], Any]
 
     def __call__(self, batch: Any) -> Any:
+        return self.collated(batch, {})[0]
+
+    def collated(self, batch: Any, keys: Keys) -> tuple[Any, Keys]:
+        """Return the function's result, and the keys in the order of its rows."""
         if isinstance(batch, Mapping):
             # Hugging Face's collators would take a label that is a NumPy integer for a float.
             batch = {name: cells.tolist() if _is_integers(cells) else cells for name, cells in batch.items()}
-        return self.collate_fn(rows_of(batch))
+        rows = through(rows_of(batch), keys)
+        if not keys:
+            return self.collate_fn(rows), keys
+        before = list(rows)
+        made, returned = unkeyed(self.collate_fn(rows), keys, "collate_fn")
+        if not returned and isinstance(made, Mapping | list) and len(before) not in sizes_in(made):
+            raise InputError(
+                f"With row_key or real_key, the collate_fn must return as many rows as it gets ({len(before)})."
+            )
+        return made, returned or following(keys, before, rows)
 
 
 def _is_integers(cells: Any) -> bool:
@@ -194,27 +218,12 @@ def _batched(batcher: Callable[[Any], Any], batch: Any) -> Any:
     except Exception as error:
         wanted_a_row = isinstance(error, KeyError) and error.args == (0,)
         is_collator = str(getattr(batcher, "__module__", "")).startswith("transformers.")
-        if isinstance(batch, Mapping) and (wanted_a_row or is_collator) and not isinstance(batcher, ByRows):
+        if isinstance(batch, Mapping) and (wanted_a_row or is_collator):
             raise InputError(
                 f"The batcher failed on a dict of columns ({error!r}). If it takes a list of rows, as the collators "
                 "of torch and Hugging Face do, pass it as collate_fn= and not as batcher=."
             ) from error
         raise
-
-
-def _keyed(batch: Any, keys: Mapping[str, Any]) -> Any:
-    if not keys:
-        return batch
-    if isinstance(batch, list) and all(np.ndim(values) for values in keys.values()):
-        return list(map(_keyed, batch, rows_of(keys)))
-    if not isinstance(batch, Mapping):
-        raise InputError(
-            f"row_key and real_key need rows that are dicts, not {type(batch).__name__}s. Make dicts with map."
-        )
-    for name in keys.keys() & batch.keys():
-        argument = "real_key" if keys[name].dtype == bool else "row_key"
-        raise InputError(f"{argument}={name!r} is the name of a column or field. Choose another.")
-    return {**batch, **keys}
 
 
 def _raggedness(batch: Any) -> dict[str, bool]:

@@ -44,12 +44,12 @@ class Work:
 
 
 def bound_work(
-    node: Node,
     batcher: Callable[[Any], Any] | None,
     collate_fn: Callable[[list[Any]], Any] | None,
     transform: Any,
     batch_transform: Any,
     transform_columns: Mapping[str, Column] | None,
+    node: Node,
 ) -> Work:
     """Check a loader's arguments, and ready an adapter for what it will get."""
     transforms = (

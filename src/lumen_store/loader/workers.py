@@ -10,6 +10,7 @@ import pickle
 import signal
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
@@ -19,7 +20,7 @@ from typing import Any
 import cloudpickle
 import loky
 
-from lumen_store.errors import InputError, StorageError
+from lumen_store.errors import InputError, LumenStoreError, StorageError
 from lumen_store.loader.recipe import Made, RawBatch, Recipe
 from lumen_store.storage import system
 from lumen_store.storage.context import ONE_THREAD, ReadContext
@@ -138,7 +139,22 @@ def _end_with(parent: int) -> None:
 
 
 def _make(token: bytes, recipe: Parcel, raw: Parcel) -> Parcel:
-    if token not in _recipes:
-        _recipes.clear()
-        _recipes[token] = recipe.unpacked(ONE_THREAD)
-    return Parcel.packed(_recipes[token].make(raw.unpacked(ONE_THREAD), ONE_THREAD), raw.path)
+    try:
+        if token not in _recipes:
+            _recipes.clear()
+            _recipes[token] = recipe.unpacked(ONE_THREAD)
+        return Parcel.packed(_recipes[token].make(raw.unpacked(ONE_THREAD), ONE_THREAD), raw.path)
+    except Exception as error:
+        if _can_be_sent(error):
+            raise
+        raise LumenStoreError(
+            f"A worker raised an error that can't be sent between processes:\n{traceback.format_exc()}"
+        ) from None
+
+
+def _can_be_sent(error: Exception) -> bool:
+    try:
+        pickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        return False
+    return True

@@ -37,6 +37,7 @@ class Share:
     Attributes:
         rows: How many it has.
         real_rows_in_last_step: Over all ranks, if rows are added to fill that step, and otherwise 0.
+        has_empty_batches: Some rank has fewer rows than steps.
     """
 
     def __init__(self, left: Spans, rank: int, world_size: int, batching: Batching) -> None:
@@ -54,6 +55,7 @@ class Share:
         odd_rows = 0 if batching.drop_last else left.rows % (world_size * batching.size)
         self.real_rows_in_last_step = odd_rows if batching.filled else 0
         self.has_only_full_batches = batching.filled or not odd_rows
+        self.has_empty_batches = not batching.filled and fewest < self.steps
 
     def served(self, steps: int) -> int:
         """Return how many rows the first `steps` batches hold, but for any that fill them up."""
