@@ -55,3 +55,49 @@ def test_an_integer_that_spells_another_class_stays_a_number_and_warns(classes, 
 def test_an_unknown_class_is_refused(values, said):
     with pytest.raises(ls.InputError, match=said):
         class_numbers("patient", PATIENTS, values)
+
+
+@pytest.fixture
+def visits():
+    columns = {"patient": PATIENTS, "site": ls.Column("int8", classes=["S1", "S2"])}
+    columns["home"] = ls.Column("int8", classes=["S2", "S3"])
+    cells = {"patient": np.arange(5), "site": [0, 1, -1, 1, 0], "home": [0, 0, -1, 1, 1]}
+    return ls.Dataset.from_arrays(cells, columns=columns)
+
+
+def drawn(visits, key):
+    shares = dict.fromkeys("1235", 0) | {key: 1}
+    return next(iter(ls.DataLoader(visits, sampling=ls.Balanced("patient", shares=shares))))["patient"]
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda visits, key: visits.where("patient", key)["patient"],
+        lambda visits, key: visits.split(key, name="patient")["patient"],
+        lambda visits, key: visits.fold(key, name="patient")[1]["patient"],
+        lambda visits, key: np.flatnonzero(visits["patient"] == key),
+        lambda visits, key: np.flatnonzero(visits["patient"] >= key)[:1],
+        drawn,
+    ],
+)
+def test_whatever_takes_a_class_warns_of_an_ambiguous_integer_and_not_of_a_name(visits, pick):
+    with pytest.warns(ls.LumenStoreWarning, match="'3' or '4'") as caught:
+        assert list(pick(visits, 3)) == [3]
+    assert len(caught) == 1
+    assert list(pick(visits, "4")) == [3]
+
+
+def test_folds_by_a_column_of_numerals_need_no_warning(visits):
+    assert [valid["patient"][0] for _, valid in visits.folds(name="patient")] == [0, 1, 2, 3, 4]
+
+
+def test_a_column_compares_by_class_name(visits):
+    site = visits["site"]
+    assert (site != "S2").tolist() == [True, False, True, False, True]
+    assert np.equal("S1", site).tolist() == (site == 0).tolist() == [True, False, False, False, True]
+    assert (site == ["S1", "S1", None, "S2", 0]).tolist() == [True, False, True, True, True]
+    assert (site == visits["home"]).tolist() == [False, True, True, False, False]
+    assert not (site == 7).any()
+    with pytest.raises(ls.InputError, match="no class 'S9'. Its classes are 'S1', 'S2'"):
+        _ = site != "S9"

@@ -313,7 +313,7 @@ def test_a_state_of_another_plan_is_refused(views):
         (lambda: {"sampling": ls.Weighted("label")}, "Column 'label' has -1 at position"),
         (lambda: {"sampling": ls.Weighted("text")}, "one number for each row"),
         (lambda: {"sampling": ls.Balanced("label", shares={"cat": 1})}, "'cat'.*classes are 'common'"),
-        (lambda: {"sampling": ls.Balanced("label", shares={0: 1})}, "by name"),
+        (lambda: {"sampling": ls.Balanced("label", shares={0: 1, "common": 1})}, "twice"),
         (lambda: {"sampling": ls.Balanced("label", shares={"absent": 1})}, "no row .* has that class"),
         (lambda: {"sampling": ls.Balanced("label", shares={"rare": 1})}, "Add 'common', 'scarce'"),
         (lambda: {"sampling": ls.Balanced("label", shares={"rare": -1})}, "0 or more"),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from lumen_store.classes import class_numbers, warn_if_ambiguous
 from lumen_store.dataset.batch import collate
 from lumen_store.dataset.conform import infer_column
 from lumen_store.dataset.node import Node
@@ -16,8 +17,11 @@ from lumen_store.dataset.reading import scan, take
 from lumen_store.dataset.rowsets import one_row, row_numbers
 from lumen_store.errors import InputError, RowIndexError
 from lumen_store.ragged import Ragged
-from lumen_store.schema import Column, is_string, require_columns
+from lumen_store.schema import MISSING_CLASS, Column, is_string, require_columns
 from lumen_store.spans import Array, Index
+
+_EQUALITIES = (np.equal, np.not_equal)
+_COMPARISONS = (*_EQUALITIES, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
 def column_named(node: Node, name: str) -> Column:
@@ -34,7 +38,7 @@ class ColumnArray(NDArrayOperatorsMixin):
 
     def __init__(self, node: Node, name: str) -> None:
         column = column_named(node, name)
-        self._node, self._name = node, name
+        self._node, self._name, self._column = node, name, column
         self.shape: tuple[Any, ...] = (len(node), *column.shape)
         self.ndim = len(self.shape)
         text = np.dtypes.StringDType() if column.dtype is str else np.dtype(object)
@@ -98,14 +102,32 @@ class ColumnArray(NDArrayOperatorsMixin):
         return np.asarray(self._take(np.arange(len(self))) if view is None else view, dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        """Arithmetic and comparisons read the whole column."""
+        """Arithmetic and comparisons read the whole column. A column of classes compares with their names."""
         if any(isinstance(out, ColumnArray) for out in options.get("out", ())):
             raise InputError(
-                f"Column {self._name!r} can't be changed in place. Use add_column(..., overwrite=True)."
+                f"Column {self._name!r} can't be changed in place. Use update, or add_column(..., overwrite=True)."
             )
+        coded = [x for x in inputs if isinstance(x, ColumnArray) and x._column.classes]
+        if coded and ufunc in _COMPARISONS:
+            inputs = tuple(coded[0]._as_numbers(x, by_name=ufunc in _EQUALITIES) for x in inputs)
         return getattr(ufunc, method)(
             *(np.asarray(x) if isinstance(x, ColumnArray) else x for x in inputs), **options
         )
+
+    def _as_numbers(self, other: Any, *, by_name: bool) -> Any:
+        """Return what this column of classes is compared with, as its numbers."""
+        if isinstance(other, ColumnArray) and (theirs := other._column.classes):
+            if theirs == self._column.classes or not by_name:
+                return other
+            codes = {label: code for code, label in enumerate(self._column.classes or ())}
+            return np.array([*(codes.get(label, len(codes)) for label in theirs), MISSING_CLASS])[
+                np.asarray(other)
+            ]
+        other = np.asarray(other) if isinstance(other, ColumnArray) else other
+        if np.asarray(other).dtype.kind not in "biufc":
+            return class_numbers(self._name, self._column, other)
+        warn_if_ambiguous(self._name, self._column, other)
+        return other
 
     def __repr__(self) -> str:
         return f"<column {self._name!r}: {self.shape} {self.dtype}>"

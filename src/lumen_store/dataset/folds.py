@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from lumen_store.classes import warn_if_ambiguous
 from lumen_store.dataset.node import Node
-from lumen_store.dataset.selection import scalars, where
+from lumen_store.dataset.selection import scalars, where, where_stored
 from lumen_store.dataset.times import overlap_in_time, time_columns
 from lumen_store.errors import ColumnNotFoundError, InputError, RowIndexError, warn
 from lumen_store.schema import element_dtype, is_string, listing
@@ -66,6 +68,10 @@ class _FoldSet:
                 f"Column {name!r} does not hold folds, which are classes or whole numbers. "
                 "Text gets classes from categorical= in convert."
             )
+        if column and any(size != 1 for size in column.shape):
+            raise InputError(
+                f"Column {name!r} has cells of shape {column.shape}; folds need one value a row."
+            )
         if mark and len(node) and not any((block >= 0).any() for block in scalars(source, name)):
             warn(
                 f"No row of this view is in a fold of {name!r}, which covers {listing(mark.get('within') or ())}."
@@ -115,9 +121,8 @@ class _FoldSet:
                     warn(overlap_message(self.name, column, count))
 
     def pair(self, train: Iterable[int], valid: int) -> tuple[Node, Node]:
-        return where(self.node, self.source, self.name, train), where(
-            self.node, self.source, self.name, valid
-        )
+        side = partial(where_stored, self.node, self.source, self.name)
+        return side(list(train)), side([valid])
 
 
 def overlap_message(name: str, column: str, count: int) -> str:
@@ -141,6 +146,8 @@ def fold(node: Node, i: int | str, name: str) -> tuple[Node, Node]:
     column, k = folds.source.columns.get(name), node.marks.get(name, {}).get("k")
     if isinstance(i, str) and column and i in (column.classes or ()):
         i = (column.classes or ()).index(i)
+    elif column and not isinstance(i, str):
+        warn_if_ambiguous(name, column, i)
     last = int(k - 1 if k else folds.source.bounds(name).max or 0)
     if isinstance(i, str) or i not in range(last + 1):
         raise RowIndexError(f"There is no fold {i!r}: {name!r} has the folds 0 to {last}.")

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lumen_store.casting import Misfit, cast_exactly
+from lumen_store.classes import class_numbers
 from lumen_store.dataset.batch import collate
 from lumen_store.dataset.node import Derived, Identity, Node
 from lumen_store.dataset.reading import scan
@@ -20,12 +21,10 @@ from lumen_store.plan.budget import Geometry
 from lumen_store.plan.quotas import checked_fractions, quotas
 from lumen_store.plan.randomness import Permutation, Use
 from lumen_store.schema import (
-    MISSING_CLASS,
     Bounds,
     Column,
     element_dtype,
     is_string,
-    listing,
     require_columns,
     whole_number,
 )
@@ -137,7 +136,12 @@ def where(node: Node, source: Node, name: str, values: Any) -> Node:
     wanted = [values] if isinstance(values, str | bytes) or not np.iterable(values) else list(values)
     if column := source.columns.get(name):
         wanted = _stored_values(name, column, wanted)
-    return Selection(node, partial(_matching, source, name, wanted))
+    return where_stored(node, source, name, wanted)
+
+
+def where_stored(node: Node, source: Node, name: str, values: list[Any]) -> Node:
+    """Do what `where` does, given values as they are stored."""
+    return Selection(node, partial(_matching, source, name, values))
 
 
 def _stored_values(name: str, column: Column, values: list[Any]) -> list[Any]:
@@ -150,11 +154,7 @@ def _stored_values(name: str, column: Column, values: list[Any]) -> list[Any]:
     ):
         raise InputError(f"where takes values of {name!r}, not a mask. Use select(mask).")
     if column.classes is not None:
-        codes = {label: code for code, label in enumerate(column.classes)}
-        for value in values:
-            if value not in (codes if isinstance(value, str) else range(MISSING_CLASS, len(codes))):
-                raise InputError(f"Column {name!r} has no class {value!r}. Its classes are {listing(codes)}.")
-        return [codes[value] if isinstance(value, str) else int(value) for value in values]
+        return list(class_numbers(name, column, values).reshape(-1).tolist())
     stored = []
     for value in values:
         try:

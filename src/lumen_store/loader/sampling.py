@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from lumen_store.classes import class_numbers
 from lumen_store.dataset.keys import Keys, keys_of
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.selection import scalars
 from lumen_store.errors import InputError
 from lumen_store.plan.population import Classes, Population, Weights
-from lumen_store.schema import listing, whole_number
+from lumen_store.schema import Column, listing, whole_number
 from lumen_store.spans import Array, Index
 
 _BLOCK_ROWS = 1 << 20
@@ -39,7 +40,7 @@ class Balanced(Sampling):
     No row repeats until its class is used up, and later epochs go on through a large class.
 
     Args:
-        shares: A number for each class that has rows; 0 leaves one out. By default they are equal.
+        shares: A number for each class that has rows, by name or number; 0 leaves one out. By default they are equal.
         epoch_rows: The length of an epoch, by default the dataset's.
     """
 
@@ -68,20 +69,26 @@ class Balanced(Sampling):
             raise InputError(
                 f"No row of this dataset has a class in column {self.column!r}, so none can be drawn."
             )
-        shares = self._shares_of(keys, has_rows, numbered=bool(column and column.classes))
+        shares = self._shares_of(keys, has_rows, column)
         return Classes(keys.codes[as_stored], shares), zlib.crc32(keys.codes.data, zlib.crc32(shares.data))
 
-    def _shares_of(self, keys: Keys, has_rows: Array, *, numbered: bool) -> Array:
+    def _shares_of(self, keys: Keys, has_rows: Array, column: Column | None) -> Array:
         if self.shares is None:
             return has_rows.astype(np.float64)
         labels, shares = keys.labels, np.full(len(keys.labels), np.nan)
         codes = {label: code for code, label in enumerate(labels)}
-        for name, share in self.shares.items():
+        names = list(self.shares)
+        if column and column.classes:
+            names = [
+                labels[i] if i >= 0 else None for i in class_numbers(self.column, column, names).tolist()
+            ]
+            if len(set(names)) < len(names):
+                raise InputError(f"shares={self.shares!r:.200} gives a class twice, by name and by number.")
+        for name, share in zip(names, self.shares.values(), strict=True):
             if name not in codes:
-                hint = " Give classes by name." if numbered and not isinstance(name, str) else ""
                 raise InputError(
                     f"shares names {name!r}, but column {self.column!r} has no such class in this dataset. "
-                    f"Its classes are {listing(labels)}.{hint}"
+                    f"Its classes are {listing(labels)}."
                 )
             if share and not has_rows[codes[name]]:
                 raise InputError(
