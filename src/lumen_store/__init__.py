@@ -31,6 +31,7 @@ if _typing.TYPE_CHECKING:
     from lumen_store.changes import compact, delete_rows, drop_column, drop_tag, rename_column, tag, update
     from lumen_store.checks import audit, verify
     from lumen_store.converters import Skipped, Source, SourceInfo, convert, load_dataset
+    from lumen_store.dataset.export import export
     from lumen_store.images import ImageTransform
     from lumen_store.loader import Balanced, DataLoader, Weighted
     from lumen_store.marks import mark_folds, mark_split
@@ -75,6 +76,7 @@ __all__ = [
     "delete_rows",
     "drop_column",
     "drop_tag",
+    "export",
     "load_dataset",
     "mark_folds",
     "mark_split",
@@ -91,6 +93,7 @@ _LAZY = {
     "changes": ["compact", "delete_rows", "drop_column", "drop_tag", "rename_column", "tag", "update"],
     "checks": ["audit", "verify"],
     "converters": ["Skipped", "Source", "SourceInfo", "convert", "load_dataset"],
+    "dataset.export": ["export"],
     "images": ["ImageTransform"],
     "loader": ["Balanced", "DataLoader", "Weighted"],
     "marks": ["mark_folds", "mark_split"],

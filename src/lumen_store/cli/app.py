@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 import lumen_store as ls
-from lumen_store.cli import changes, checks, convert, demo, marks, preview, show
+from lumen_store.cli import changes, checks, convert, demo, export, marks, preview, show
 from lumen_store.cli.output import complain
 
 
@@ -37,6 +37,7 @@ for command in (
     convert.convert,
     show.info,
     show.head,
+    export.export,
     preview.preview,
     marks.split,
     marks.kfold,

@@ -14,6 +14,8 @@ from lumen_store.dataset.batch import rows_of
 from lumen_store.dataset.column import ColumnArray
 from lumen_store.dataset.concat import concatenate
 from lumen_store.dataset.folds import FoldSplitter
+from lumen_store.dataset.frame import to_pandas
+from lumen_store.dataset.head import table_of
 from lumen_store.dataset.mapping import Mapped
 from lumen_store.dataset.memory import Arrays, Items, load
 from lumen_store.dataset.node import Node
@@ -22,7 +24,7 @@ from lumen_store.dataset.rowsets import one_row, row_numbers
 from lumen_store.dataset.stats import Stats, scan_bounds, scan_stats
 from lumen_store.dataset.windows import Windows
 from lumen_store.errors import InputError, RowIndexError
-from lumen_store.schema import Batch, Bounds, Column, listing
+from lumen_store.schema import Batch, Bounds, Column, listing, whole_number
 from lumen_store.spans import Array, Index
 
 T = TypeVar("T", covariant=True)
@@ -87,7 +89,10 @@ class Dataset(ABC, Generic[T]):
         return View(selection.select(node_of(self), rows, columns))
 
     def where(self, column: str, values: Any) -> Dataset[T]:
-        """Return a view of the rows whose `column` is one of `values`, which may be class names."""
+        """Return a view of the rows whose `column` is one of `values`.
+
+        Among classes, text is a name and an integer is a number. `None` is a missing class.
+        """
         node = node_of(self)
         return View(selection.where(node, node.holding(column), column, values))
 
@@ -182,6 +187,14 @@ class Dataset(ABC, Generic[T]):
         """
         return scan_stats(node_of(self), column, by, axis)
 
+    def head(self, n: int = 5) -> Dataset[T]:
+        """Return a view of the first `n` rows, which prints as a table with class names."""
+        return _Head(selection.select(node_of(self), slice(whole_number("n", n, 0)), None))
+
+    def to_pandas(self) -> Any:
+        """Return all rows as a pandas frame. Classes become categories, and a cell with axes is an array in it."""
+        return to_pandas(node_of(self))
+
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Export the rows to anything that reads Arrow, batch by batch."""
         from lumen_store.dataset.arrow import record_batches  # pyarrow is slow to import.
@@ -238,6 +251,13 @@ class View(Dataset[T]):
 
     def __repr__(self) -> str:
         return summary("Dataset", self._node)
+
+
+class _Head(View[T]):
+    """See `Dataset.head`."""
+
+    def __repr__(self) -> str:
+        return table_of(self._node)
 
 
 class _UsersDataset(Items):

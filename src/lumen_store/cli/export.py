@@ -1,0 +1,30 @@
+"""`export`."""
+
+from typing import Annotated
+
+import typer
+
+import lumen_store as ls
+from lumen_store.cli.options import Columns, Sidecar, StorageOptions, Store, names, reading
+from lumen_store.cli.output import plain, say
+
+
+def export(
+    store: Store,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A .parquet, .csv or .npz file to write.")],
+    columns: Columns = None,
+    split: Annotated[
+        list[str] | None, typer.Option(metavar="PART", help="Write only these parts of the split.")
+    ] = None,
+    split_name: Annotated[
+        str, typer.Option(metavar="COLUMN", help="The split that --split is of.")
+    ] = "split",
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE if it exists.")] = False,
+    sidecar: Sidecar = None,
+    storage_options: StorageOptions = None,
+) -> None:
+    """Write the rows as Parquet, CSV or .npz, with class names."""
+    with ls.open(store, **reading(columns, sidecar, storage_options)) as reader:
+        rows = reader.split(parts, name=split_name) if (parts := names(split)) else reader
+        ls.export(rows, file, overwrite=overwrite)
+        say(f"{plain(file)}: {len(rows):,} rows")

@@ -1,0 +1,50 @@
+"""`export`: picks the format, and lets the file appear only when it is complete."""
+
+import importlib
+import os
+from pathlib import Path
+from typing import Any
+
+from lumen_store.dataset.base import Dataset, node_of
+from lumen_store.dataset.typed import typed
+from lumen_store.errors import ExistsError, InputError, warn
+from lumen_store.storage import disk
+
+_SUFFIXES = (".parquet", ".csv", ".npz")
+
+
+def export(dataset: Dataset[Any], path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    """Write a dataset as one file, in bounded memory and with classes by name. See docs/export.md.
+
+    Args:
+        path: A local file that ends in .parquet, .csv or .npz. It appears only when it is complete.
+        overwrite: Replace a file that exists.
+    """
+    if not isinstance(dataset, Dataset):
+        raise InputError(f"export needs a Dataset, not a {type(dataset).__name__}. Make one with open.")
+    target = Path(path).expanduser()
+    if target.suffix.lower() not in _SUFFIXES or "://" in os.fspath(path):
+        raise InputError(f"{path}: export writes a local file whose name ends in .parquet, .csv or .npz.")
+    _require_free(target, overwrite)
+    # Each format's module is named for its suffix, and loaded late since pyarrow is slow to import.
+    write = importlib.import_module(target.suffix.lower(), __package__).write
+    node, aside = typed(node_of(dataset)), target.with_name(f".{os.urandom(6).hex()}{target.suffix}.partial")
+    disk.make_folder(target.parent)
+    try:
+        with open(aside, "xb") as file:
+            notes = write(node, file)
+        disk.sync(aside)
+        _require_free(target, overwrite)
+        disk.rename(aside, target)
+        disk.sync(target.parent)
+    finally:
+        aside.unlink(missing_ok=True)
+    for note in notes:
+        warn(f"{target}: {note}")
+
+
+def _require_free(target: Path, overwrite: bool) -> None:
+    if target.is_dir():
+        raise ExistsError(f"{target} is a folder, which export never replaces. Choose another name.")
+    if os.path.lexists(target) and not overwrite:
+        raise ExistsError(f"{target} exists. Pass overwrite=True (--overwrite) to replace it.")

@@ -1,0 +1,29 @@
+"""A dataset as a pandas frame."""
+
+from typing import Any
+
+import numpy as np
+
+from lumen_store.dataset.node import Node
+from lumen_store.dataset.reading import take
+from lumen_store.dataset.typed import has_names, in_common_units, typed
+from lumen_store.extras import require
+from lumen_store.schema import Column
+from lumen_store.storage.context import STREAMING
+
+
+def to_pandas(node: Node) -> Any:
+    """See `Dataset.to_pandas`."""
+    pandas, node = require("pandas", "pandas", "to_pandas"), typed(node)
+    batch = take(node, np.arange(len(node)), None, STREAMING)
+    return pandas.DataFrame(
+        {name: _series(pandas, name, one, batch[name]) for name, one in node.columns.items()}
+    )
+
+
+def _series(pandas: Any, name: str, column: Column, cells: Any) -> Any:
+    if has_names(column):
+        return pandas.Categorical.from_codes(cells.astype(np.int64), column.classes)
+    if column.shape or column.dtype is bytes:
+        return pandas.Series(np.fromiter(cells, object, len(cells)), dtype=object)
+    return pandas.Series(cells.tolist(), dtype=str) if column.dtype is str else in_common_units(name, cells)

@@ -1,0 +1,74 @@
+"""Any view as batches of known columns, for the ways out of the library."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lumen_store.casting import Misfit, cast_exactly
+from lumen_store.dataset.batch import collate
+from lumen_store.dataset.conform import infer_column
+from lumen_store.dataset.mapping import Mapped
+from lumen_store.dataset.node import Node
+from lumen_store.dataset.reading import scan
+from lumen_store.errors import InputError
+from lumen_store.schema import Column
+from lumen_store.spans import Array
+
+_DECLARE = "Declare the columns with map(fn, columns=...)."
+
+
+def typed(node: Node) -> Node:
+    """Return a view whose batches are just its `columns`. Where none are declared, a pass over it finds them."""
+    return node if node.is_plain else Mapped(node, collate, True, node.columns or _found_columns(node))
+
+
+def _found_columns(node: Node) -> dict[str, Column]:
+    columns: dict[str, Column] = {}
+    for _, block in scan(node):
+        if not isinstance(batch := collate(block), Mapping) or not all(isinstance(key, str) for key in batch):
+            raise InputError("A table needs rows that are dicts by column name. Make them with map.")
+        for name, cells in batch.items():
+            column = infer_column(name, cells)
+            columns[name] = _holding_both(name, columns.get(name, column), column)
+    if not columns:
+        raise InputError(f"This dataset has no rows or values to tell its columns from. {_DECLARE}")
+    return columns
+
+
+def _holding_both(name: str, first: Column, second: Column) -> Column:
+    if first == second:
+        return first
+    kinds = {np.dtype(one.dtype).kind for one in (first, second)}
+    if len(first.shape) != len(second.shape) or (len(kinds) > 1 and not kinds <= set("biufc")):
+        raise InputError(f"Column {name!r} is {first!r} in some rows and {second!r} in others. {_DECLARE}")
+    shape = [a if a == b else None for a, b in zip(first.shape, second.shape, strict=True)]
+    return Column(np.result_type(first.dtype, second.dtype), shape)
+
+
+def has_names(column: Column) -> bool:
+    """Say whether a table shows a column's classes by name. Arrays of classes, such as masks, stay numbers."""
+    return column.classes is not None and not column.shape
+
+
+def kind_of(column: Column) -> str:
+    """Return NumPy's letter for the kind of a column's values: "U" for text, and "S" for bytes."""
+    return str(np.dtype(column.dtype).kind)
+
+
+def in_common_units(name: str, values: Array) -> Array:
+    """Return times in a unit that Arrow and pandas have, and other values as they are."""
+    if (kind := values.dtype.kind) not in "Mm":
+        return values
+    unit = np.datetime_data(values.dtype)[0]
+    common = {"ms": "ms", "us": "us"}.get(unit, "ns" if unit in ("ns", "ps", "fs", "as") else "s")
+    dtype = np.dtype("M8[D]" if kind == "M" and unit in ("Y", "M", "W", "D") else f"{kind}8[{common}]")
+    found: Any = "months and years, which have no one length"
+    try:
+        if kind == "M" or unit not in ("Y", "M"):
+            return cast_exactly(values, dtype)
+    except Misfit as misfit:
+        found = misfit.value
+    raise InputError(
+        f"Column {name!r} holds {found}, and can't become {dtype}. Export it to .npz, or leave it out."
+    )
