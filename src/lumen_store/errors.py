@@ -5,6 +5,8 @@ import sys
 import warnings
 from types import FrameType
 
+_GO_BETWEENS = ("contextlib", "functools", "numpy.lib.mixins")
+
 
 class LumenStoreError(Exception):
     """Base of every error that lumen-store raises on purpose."""
@@ -67,7 +69,7 @@ def warn(message: str) -> None:
     frame: FrameType | None = sys._getframe()
     level, ours = 1, os.path.dirname(__file__) + os.sep
     while frame and (
-        frame.f_code.co_filename.startswith(ours) or frame.f_globals.get("__name__") == "contextlib"
+        frame.f_code.co_filename.startswith(ours) or frame.f_globals.get("__name__") in _GO_BETWEENS
     ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, LumenStoreWarning, stacklevel=level)

@@ -12,7 +12,7 @@ import typer
 from typer import Option
 
 import lumen_store as ls
-from lumen_store.cli.options import Sidecar, StorageOptions, Tag, names, pairs, reading, settings
+from lumen_store.cli.options import DecodeCf, Sidecar, StorageOptions, Tag, names, pairs, reading, settings
 from lumen_store.cli.output import complain, say
 from lumen_store.extras import require
 
@@ -67,6 +67,7 @@ def convert(
     date_format: Annotated[Text, Option(metavar="FORMAT", help="CSV: dates, such as %d.%m.%Y.")] = None,
     missing: Annotated[Texts, Option(metavar="A,B", help="CSV: cells that mean no value.")] = None,
     quotes: Annotated[bool | None, Option("--quotes/--no-quotes", help='CSV: " encloses a cell.')] = None,
+    sheet: Annotated[Text, Option(metavar="NAME", help="Workbooks: the sheet, by name or number.")] = None,
     layout: Annotated[
         Text, Option(help="Images: what the folders are: class, split/class, split or flat.")
     ] = None,
@@ -96,6 +97,8 @@ def convert(
     sidecar: Sidecar = None,
     storage_options: StorageOptions = None,
     tag: Tag = None,
+    decode_cf: DecodeCf = False,
+    rows: Annotated[Text, Option(metavar="groups", help="Stores: one row for each group.")] = None,
 ) -> None:
     """Convert files, a folder or a known dataset into a store."""
     options: dict[str, Any] = {
@@ -124,6 +127,9 @@ def convert(
         "on_error": on_error,
         "cache_dir": cache_dir,
         "tag": tag,
+        "decode_cf": decode_cf or None,
+        "rows": rows,
+        "sheet": sheet,
         **reading(columns, sidecar, storage_options),
     }
     codecs = _codecs(compression)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import lumen_store as ls
-from lumen_store.cli.options import Columns, Sidecar, StorageOptions, Store, names, reading
+from lumen_store.cli.options import Columns, DecodeCf, Sidecar, StorageOptions, Store, Tag, names, reading
 from lumen_store.cli.output import plain, say
 
 
@@ -22,9 +22,11 @@ def export(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE if it exists.")] = False,
     sidecar: Sidecar = None,
     storage_options: StorageOptions = None,
+    tag: Tag = None,
+    decode_cf: DecodeCf = False,
 ) -> None:
     """Write the rows as Parquet, CSV or .npz, with class names."""
-    with ls.open(store, **reading(columns, sidecar, storage_options)) as reader:
+    with ls.open(store, tag=tag, decode_cf=decode_cf, **reading(columns, sidecar, storage_options)) as reader:
         rows = reader.split(parts, name=split_name) if (parts := names(split)) else reader
         ls.export(rows, file, overwrite=overwrite)
         say(f"{plain(file)}: {len(rows):,} rows")

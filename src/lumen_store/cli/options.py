@@ -14,6 +14,9 @@ Sidecar = Annotated[
     str | None, typer.Option(metavar="PATH", help="The store that holds the marks of read-only data.")
 ]
 Tag = Annotated[str | None, typer.Option(metavar="NAME", help="Read the version that has this tag.")]
+DecodeCf = Annotated[
+    bool, typer.Option("--decode-cf", help="Apply the CF conventions: scales, fills and times.")
+]
 StorageOptions = Annotated[
     list[str] | None, typer.Option(metavar="KEY=VALUE", help="A setting of the object store. Repeatable.")
 ]

@@ -8,7 +8,16 @@ import numpy as np
 import typer
 
 import lumen_store as ls
-from lumen_store.cli.options import Columns, Sidecar, StorageOptions, Store, class_column, reading
+from lumen_store.cli.options import (
+    Columns,
+    DecodeCf,
+    Sidecar,
+    StorageOptions,
+    Store,
+    Tag,
+    class_column,
+    reading,
+)
 from lumen_store.cli.output import plain, say
 
 _MOST_CLASSES = 120
@@ -28,6 +37,8 @@ def preview(
     columns: Columns = None,
     sidecar: Sidecar = None,
     storage_options: StorageOptions = None,
+    tag: Tag = None,
+    decode_cf: DecodeCf = False,
 ) -> None:
     """Draw sample images and the class balance into a PNG."""
     from lumen_store.cli import sheet
@@ -36,7 +47,7 @@ def preview(
         raise ls.InputError(f"{out} must end in .png.")
     if out.exists() and not overwrite:
         raise ls.ExistsError(f"{out} exists. Pass --overwrite to replace it.")
-    with ls.open(store, **reading(columns, sidecar, storage_options)) as reader:
+    with ls.open(store, tag=tag, decode_cf=decode_cf, **reading(columns, sidecar, storage_options)) as reader:
         found = reader.describe()
         label, (image, mask) = class_column(found, label), _picture_columns(reader, found, image, mask)
         if label is None and image is None:

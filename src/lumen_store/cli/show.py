@@ -1,21 +1,17 @@
 """`info` and `head`."""
 
 import json
-import sys
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 from rich.filesize import decimal
 
 import lumen_store as ls
-from lumen_store.cli.options import Columns, Sidecar, StorageOptions, Store, reading
+from lumen_store.cli.options import Columns, DecodeCf, Sidecar, StorageOptions, Store, Tag, reading
 from lumen_store.cli.output import plain, say, table
+from lumen_store.dataset.terminal import shortened
 
 _CLASSES_SHOWN = 30
-_VALUES_SHOWN = 6
-_TEXT_SHOWN = 60
-_COLUMNS_SIDE_BY_SIDE = 10
 
 
 def info(
@@ -24,9 +20,11 @@ def info(
     columns: Columns = None,
     sidecar: Sidecar = None,
     storage_options: StorageOptions = None,
+    tag: Tag = None,
+    decode_cf: DecodeCf = False,
 ) -> None:
     """Show columns, sizes and class counts."""
-    with ls.open(store, **reading(columns, sidecar, storage_options)) as reader:
+    with ls.open(store, tag=tag, decode_cf=decode_cf, **reading(columns, sidecar, storage_options)) as reader:
         found = reader.describe()
     if as_json:
         say(json.dumps(found, indent=2))
@@ -45,8 +43,14 @@ def info(
         for label, counts in labels.items():
             say()
             table((label, "rows"), _cut([[name, f"{count:,}"] for name, count in counts.items()]))
+    if found["tags"]:
+        say()
+        table(
+            ("tag", "rows", "columns"),
+            ([name, f"{one['rows']:,}", f"{len(one['columns']):,}"] for name, one in found["tags"].items()),
+        )
     if found["attrs"]:
-        say(f"\nattrs: {_shortened(json.dumps(found['attrs'], ensure_ascii=False), 400)}")
+        say(f"\nattrs: {shortened(json.dumps(found['attrs'], ensure_ascii=False), 400)}")
 
 
 def _size(count: int | None) -> str:
@@ -96,33 +100,9 @@ def head(
     columns: Columns = None,
     sidecar: Sidecar = None,
     storage_options: StorageOptions = None,
+    tag: Tag = None,
+    decode_cf: DecodeCf = False,
 ) -> None:
     """Show the first rows."""
-    with ls.open(store, **reading(columns, sidecar, storage_options)) as reader:
-        lines = [["row", *reader.columns]]
-        for number in range(min(rows, len(reader))):
-            row = reader[number]
-            lines.append(
-                [str(number), *(_cell(row[name], column) for name, column in reader.columns.items())]
-            )
-    if len(lines[0]) > _COLUMNS_SIDE_BY_SIDE + 1 and len(lines[0]) > len(lines):
-        lines = [list(line) for line in zip(*lines, strict=True)]
-    table(lines[0], lines[1:])
-
-
-def _cell(value: Any, column: ls.Column) -> str:
-    if column.dtype is bytes:
-        return f"{len(value):,} bytes"
-    if column.dtype is str:
-        return _shortened(str(value), _TEXT_SHOWN)
-    if np.size(value) > _VALUES_SHOWN:
-        return f"{column.dtype} {np.shape(value)}"
-    if column.classes is not None and not column.shape:
-        return column.classes[value] if 0 <= value < len(column.classes) else "(missing)"
-    if not column.shape:
-        return str(value)
-    return " ".join(np.array2string(value, sys.maxsize, formatter={"all": str}).split())
-
-
-def _shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most - 3]}..."
+    with ls.open(store, tag=tag, decode_cf=decode_cf, **reading(columns, sidecar, storage_options)) as reader:
+        say(reader.head(rows))

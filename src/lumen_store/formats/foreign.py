@@ -47,6 +47,7 @@ class ForeignArray:
         measure: Returns its stored bytes.
         prove: Returns its layout, or raises `Unproven`.
         library: Opens it, and yields the library's function for slices of rows.
+        compose: Takes the place of `ForeignColumn`, for a column that is made of several arrays.
     """
 
     name: str
@@ -59,6 +60,7 @@ class ForeignArray:
     measure: Callable[[], int] = int
     prove: Callable[[], tuple[ArraySpec, Layout]] | None = None
     library: Callable[[], AbstractContextManager[Callable[[slice], Any]]] | None = None
+    compose: Callable[[str, ForeignArray, Callable[[], None]], StoredColumn] | None = None
 
 
 def column_for(dtype: np.dtype[Any], cell: tuple[int, ...]) -> Column:

@@ -78,6 +78,9 @@ class Format(Protocol):
     def foreign(self, volume: Volume) -> tuple[list[ForeignArray], dict[str, Any]]:
         """Return the arrays and the root attributes of another tool's file."""
 
+    def attributes(self, volume: Volume, paths: Sequence[str]) -> list[dict[str, Any]]:
+        """Return as JSON the attributes of some groups or arrays in another tool's file."""
+
 
 def plain_dtype(spec: ArraySpec) -> np.dtype[Any]:
     """Return the type that other tools see. Neither format has a core type for times."""

@@ -151,6 +151,7 @@ def open_table(
     storage_options: Mapping[str, Any] | None = None,
     sidecar: Address | None = None,
     tag: str | None = None,
+    decode_cf: bool = False,
     states: Sequence[Manifest] = (),
 ) -> Table:
     """Open a store. Only metadata is read, and a few rows to match a sidecar.
@@ -167,7 +168,7 @@ def open_table(
         table = table_of(snapshot, verify=verify, tag=tag, states=states)
     else:
         own = [name for name in names or () if not side or name not in side.columns]
-        table = _foreign(volume, format, own or None, side.rows if side else None)
+        table = _foreign(volume, format, own or None, side.rows if side else None, decode_cf)
     if side:
         _attach(table, side, check=not (states and snapshot))
     if tag is not None and tag not in table.tags and not states:
@@ -245,42 +246,10 @@ def _location(volume: Volume) -> str:
     return str(volume.path) if isinstance(volume, LocalVolume) else volume.address
 
 
-def _foreign(volume: Volume, format: Format, names: Sequence[str] | None, length: int | None) -> Table:
-    from lumen_store.formats.foreign import ForeignColumn, choose
+def _foreign(
+    volume: Volume, format: Format, names: Sequence[str] | None, length: int | None, decode_cf: bool
+) -> Table:
+    from lumen_store.formats.foreign_table import open_foreign  # Stores of ours open sooner without it.
 
-    def state() -> object:
-        if not isinstance(volume, LocalVolume):
-            return None
-        try:
-            status = os.stat(volume.path)
-        except FileNotFoundError:
-            return None
-        return volume.version(format.ROOT), status.st_ino, status.st_mtime_ns if volume.path.is_file() else 0
-
-    def confirm() -> None:
-        if state() != opened:
-            raise StoreChangedError(
-                f"{volume.address} was changed by another program while it was open. Open it again."
-            )
-
-    opened = state()
-    arrays, attrs = format.foreign(volume)
-    if not arrays and not isinstance(volume, LocalVolume):
-        raise NotFoundError(
-            f"There is no Zarr store at {volume.address}. Check the address and storage_options."
-        )
-    # A sidecar says which of the arrays make the table.
-    fitting = [array for array in arrays if array.rows == length] if length is not None and not names else []
-    chosen = choose(volume.address, fitting or arrays, names)
-    rows = chosen[0].rows or 0
-    shown = tuple(array.name for array in chosen)
-    # Other arrays of this length stay within reach, for `where` and for marks.
-    others = [array for array in arrays if array.name not in shown]
-    usable = [array for array in others if array.column and array.rows == rows]
-    columns: dict[str, StoredColumn] = {
-        a.name: ForeignColumn(volume.address, a, confirm) for a in (*chosen, *usable)
-    }
-    left_out = {} if names else {array.name: array.refusal or "it has another length" for array in others}
-    return Table(
-        volume.address, _location(volume), format.NAME, None, rows, columns, shown, attrs, left_out=left_out
-    )
+    found = open_foreign(volume, format, names, length, decode_cf=decode_cf)
+    return Table(volume.address, _location(volume), format.NAME, None, **vars(found))

@@ -24,6 +24,7 @@ def open(
     storage_options: Mapping[str, Any] | None = None,
     sidecar: Address | None = None,
     tag: str | None = None,
+    decode_cf: bool = False,
 ) -> Reader:
     """Open a store of ours, or any Zarr or HDF5 whose arrays share a first axis. Only metadata is read.
 
@@ -36,13 +37,20 @@ def open(
         storage_options: Keyword arguments of `obstore.store.from_url`.
         sidecar: A store that holds this one's added columns and marks.
         tag: Open the version that has this name, in the store or in its sidecar.
+        decode_cf: In another tool's file, apply the CF conventions: scale, offset, fill values and times.
     """
     if access not in ("auto", "mmap", "read", "direct"):
         raise InputError(f'access={access!r} must be "auto", "mmap", "read" or "direct".')
     names = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
     if names == []:
         raise InputError("columns=[] selects nothing. Name at least one column.")
-    options = {"columns": names, "verify": verify, "storage_options": storage_options, "tag": tag}
+    options = {
+        "columns": names,
+        "verify": verify,
+        "storage_options": storage_options,
+        "tag": tag,
+        "decode_cf": decode_cf,
+    }
     table = open_table(path, sidecar=sidecar, **options)  # type: ignore[arg-type]
     anywhere = sidecar if not sidecar or is_remote(sidecar) else local_path(sidecar)
     return Reader(StoreNode(table, access, {**options, "sidecar": anywhere}))

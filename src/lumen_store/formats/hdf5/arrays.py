@@ -1,6 +1,6 @@
 """The datasets of another tool's HDF5 file, which may be netCDF-4 or MATLAB 7.3."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -48,6 +48,12 @@ def foreign(volume: Volume) -> tuple[list[ForeignArray], dict[str, Any]]:
                 if len(arrays) + len(groups) > MAX_COLUMNS:
                     raise FormatError(f"{volume.address} has more nodes than the limit of {MAX_COLUMNS:,}.")
         return arrays, _json_attributes(file)
+
+
+def attributes(volume: Volume, paths: Sequence[str]) -> list[dict[str, Any]]:
+    """Return the attributes of some nodes."""
+    with reading(volume, volume.version("")) as file:
+        return [_json_attributes(file[path or "/"]) for path in paths]
 
 
 def _json_attributes(file: h5py.File) -> dict[str, Any]:

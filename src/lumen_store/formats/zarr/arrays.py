@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -44,8 +44,17 @@ def foreign(volume: Volume) -> tuple[list[ForeignArray], dict[str, Any]]:
             raise FormatError(
                 f"{volume.address} has more than {MAX_COLUMNS:,} nodes. Open one of its groups."
             )
-    root = read_json(volume, ROOT)
-    return arrays, root.get("attributes", {}) if root else read_json(volume, ".zattrs") or {}
+    return arrays, attributes(volume, [""])[0]
+
+
+def attributes(volume: Volume, paths: Sequence[str]) -> list[dict[str, Any]]:
+    """Return the attributes of some nodes."""
+
+    def of(prefix: str) -> dict[str, Any]:
+        document = read_json(volume, prefix + ROOT)
+        return document.get("attributes", {}) if document else read_json(volume, f"{prefix}.zattrs") or {}
+
+    return [of(f"{path}/" if path else "") for path in paths]
 
 
 def _codec_names(document: dict[str, Any]) -> Iterator[str]:
