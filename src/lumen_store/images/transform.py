@@ -13,8 +13,6 @@ from lumen_store.dataset.batch import collate, rows_of
 from lumen_store.dataset.mapping import BadCell, Batchwise, Declaring
 from lumen_store.dataset.node import Node
 from lumen_store.errors import InputError
-from lumen_store.images.batches import ImageBatches, Settings
-from lumen_store.images.pixels import checked_size
 from lumen_store.images.resampling import resizer_library
 from lumen_store.schema import Column, whole_number
 from lumen_store.storage.context import ONE_THREAD
@@ -53,6 +51,8 @@ class ImageTransform(Declaring):
         mode: Literal["RGB", "L"] | None = None,
         masks: Iterable[str] = (),
     ) -> None:
+        from lumen_store.images import batches, pixels  # Pillow loads only once it is needed.
+
         resizer_library()
         names = (column, *([masks] if isinstance(masks, str) else masks))
         if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
@@ -62,10 +62,11 @@ class ImageTransform(Declaring):
         if mode not in (None, "RGB", "L"):
             raise InputError(f'mode={mode!r} must be None, "RGB" or "L".')
         shift, ratio = whole_number("shift", shift, 0), _checked_range("ratio", ratio, math.inf)
-        self._settings = Settings(
+        self._batches = batches.ImageBatches
+        self._settings = batches.Settings(
             column,
             names[1:],
-            checked_size(size),
+            pixels.checked_size(size),
             crop,
             _checked_area(area, crop),
             ratio,
@@ -76,7 +77,7 @@ class ImageTransform(Declaring):
 
     def __call__(self, row: Mapping[str, Any], rng: np.random.Generator | None = None) -> dict[str, Any]:
         """Transform one row. A loader doesn't call this, but works on whole batches."""
-        batches = ImageBatches(self._settings)
+        batches = self._batches(self._settings)
         if batches.draws and rng is None:
             raise InputError("This ImageTransform draws at random, so it needs an rng: transform(row, rng).")
         draws = rng.random((1, batches.draws)) if rng else np.empty((1, 0))
@@ -87,7 +88,7 @@ class ImageTransform(Declaring):
             raise bad.in_rows(None) from bad.__cause__
 
     def _readied(self, node: Node, columns: Mapping[str, Column]) -> Batchwise:
-        return ImageBatches.readied(self._settings, node, columns)
+        return self._batches.readied(self._settings, node, columns)
 
     def __repr__(self) -> str:
         settings = self._settings

@@ -10,6 +10,7 @@ import numpy as np
 from lumen_store.classes import is_numeral, misleading_numerals
 from lumen_store.dataset.base import Dataset, node_of
 from lumen_store.dataset.batch import collate, size_of
+from lumen_store.dataset.conform import handed_out
 from lumen_store.dataset.reading import scan
 from lumen_store.errors import InputError, warn
 from lumen_store.ragged import Ragged
@@ -77,6 +78,7 @@ def renumbered(
 
     It may `grow` by the names that it lacks. Where none of its classes is a numeral, a number is a class's number.
     """
+    cells = handed_out(source, cells) if source else cells
     if isinstance(cells, Ragged):
         values, column = renumbered(name, cells.values, source, column, where, grow=grow)
         return Ragged(values, cells.offsets, cells.shapes), column

@@ -8,6 +8,7 @@ from benchmark.bench import Bench
 from benchmark.cases import (
     adapting,
     cached,
+    changing,
     cold,
     converting,
     mixing,
@@ -49,6 +50,7 @@ CASES = {
     "compressed": Case(cold.compressed, "LZ4 and zstd, against decoding and shuffling alone"),
     "adapter": Case(adapting.adapter, "standardizing, against NumPy by hand", quick=True),
     "write": Case(writing.write, "extend against a plain write, append against LitData", quick=True),
+    "changes": Case(changing.changes, "update, tag and rename at two sizes; delete_rows against a copy"),
     "many-rows": Case(scaling.many_rows, "100 million rows: open, first batch, mark_folds"),
     "handles": Case(scaling.handles, "1,000 columns and 100,000 chunk files, with 256 open files"),
     "plan": Case(scaling.plan, "the order of a billion rows on 512 ranks", quick=True),
