@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -238,6 +238,16 @@ def empty_bounds(column: Column) -> Bounds:
     """Return the bounds of no rows."""
     shape = (0,) if is_string(column) else tuple(size or 0 for size in column.shape)
     return Bounds(None, None, shape, math.prod(shape))
+
+
+def joined_bounds(each: Sequence[Bounds]) -> Bounds:
+    """Return the bounds of the rows of several."""
+    return Bounds(
+        min((one.min for one in each if one.min is not None), default=None),
+        max((one.max for one in each if one.max is not None), default=None),
+        tuple(map(max, zip(*(one.max_shape for one in each), strict=True))),
+        max(one.max_size for one in each),
+    )
 
 
 def widened(bounds: Bounds, column: Column, cells: Cells) -> Bounds:

@@ -7,7 +7,7 @@ import xarray
 from support.stores import chunk_place, contents, flip, numbered, plain, write
 
 import lumen_store as ls
-from lumen_store.formats.table import open_volume
+from lumen_store.formats.opening import open_volume
 
 
 def features(path):

@@ -244,3 +244,11 @@ def test_overwriting_warns_of_what_it_loses(study):
     ls.add_column(study, "grade", np.zeros(40, int), column=GRADES, overwrite=True)
     with pytest.warns(ls.LumenStoreWarning, match="none of the classes 'low'"):
         ls.add_column(study, "grade", np.zeros(40, int), overwrite=True)
+
+
+def test_a_changed_column_is_not_taken_for_a_prediction_by_the_audit(path):
+    ls.mark_folds(write(path, {"x": np.arange(20.0), "site": [0] * 20}), 2)
+    ls.update(path, [0], {"x": [-1]})
+    ls.rename_column(path, "x", "y")
+    ls.delete_rows(path, [1])
+    assert ls.audit(path).ok

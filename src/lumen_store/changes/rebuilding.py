@@ -21,7 +21,7 @@ from lumen_store.spans import Array, Index
 from lumen_store.writer.blocks import stored_blocks
 from lumen_store.writer.change import Change
 from lumen_store.writer.columns import write_blocks
-from lumen_store.writer.destination import writable_path
+from lumen_store.writer.destination import changeable_path
 from lumen_store.writer.marks import without_rows
 
 _WAIT_SECONDS = 60
@@ -42,14 +42,15 @@ def delete_rows(path: Address | Reader, rows: Any, *, drop_tags: bool = False) -
     """
     target = Target.of(path)
     erased = np.unique(target.numbers(rows))
-    if any(one.sidecar_of for one in target.table.manifests):
+    if target.table.is_sidecar:
         raise InputError(
             f"{target.table.address}: a sidecar has the rows of its data, and would lose track of them. Convert the "
             "data with its sidecar into one store, and delete the rows there."
         )
+    store = changeable_path(target.table.location)
     if not len(erased):
         return
-    with Change(target.table.location, "rebuild", wait=_WAIT_SECONDS) as change:
+    with Change(store, "rebuild", wait=_WAIT_SECONDS) as change:
         manifest, before = change.manifest, table_of(change.before, verify=True)
         target.require_same_rows(before)
         if manifest.tags and not drop_tags:
@@ -101,7 +102,7 @@ def compact(path: Address) -> int:
 
     An HDF5 file is written again whole, and a Zarr store only where it has gaps. Open readers go on.
     """
-    size = _bytes_at(store := writable_path(path))
+    size = _bytes_at(store := changeable_path(path))
     with Change(path, "rebuild") as change:
         manifest, before = change.manifest, change.before
         tagged, old_records = manifest.tagged(), before.manifest.stored()

@@ -11,7 +11,7 @@ import numpy as np
 from lumen_store.dataset.base import Dataset, node_of
 from lumen_store.dataset.rowsets import row_numbers
 from lumen_store.errors import InputError, StoreChangedError
-from lumen_store.formats.address import Address, is_new
+from lumen_store.formats.address import Address, Addresses, is_new
 from lumen_store.formats.table import Table
 from lumen_store.reader import Reader
 from lumen_store.reader import open as open_store
@@ -27,7 +27,7 @@ class Target:
     options: Mapping[str, Any]
 
     @classmethod
-    def of(cls, path: Address | Reader, sidecar: Address | None = None) -> Target:
+    def of(cls, path: Addresses | Reader, sidecar: Address | None = None) -> Target:
         """Take a path or a reader. The sidecar, which need not exist yet, is by default the reader's."""
         if isinstance(path, Dataset) and not isinstance(path, Reader):
             raise InputError(
@@ -48,7 +48,11 @@ class Target:
         """Raise if row numbers mean other rows now."""
         then = self.table
         ids = [[one.id for one in table.manifests if one.sidecar_of is None] for table in (then, now)]
-        if ids[0] != ids[1] or now.rows < then.rows:
+        if (
+            ids[0] != ids[1]
+            or now.rows < then.rows
+            or [one.rows for one in then.parts[:-1]] != [one.rows for one in now.parts[:-1]]
+        ):
             raise StoreChangedError(
                 f"The rows of {then.address} were renumbered since it was opened, so these numbers may name other "
                 "rows now. Nothing was changed. Open it again, and find the rows anew."

@@ -9,7 +9,7 @@ from lumen_store.changes.target import Target
 from lumen_store.classes import warn_if_ambiguous
 from lumen_store.dataset.conform import conform
 from lumen_store.errors import InputError, warn
-from lumen_store.formats.address import Address
+from lumen_store.formats.address import Address, Addresses
 from lumen_store.formats.table import Table
 from lumen_store.ragged import Ragged
 from lumen_store.reader import Reader
@@ -22,7 +22,7 @@ from lumen_store.writer.marks import check_folds, relying_on, warn_if_relied_on
 
 
 def update(
-    path: Address | Reader,
+    path: Addresses | Reader,
     rows: Any,
     values: Mapping[str, Any],
     *,

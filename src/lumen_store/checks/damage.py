@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.errors import CorruptStoreError, StorageError, StoreChangedError
-from lumen_store.formats.address import Address
+from lumen_store.errors import CorruptStoreError, FormatError, InputError, StorageError, StoreChangedError
+from lumen_store.formats.address import Address, Addresses, one_store
+from lumen_store.formats.opening import members, open_table, open_volume
 from lumen_store.formats.records import ColumnRecord
 from lumen_store.formats.snapshot import Snapshot
-from lumen_store.formats.table import open_table, open_volume
 from lumen_store.progress import progress_bar
 from lumen_store.storage.array import StoredArray
 from lumen_store.storage.context import STREAMING
@@ -25,18 +25,24 @@ _BLOCK_BYTES = 32 << 20
 class Damage:
     """Rows of a column that can't be trusted. `column` is `None` where the store's metadata is damaged.
 
-    `tag` names a tag if the rows are ones that only tags still have.
+    `tag` names a tag if the rows are ones that only tags still have. In a set of stores, `rows` are those of `file`.
     """
 
     column: str | None
     rows: range
     problem: str
     tag: str | None = None
+    file: str | None = None
 
     def __str__(self) -> str:
         rows = f", rows {self.rows.start:,}-{self.rows.stop - 1:,}" if self.rows else ""
         tag = "" if self.tag is None else f"tag {self.tag!r}, "
-        return self.problem if self.column is None else f"{tag}column {self.column!r}{rows}: {self.problem}"
+        file = "" if self.file is None else f"{self.file}: "
+        return (
+            self.problem
+            if self.column is None
+            else f"{file}{tag}column {self.column!r}{rows}: {self.problem}"
+        )
 
 
 @dataclass(frozen=True)
@@ -67,9 +73,26 @@ class VerifyReport:
 
 
 def verify(
-    path: Address, *, storage_options: Mapping[str, Any] | None = None, progress: bool = False
+    path: Addresses, *, storage_options: Mapping[str, Any] | None = None, progress: bool = False
 ) -> VerifyReport:
     """Check a store's metadata and every chunk, its tags' too, and name each damaged column and range of rows."""
+    if (store := one_store(path)) is not None:
+        return _verify(store, storage_options, progress)
+    files, damage, checksummed = members(path, storage_options), list[Damage](), True
+    with progress_bar(progress, "Verifying", len(files)) as advance:
+        for file in files:
+            report = _verify(file, storage_options, False)
+            damage += [replace(one, file=file) for one in report.damage]
+            checksummed &= report.checksummed
+            advance(1)
+    try:
+        address = str(path) if damage else open_table(path, storage_options=storage_options).address
+    except (FormatError, InputError) as error:  # The files are sound, but don't make one table.
+        return VerifyReport(str(path), [Damage(None, range(0), str(error))])
+    return VerifyReport(address, damage, checksummed)
+
+
+def _verify(path: Address, storage_options: Mapping[str, Any] | None, progress: bool) -> VerifyReport:
     try:
         volume, format = open_volume(path, storage_options)
         if (snapshot := Snapshot.of(volume, format)) is None:

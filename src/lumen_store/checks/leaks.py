@@ -20,8 +20,9 @@ from lumen_store.dataset.reading import scan
 from lumen_store.dataset.selection import select
 from lumen_store.dataset.sides import named, read_sides
 from lumen_store.errors import InputError
-from lumen_store.formats.address import Address
-from lumen_store.formats.table import Table, open_table
+from lumen_store.formats.address import Address, Addresses
+from lumen_store.formats.opening import open_table
+from lumen_store.formats.table import Table
 from lumen_store.progress import progress_bar
 from lumen_store.ragged import Ragged
 from lumen_store.reader.store import StoreNode
@@ -82,7 +83,7 @@ class AuditReport:
 
 
 def audit(
-    path: Address,
+    path: Addresses,
     *,
     columns: Iterable[str] | None = None,
     label: str | None = None,
@@ -152,8 +153,7 @@ def audit(
 
 def _is_prediction(table: Table, name: str) -> bool:
     added = any(
-        name in one.columns and (one.sidecar_of or one.columns[name].generation > 1)
-        for one in table.manifests
+        name in one.columns and (one.sidecar_of or one.columns[name].created > 1) for one in table.manifests
     )
     return added and element_dtype(table.columns[name].facts.column).kind == "f"
 

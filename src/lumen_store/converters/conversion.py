@@ -1,30 +1,24 @@
 """`convert`: a driver's rows into a store, with every input accounted for."""
 
 import os
-from collections.abc import Callable, Mapping
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lumen_store.converters.drivers import Request, identify, options_of
-from lumen_store.converters.execution import check_executor, outputs
-from lumen_store.converters.reclassing import Classes, reclassed, warn_of_lost_orders, with_classes
+from lumen_store.converters import appending
+from lumen_store.converters.drivers import identify
+from lumen_store.converters.execution import check_executor
+from lumen_store.converters.job import Job, marks_of
+from lumen_store.converters.reclassing import Classes
 from lumen_store.converters.report import ConvertReport
-from lumen_store.converters.resuming import CannotResume, Checkpoints, Tally
-from lumen_store.converters.source import Skipped, SourceInfo, WrongGuess
-from lumen_store.converters.store import DatasetSource
-from lumen_store.dataset.batch import size_of
+from lumen_store.converters.resuming import CannotResume, Checkpoints
+from lumen_store.converters.scattering import scatter
+from lumen_store.converters.source import WrongGuess
 from lumen_store.errors import InputError, LumenStoreError, StorageError
-from lumen_store.formats.address import Address, local_path
-from lumen_store.progress import progress_bar
-from lumen_store.schema import Column, listing
-from lumen_store.writer import Writer
-from lumen_store.writer.destination import check_column_count, check_compression, check_destination, our_store
+from lumen_store.formats.address import Address, is_pattern, local_path, matches
+from lumen_store.writer.destination import check_compression, check_destination, our_store
 from lumen_store.writer.resumable import Resumable
 from lumen_store.writer.writer import Compression
-
-HOW_TO_RESUME = "To go on from where it stopped, convert again with resume=True (--resume)."
 
 
 def convert(
@@ -46,7 +40,8 @@ def convert(
     Args:
         source: A path, a pattern, a list of them, a known name (`"iris"`, `"mnist"`, `"fashion-mnist"`; an
             existing path wins), a dict of arrays, a data frame, a `Dataset` or a `Source`.
-        dest: The store: `.zarr`, `.h5` or `.hdf5`.
+        dest: The store: `.zarr`, `.h5` or `.hdf5`. With a `*` in it, many stores, each of which one worker of
+            the executor writes; `open` takes the same pattern.
         kind: What the paths hold, where it should not be recognised: `"csv"`, `"parquet"`, `"jsonl"`,
             `"iris"`, `"images"`, `"webdataset"`, `"idx"`, `"cifar10"`, `"npy"`, `"cw"` or `"store"`.
         compression: `None`, `"lz4"`, `"zstd"`, `"gzip"`, or a dict of them by column.
@@ -65,15 +60,21 @@ def convert(
             "append=True goes with neither overwrite=True nor resume=True: an append is all or nothing. To resume a "
             "long one, convert the new rows to a store of their own, and then append that."
         )
-    our_store(dest) if append else check_destination(dest, overwrite)
+    if append:
+        our_store(dest)
+    elif not is_pattern(dest):
+        check_destination(dest, overwrite)
     check_executor(executor)
     check_compression(compression)
     try:
         request = identify(source, kind, options)
         sidecar = [local_path(options["sidecar"])] if options.get("sidecar") else []
-        _check_apart([*request.paths, *sidecar], dest)
-        job = _Conversion(request, options, os.fspath(dest), compression, classes or {}, progress, executor)
-        return job.append() if append else job.create(overwrite=overwrite, resume=resume)
+        for place in [dest, *matches(dest)] if is_pattern(dest) else [dest]:
+            _check_apart([*request.paths, *sidecar], place)
+        job = Job(request, options, os.fspath(dest), compression, classes or {}, progress, executor)
+        if append:
+            return appending.append(job)
+        return (scatter if is_pattern(dest) else _create)(job, overwrite=overwrite, resume=resume)
     except OSError as error:
         if isinstance(error, LumenStoreError):
             raise
@@ -95,184 +96,37 @@ def _check_apart(sources: list[Path], dest: Address) -> None:
             )
 
 
-@dataclass
-class _Conversion:
-    """One call of `convert`. A driver that finds its guess of a column wrong is widened, and starts again."""
+def _create(job: Job, *, overwrite: bool, resume: bool) -> ConvertReport:
+    job.open()
+    store = Resumable(job.dest, overwrite=overwrite, resume=resume)
+    try:
+        with store:
+            try:
+                return _fill(job, store, Checkpoints(store, job.request, job.settings, job.dest))
+            except InputError as error:
+                if not isinstance(error, CannotResume):  # Whatever mends it changes the source or an option.
+                    store.forget()
+                raise
+    except BaseException as error:
+        if store.progress and not isinstance(error, CannotResume):
+            error.add_note("To go on from where it stopped, convert again with resume=True (--resume).")
+        raise
 
-    request: Request
-    options: Mapping[str, Any]
-    dest: str
-    compression: Compression | Mapping[str, Compression]
-    classes: Classes
-    progress: bool
-    executor: Any
 
-    def create(self, *, overwrite: bool, resume: bool) -> ConvertReport:
-        self._open(self.options)
-        store = Resumable(self.dest, overwrite=overwrite, resume=resume)
+def _fill(job: Job, store: Resumable, checkpoints: Checkpoints) -> ConvertReport:
+    info = job.describe()
+    for guess in checkpoints.guesses:
+        info = job.widened(guess)
+    job.warn_of_lost_orders(info)
+    while True:
+        tally = checkpoints.begin(info, job.compression)
         try:
-            with store:
-                settings = {**self.options, "compression": self.compression, "classes": self.classes or None}
-                try:
-                    return self._fill(store, Checkpoints(store, self.request, settings, self.dest))
-                except InputError as error:
-                    if not isinstance(
-                        error, CannotResume
-                    ):  # Whatever mends it changes the source or an option.
-                        store.forget()
-                    raise
-        except BaseException as error:
-            if store.progress and not isinstance(error, CannotResume):
-                error.add_note(HOW_TO_RESUME)
-            raise
-
-    def _fill(self, store: Resumable, checkpoints: Checkpoints) -> ConvertReport:
-        info = self._describe()
-        for guess in checkpoints.guesses:
-            info = self._widened(guess)
-        warn_of_lost_orders(info, self.classes)
-        while True:
-            tally = checkpoints.begin(info, self.compression)
-            try:
-                self._pour(info, tally, checkpoints.write)
-                break
-            except WrongGuess as wrong:
-                store.forget()
-                checkpoints.guesses.append(wrong.args)
-                info = self._widened(wrong.args)
-        checkpoints.end(tally)
-        store.writer._annotate(self._provenance(info, tally), _marks(self._driver, info))
-        return self._report(info, tally, info.columns)
-
-    def append(self) -> ConvertReport:
-        stored = {name: record.column for name, record in our_store(self.dest).manifest.columns.items()}
-        self._open(self.options)
-        info = self._describe()
-        if (options := _read_as_stored(self.request, self.options, info, stored)) != self.options:
-            self._open(options)
-            info = self._describe()
-        while True:
-            try:
-                return self._append(info)
-            except WrongGuess as wrong:
-                info = self._widened(wrong.args)
-
-    def _append(self, info: SourceInfo) -> ConvertReport:
-        with Writer(self.dest, mode="append", compression=self.compression) as writer:
-            before, tally = writer._columns, Tally()
-            self._pour(info, tally, lambda batch, _: writer._extend_by_name(batch, info.columns))
-            earlier = writer._change.manifest.provenance.get("appended", [])
-            writer._annotate(
-                {"appended": [*earlier[-99:], {**self._provenance(info, tally), "rows": tally.rows}]}
-            )
-            after = writer._columns
-        notes = [
-            f"New classes in {name!r}: {listing(new)}."
-            for name, column in after.items()
-            if (new := (column.classes or ())[len(before[name].classes or ()) :])
-        ]
-        if absent := [name for name in after if name not in info.columns]:
-            notes.append(f"The new rows have no value in {listing(absent)}.")
-        return self._report(info, tally, after, *notes)
-
-    def _open(self, options: Mapping[str, Any]) -> None:
-        with progress_bar(self.progress, "Reading the source", None):
-            self._driver: Any = self.request.driver(options)
-
-    def _describe(self) -> SourceInfo:
-        with progress_bar(self.progress, "Reading the source", None):
-            described = self._driver.describe()
-        self._source = described if isinstance(described, SourceInfo) else SourceInfo(described)
-        check_column_count(len(self._source.columns), self.dest)
-        return with_classes(self._source, self.classes)
-
-    def _widened(self, guess: Any) -> SourceInfo:
-        self._driver.widen(*guess)
-        return self._describe()
-
-    def _pour(
-        self, info: SourceInfo, tally: Tally, write: Callable[[Mapping[str, Any], Tally], None]
-    ) -> None:
-        """Pass the rows that follow a tally to `write`, and count them."""
-        threaded = getattr(self._driver, "in_threads", False) is True
-        with (
-            progress_bar(self.progress, "Converting", info.inputs) as advance,
-            closing(outputs(tally.items(self._driver), self.executor, threaded=threaded)) as stream,
-        ):
-            advance(tally.rows + _count(tally.skipped))
-            for output in stream:
-                if isinstance(output, int):
-                    tally.reach(output)
-                elif isinstance(output, Skipped):
-                    tally.skipped.append(output)
-                    advance(output.count)
-                else:
-                    write(
-                        reclassed(output, self._source, info, self.classes) if self.classes else output, tally
-                    )
-                    tally.rows += (count := size_of(output))
-                    advance(count)
-        if info.inputs is not None and tally.rows + _count(tally.skipped) != info.inputs:
-            raise InputError(
-                f"The source has {info.inputs:,} inputs, but gave {tally.rows:,} rows and skipped "
-                f"{_count(tally.skipped):,}, so {self.dest} was not written. Did it change while it was read?"
-            )
-
-    def _provenance(self, info: SourceInfo, tally: Tally) -> dict[str, Any]:
-        request = self.request
-        return {
-            "kind": request.kind,
-            **request.provenance(),
-            **info.provenance,
-            "skipped": _count(tally.skipped),
-        }
-
-    def _report(
-        self, info: SourceInfo, tally: Tally, columns: Mapping[str, Column], *notes: str
-    ) -> ConvertReport:
-        missing = {name: count for name, count in info.missing.items() if count}
-        all_notes = [*self.request.notes, *info.notes, *notes]
-        return ConvertReport(
-            Path(self.dest), self.request.kind, tally.rows, columns, tally.skipped, missing, all_notes
-        )
-
-
-def _count(skipped: list[Skipped]) -> int:
-    return sum(skip.count for skip in skipped)
-
-
-def _read_as_stored(
-    request: Request, options: Mapping[str, Any], info: SourceInfo, stored: Mapping[str, Column]
-) -> Mapping[str, Any]:
-    """Return options under which a table's columns are read as the store has them, and not as they would be guessed."""
-    if "dtypes" not in options_of(request.kind):
-        return options
-    dtypes, categorical = {}, []
-    for name, guessed in info.columns.items():
-        column = stored.get(name, guessed)
-        if guessed.classes is not None or guessed.shape or column == guessed:
-            continue
-        if column.classes is not None:
-            categorical.append(name)
-        elif column.dtype is str or (column.dtype == "float64" and guessed.dtype == "float32"):
-            dtypes[name] = column.dtype
-    given = options.get("categorical") or []
-    return (
-        dict(options)
-        | ({"dtypes": dtypes | dict(options.get("dtypes") or {})} if dtypes else {})
-        | (
-            {"categorical": [*([given] if isinstance(given, str) else given), *categorical]}
-            if categorical
-            else {}
-        )
-    )
-
-
-def _marks(driver: Any, info: SourceInfo) -> dict[str, Any]:
-    split = info.columns.get("split")
-    own = (
-        {"split": {"kind": "split", "method": "source"}}
-        if split and split.classes and not split.shape
-        else {}
-    )
-    return {**own, **driver.marks} if isinstance(driver, DatasetSource) else own
+            job.pour(info, tally, checkpoints.write)
+            break
+        except WrongGuess as wrong:
+            store.forget()
+            checkpoints.guesses.append(wrong.args)
+            info = job.widened(wrong.args)
+    checkpoints.end(tally)
+    store.writer._annotate(job.provenance(info) | {"skipped": tally.left_out}, marks_of(job.driver, info)())
+    return job.report(info, tally, info.columns)

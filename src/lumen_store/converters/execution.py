@@ -11,7 +11,7 @@ from lumen_store.errors import InputError, StorageError
 from lumen_store.extras import require
 from lumen_store.storage.system import cores
 
-T = TypeVar("T", bound=Output | int)
+T = TypeVar("T")
 
 
 def check_executor(executor: object) -> None:

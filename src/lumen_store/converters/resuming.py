@@ -53,10 +53,15 @@ class Tally:
     skipped: list[Skipped] = field(default_factory=list)
     restart: Place = field(default_factory=Place)
 
+    @property
+    def left_out(self) -> int:
+        """How many inputs were skipped."""
+        return sum(skip.count for skip in self.skipped)
+
     def items(self, driver: Any) -> Iterator[Output | Piece | int]:
         """Yield the driver's items from `restart` on. Before each at which reading could start comes its number."""
         if isinstance(driver, Seekable) and driver.can_seek:
-            for batch in driver.batches_from(self.restart.row):
+            for batch in driver.batches_from(self.restart.row, None):
                 yield from (0, batch)
             return
         first = self.restart.item
@@ -91,7 +96,7 @@ class Checkpoints:
             self._store.start(info.columns, compression, info.attrs)
             self._kept = None
             return Tally()
-        self._require_same(self._contents())
+        self._require_same(contents_of(self._info))
         self._kept, place = self._store.saved_rows(), Place(**progress["restart"])
         return Tally(place.row, [Skipped(*one) for one in progress["skipped"]], place)
 
@@ -106,7 +111,7 @@ class Checkpoints:
         ):
             self._store.save(
                 {
-                    "facts": self._origin | self._contents(),
+                    "facts": self._origin | contents_of(self._info),
                     "guesses": self.guesses,
                     "restart": asdict(tally.restart),
                     "skipped": list(map(astuple, tally.skipped[: tally.restart.skips])),
@@ -121,29 +126,7 @@ class Checkpoints:
 
     @cached_property
     def _origin(self) -> dict[str, str]:
-        request = self._request
-        files = [
-            (file.name, (status := os.stat(file)).st_size, status.st_mtime_ns)
-            for file in files_in(request.paths)
-        ]
-        data = (
-            node_of(request.data).identity(None).whole
-            if isinstance(request.data, Dataset)
-            else type(request.data)
-        )
-        return {
-            "the source": _digest([request.kind, data, files]),
-            **{
-                f"the option {name}=": _digest(value)
-                for name, value in self._options.items()
-                if value is not None
-            },
-        }
-
-    def _contents(self) -> dict[str, str]:
-        info = self._info
-        columns = {name: column_to_json(column) for name, column in info.columns.items()}
-        return {"what the source holds": _digest([columns, info.inputs, dict(info.attrs)])}
+        return origin_of(self._request, self._options)
 
     def _require_same(self, facts: Mapping[str, str]) -> None:
         assert self._store.progress is not None
@@ -172,7 +155,34 @@ class Checkpoints:
         )
 
 
-def _digest(value: object) -> str:
+def origin_of(request: Request, options: Mapping[str, Any]) -> dict[str, str]:
+    """Return hashes of what was asked for, by what a message calls each."""
+    files = [
+        (file.name, (status := os.stat(file)).st_size, status.st_mtime_ns) for file in files_in(request.paths)
+    ]
+    data = (
+        node_of(request.data).identity(None).whole
+        if isinstance(request.data, Dataset)
+        else type(request.data)
+    )
+    return {
+        "the source": digest([request.kind, data, files]),
+        **{
+            f"the option {name}=": digest(options[name])
+            for name in sorted(options)
+            if options[name] is not None
+        },
+    }
+
+
+def contents_of(info: SourceInfo) -> dict[str, str]:
+    """Return a hash of what a driver has found."""
+    columns = {name: column_to_json(column) for name, column in info.columns.items()}
+    return {"what the source holds": digest([columns, info.inputs, dict(info.attrs)])}
+
+
+def digest(value: object) -> str:
+    """Return a short hash of plain data."""
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 

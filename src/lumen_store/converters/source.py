@@ -64,12 +64,13 @@ class Source(Protocol):
 
 @runtime_checkable
 class Seekable(Protocol):
-    """A driver of ours that may start at any row, which spares a resumed conversion from reading the rest again."""
+    """A driver of ours that may start at any row, as a resumed conversion and a worker with a share do."""
 
     can_seek: bool
+    row_bytes: float
 
-    def batches_from(self, row: int) -> Iterable[Mapping[str, Any]]:
-        """Yield the rows from `row` on."""
+    def batches_from(self, start: int, stop: int | None) -> Iterable[Mapping[str, Any]]:
+        """Yield some rows, or with no `stop` all that follow."""
         ...
 
 

@@ -33,6 +33,10 @@ class DatasetSource:
         """The records of the marks that the rows have kept. It is right once all batches have been read."""
         return self._carried.records()
 
+    @property
+    def row_bytes(self) -> float:
+        return self._node.geometry(None).row_bytes
+
     def describe(self) -> SourceInfo:
         node = self._node
         columns = node.columns
@@ -53,15 +57,15 @@ class DatasetSource:
         )
 
     def batches(self) -> Iterator[Batch]:
-        return self.batches_from(0)
+        return self.batches_from(0, None)
 
-    def batches_from(self, row: int) -> Iterator[Batch]:
-        for start, items in scan(self._node, start=row):
+    def batches_from(self, start: int, stop: int | None) -> Iterator[Batch]:
+        for first, items in scan(self._node, start=start, stop=stop):
             if not isinstance(batch := collate(items), Mapping):
                 raise InputError(
                     "Each row of a dataset must be a dict by column name. Make it one with `map`."
                 )
-            self._carried.compare(start, batch)
+            self._carried.compare(first, batch)
             yield dict(batch)
 
 
@@ -77,14 +81,14 @@ class StoreSource(DatasetSource):
         storage_options: Mapping[str, Any] | None = None,
         tag: str | None = None,
     ) -> None:
-        if len(paths) > 1:
-            raise InputError(
-                f"{listing(map(str, paths))} are several stores. Convert one, or join them with "
-                "`lumen_store.concat` and convert that."
-            )
         # Verified, or damaged bytes would get new checksums and pass for sound.
         reader = open_store(
-            paths[0], columns=columns, verify=True, sidecar=sidecar, storage_options=storage_options, tag=tag
+            paths if len(paths) > 1 else paths[0],
+            columns=columns,
+            verify=True,
+            sidecar=sidecar,
+            storage_options=storage_options,
+            tag=tag,
         )
         node = node_of(reader)
         assert isinstance(node, StoreNode)

@@ -13,7 +13,7 @@ from lumen_store.dataset.resolved import Names, Resolved, Step
 from lumen_store.dataset.selection import Keep, select
 from lumen_store.errors import InputError
 from lumen_store.plan.budget import Geometry
-from lumen_store.schema import Bounds, Column
+from lumen_store.schema import Bounds, Column, joined_bounds
 from lumen_store.spans import Index, edges_of
 
 
@@ -144,13 +144,7 @@ class Concatenation(Node):
     def bounds(self, column: str) -> Bounds:
         if column in self._key:
             return Bounds(0, len(self._parts) - 1, (), 1)
-        each = [part.bounds(column) for part in self._parts]
-        return Bounds(
-            min((one.min for one in each if one.min is not None), default=None),
-            max((one.max for one in each if one.max is not None), default=None),
-            tuple(map(max, zip(*(one.max_shape for one in each), strict=True))),
-            max(one.max_size for one in each),
-        )
+        return joined_bounds([part.bounds(column) for part in self._parts])
 
     def with_column(self, name: str) -> Node:
         if isinstance(name, str) and name in self._key:

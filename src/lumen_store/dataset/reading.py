@@ -221,17 +221,23 @@ def take(node: Node, positions: Index, columns: Names = None, context: ReadConte
 
 
 def scan(
-    node: Node, columns: Iterable[str] | None = None, block_bytes: int = 16 << 20, *, start: int = 0
+    node: Node,
+    columns: Iterable[str] | None = None,
+    block_bytes: int = 16 << 20,
+    *,
+    start: int = 0,
+    stop: int | None = None,
 ) -> Iterator[tuple[int, Any]]:
-    """Yield (first row, batch) over the rows from `start` on. The blocks depend on no row outside the view."""
+    """Yield (first row, batch) over all rows, or some. The blocks depend on no row outside the view."""
     names = None if columns is None else tuple(columns)
     wanted = [node.columns[name] for name in names or node.columns if name in node.columns]
     fixed = node.is_plain and wanted and not any(map(is_variable, wanted))
     fitting = block_bytes // max(sum(map(cell_bytes, wanted)), 1) if fixed else _FIRST_SCAN_ROWS
-    while start < len(node):
+    stop = len(node) if stop is None else stop
+    while start < stop:
         # Powers of two that divide the start keep blocks on the boundaries of chunks.
         size = min(1 << max(fitting.bit_length() - 1, 0), start & -start or _MOST_SCAN_ROWS, _MOST_SCAN_ROWS)
-        batch = take(node, np.arange(start, min(start + size, len(node))), names, STREAMING)
+        batch = take(node, np.arange(start, min(start + size, stop)), names, STREAMING)
         fitting = fitting if fixed else block_bytes * size // max(bytes_of(batch), 1)
         yield start, batch
         start += size

@@ -1,22 +1,50 @@
 """What is at a path or URL."""
 
+import glob
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from lumen_store.errors import InputError
 
 Address: TypeAlias = str | os.PathLike[str]
+Addresses: TypeAlias = Address | Sequence[Address]
+"""One store, a pattern with `*`, or a list."""
 
 SUFFIXES = {".zarr": "zarr", ".h5": "hdf5", ".hdf5": "hdf5"}
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
-def is_remote(address: Address) -> bool:
+def is_remote(address: object) -> bool:
     """Say whether an address is a URL."""
     return isinstance(address, str) and re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", address) is not None
+
+
+def is_pattern(address: object) -> bool:
+    """Say whether an address stands for many: it has a `*`, and nothing has that very name."""
+    return (
+        isinstance(address, str | os.PathLike) and "*" in os.fspath(address) and not os.path.lexists(address)
+    )
+
+
+def one_store(addresses: Addresses) -> Address | None:
+    """Return the address if it names one store, and `None` for a pattern or a list."""
+    return None if isinstance(addresses, list | tuple) or is_pattern(addresses) else cast(Address, addresses)
+
+
+def matches(pattern: Address) -> list[str]:
+    """Return the local paths that match a pattern, in natural order. Only `*` is special, and `**` spans folders."""
+    escaped = glob.escape(os.path.expanduser(pattern)).replace("[*]", "*")
+    found = (path.rstrip(os.sep) for path in glob.iglob(escaped, recursive=True))
+    return sorted((path for path in found if ".lumen-pending" not in path), key=natural)
+
+
+def natural(name: str) -> tuple[str, str]:
+    """Return a sort key under which `part-2` comes before `part-10`."""
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), name), name
 
 
 def local_path(address: Address) -> Path:

@@ -50,6 +50,7 @@ class ColumnRecord:
     Attributes:
         generation: The commit that put its chunks where they are.
         since: The commit from which this name has had these values. A compaction leaves it as it is.
+        created: The commit that added the column. Updates and renames leave it as it is.
         unknown: Keys that a later release has written.
     """
 
@@ -57,6 +58,7 @@ class ColumnRecord:
     node: str
     generation: int
     since: int
+    created: int
     column: Column
     compression: str | None
     bounds: Bounds
@@ -113,7 +115,8 @@ class ColumnRecord:
 
     def unchecked_json(self) -> dict[str, Any]:
         """Return the other keys, which release 1.0 keeps without reading them."""
-        return self.unknown | ({} if self.since == self.generation else {"since": self.since})
+        earlier = {"since": self.since, "created": self.created}
+        return self.unknown | {key: commit for key, commit in earlier.items() if commit != self.generation}
 
     @classmethod
     def from_json(cls, entry: dict[str, Any], address: str, *, may_be_kept: bool) -> ColumnRecord:
@@ -136,6 +139,7 @@ class ColumnRecord:
             node,
             count(entry["generation"]),
             count(entry.get("since", entry["generation"])),
+            count(entry.get("created", entry["generation"])),
             column,
             entry["compression"],
             Bounds(
@@ -162,7 +166,18 @@ class ColumnRecord:
 
 _ARRAY_KEYS = [one.name for one in fields(ArrayRecord)]
 _COLUMN_KEYS = {
-    *("name", "node", "generation", "since", "dtype", "shape", "classes", "channel_axis", "compression"),
+    *(
+        "name",
+        "node",
+        "generation",
+        "since",
+        "created",
+        "dtype",
+        "shape",
+        "classes",
+        "channel_axis",
+        "compression",
+    ),
     *("min", "max", "max_shape", "max_size", "arrays"),
 }
 

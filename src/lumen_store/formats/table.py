@@ -1,4 +1,4 @@
-"""Opens any store, with its sidecar, as one table of columns."""
+"""An open store, or many, with any sidecar: columns of one length."""
 
 from __future__ import annotations
 
@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.errors import FormatError, InputError, NotFoundError, StoreChangedError
-from lumen_store.formats.address import SUFFIXES, Address, detect, is_new, is_remote, local_path
+from lumen_store.errors import InputError
 from lumen_store.formats.columns import StoredColumn
 from lumen_store.formats.manifest import FORMAT_VERSION, Manifest
-from lumen_store.formats.protocol import Format
 from lumen_store.formats.snapshot import Snapshot
 from lumen_store.ragged import Ragged
-from lumen_store.schema import listing, require_columns
+from lumen_store.schema import require_columns
 from lumen_store.storage import system
+from lumen_store.storage.codecs import checksum
 from lumen_store.storage.context import STREAMING
 from lumen_store.storage.volume import LocalVolume, Volume
 
@@ -36,10 +35,11 @@ class Table:
         manifests: Of the store if it is ours, and of its sidecar, in the state that was opened.
         tags: All of their tags.
         left_out: Arrays of another tool's file that are not columns, and why.
+        parts: The stores that it joins, if it is a set.
     """
 
     address: str
-    location: str
+    location: str | tuple[str, ...]
     format: str
     format_version: int | None
     rows: int
@@ -51,6 +51,12 @@ class Table:
     manifests: list[Manifest] = field(default_factory=list)
     tags: dict[str, Manifest] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
+    parts: Sequence[Table] = ()
+
+    @property
+    def is_sidecar(self) -> bool:
+        """Whether it is, or has, a sidecar."""
+        return any(one.sidecar_of for one in self.manifests)
 
     def showing(self, names: Iterable[str] | None) -> Table:
         """Show only some columns, if any are named, and return the table."""
@@ -73,11 +79,11 @@ class Table:
         for (_, column), total in zip(columns, np.cumsum(sizes), strict=True):
             column.configure("direct" if access == "auto" and total > cached else access)
 
-    def sample_digest(self, name: str) -> str:
+    def sample_digest(self, name: str, count: int = _SAMPLED_ROWS) -> str:
         """Return a hash of a few rows of a column, which a copy in any format shares."""
         import hashlib
 
-        rows = np.unique(np.linspace(0, self.rows - 1, min(self.rows, _SAMPLED_ROWS)).astype(np.int64))
+        rows = np.unique(np.linspace(0, self.rows - 1, min(self.rows, count)).astype(np.int64))
         cells = self.columns[name].take(rows, STREAMING)
         values = cells.values if isinstance(cells, Ragged) else cells
         if values.dtype.kind in "TO":
@@ -89,113 +95,71 @@ class Table:
         return hashlib.sha256(data).hexdigest()[:16]
 
     def fingerprint(self) -> dict[str, Any]:
-        """Return what ties a sidecar to this data: its length and samples of its widest columns."""
+        """Return what ties a sidecar to this data: its length, samples of its widest columns, and its files."""
         names = [name for name in self.columns if name not in self.marks]
         names.sort(key=lambda name: -self.columns[name].facts.row_bytes)
-        samples = {name: self.sample_digest(name) for name in names[:_SAMPLED_COLUMNS]}
-        state = {"id": self.manifests[0].id, "commit": self.manifests[0].commit} if self.manifests else {}
-        return {"rows": self.rows, "samples": samples, **state}
+        found = {
+            "rows": self.rows,
+            "samples": {name: self.sample_digest(name) for name in names[:_SAMPLED_COLUMNS]},
+        }
+        if self.parts:
+            return found | {"parts": [part._part_digest(names[0]) for part in self.parts]}
+        return found | (
+            {"id": self.manifests[0].id, "commit": self.manifests[0].commit} if self.manifests else {}
+        )
 
-    def matches(self, fingerprint: Mapping[str, Any]) -> bool:
-        """Say whether these are the rows that a sidecar was made for."""
-        samples = fingerprint["samples"]
-        if self.manifests and (manifest := self.manifests[0]).id == fingerprint.get("id"):
+    def _part_digest(self, widest: str) -> str:
+        if self.manifests:
+            return f"{self.rows}:{self.manifests[0].id[:8]}"
+        name = checksum(os.fsencode(os.path.basename(str(self.location))))
+        return f"{self.rows}:{name:x}:{self.sample_digest(widest, 1)[:8]}"
+
+    def attach(self, side: Table, *, check: bool) -> None:
+        """Lay a sidecar's columns and marks over this table."""
+        tie = side.manifests[0].sidecar_of
+        assert tie is not None
+        if check and (difference := self._difference(tie)):
+            raise InputError(
+                f"The sidecar {side.address} was made for other data than {self.address} holds now ({difference}). "
+                "Mark the data in a new sidecar."
+            )
+        self.columns.update(side.columns)
+        self.shown = tuple(dict.fromkeys((*self.shown, *side.columns)))
+        self.marks = {
+            name: mark for name, mark in self.marks.items() if name not in side.columns
+        } | side.marks
+        self.manifests += side.manifests
+        self.tags |= side.tags
+
+    def _difference(self, fingerprint: Mapping[str, Any]) -> str | None:
+        samples, then = fingerprint["samples"], fingerprint.get("parts")
+        if then and self.parts and (widest := next(iter(samples))) in self.columns:
+            if len(then) != len(self.parts):
+                return f"{len(then):,} files then, {len(self.parts):,} now"
+            for part, digest in zip(self.parts, then, strict=True):
+                if part._part_digest(widest) != digest:
+                    return f"{part.address} is in the place of another file, or has other rows"
+            samples = (
+                {} if self.manifests else samples
+            )  # Stores of ours keep their id only with their rows in place.
+        elif self.manifests and (manifest := self.manifests[0]).id == fingerprint.get("id"):
             # The store itself has since changed the other columns, and kept its rows in place.
             unchanged = {name for name, one in manifest.columns.items() if one.since <= fingerprint["commit"]}
             samples = {name: digest for name, digest in samples.items() if name in unchanged}
-        return fingerprint["rows"] == self.rows and all(
+        if fingerprint["rows"] == self.rows and all(
             name in self.columns and self.sample_digest(name) == digest for name, digest in samples.items()
-        )
+        ):
+            return None
+        return f"{fingerprint['rows']:,} rows then, {self.rows:,} now; or other values"
 
 
-def format_named(name: str) -> Format:
-    """Return the format "zarr" or "hdf5". h5py is imported only for the second."""
-    if name == "zarr":
-        from lumen_store.formats import zarr
-
-        return zarr
-    from lumen_store.formats import hdf5
-
-    return hdf5
-
-
-def open_volume(address: Address, storage_options: Mapping[str, Any] | None) -> tuple[Volume, Format]:
-    """Return the files and the format of the store at a path or URL."""
-    shown = os.fspath(address) if isinstance(address, os.PathLike) else address
-    if is_remote(address):
-        if SUFFIXES.get(os.path.splitext(shown)[1].lower()) == "hdf5":
-            raise FormatError(
-                f"{shown}: only Zarr is read remotely. Download the file, or convert it to Zarr."
-            )
-        from lumen_store.storage.remote import RemoteVolume
-
-        return RemoteVolume(shown.rstrip("/"), storage_options), format_named("zarr")
-    path = local_path(address)
-    if not path.exists():
-        raise NotFoundError(
-            f"There is no store at {shown}. Check the path, or make one with `lumen-store convert`."
-        )
-    if (name := detect(path)) is None:
-        raise FormatError(
-            f"{shown} is neither a Zarr folder nor an HDF5 file, or its start is damaged. "
-            "`lumen-store convert` makes a store from other kinds of data."
-        )
-    return LocalVolume(shown, path), format_named(name)
-
-
-def open_table(
-    address: Address,
-    *,
-    columns: Iterable[str] | None = None,
-    verify: bool = False,
-    storage_options: Mapping[str, Any] | None = None,
-    sidecar: Address | None = None,
-    tag: str | None = None,
-    decode_cf: bool = False,
-    states: Sequence[Manifest] = (),
-) -> Table:
-    """Open a store. Only metadata is read, and a few rows to match a sidecar.
-
-    Args:
-        states: The `manifests` of an earlier table, to open as they were.
-    """
-    names = (
-        None if columns is None else (columns,) if isinstance(columns, str) else tuple(dict.fromkeys(columns))
-    )
-    side = None if sidecar is None else _sidecar(sidecar, verify, storage_options, tag, states)
-    volume, format = open_volume(address, storage_options)
-    if snapshot := Snapshot.of(volume, format):
-        table = table_of(snapshot, verify=verify, tag=tag, states=states)
-    else:
-        own = [name for name in names or () if not side or name not in side.columns]
-        table = _foreign(volume, format, own or None, side.rows if side else None, decode_cf)
-    if side:
-        _attach(table, side, check=not (states and snapshot))
-    if tag is not None and tag not in table.tags and not states:
-        raise InputError(f"{table.address} has no tag {tag!r}. Its tags are: {listing(table.tags)}.")
-    return table.showing(names)
-
-
-def table_of(
-    snapshot: Snapshot, *, verify: bool = False, tag: str | None = None, states: Sequence[Manifest] = ()
-) -> Table:
-    """Return a store of ours as it is now, or as its tag or its entry among `states` has it."""
-    volume, tags = snapshot.volume, snapshot.manifest.tags
-    if states:
-        if (state := next((one for one in states if one.id == snapshot.manifest.id), None)) is None:
-            raise StoreChangedError(
-                f"{volume.address} was replaced, or lost rows, after this dataset was pickled."
-            )
-        snapshot = snapshot.at(state)
-        for name in state.marks:  # Views select by them, and should fail where they are loaded.
-            snapshot.confirm(state.columns[name])
-    elif tag is not None and tag in tags:
-        snapshot = snapshot.at(tags[tag])
-    manifest = snapshot.manifest
+def table_of(snapshot: Snapshot, *, verify: bool = False) -> Table:
+    """Return a store of ours."""
+    volume, manifest = snapshot.volume, snapshot.manifest
     stored = {name: snapshot.column(record, verify=verify) for name, record in manifest.columns.items()}
     return Table(
         volume.address,
-        _location(volume),
+        location_of(volume),
         snapshot.format.NAME,
         FORMAT_VERSION,
         manifest.rows,
@@ -205,51 +169,10 @@ def table_of(
         dict(manifest.marks),
         manifest.provenance,
         [manifest],
-        dict(tags),
+        dict(manifest.tags),
     )
 
 
-def _sidecar(
-    address: Address,
-    verify: bool,
-    storage_options: Mapping[str, Any] | None,
-    tag: str | None,
-    states: Sequence[Manifest],
-) -> Table:
-    if is_new(address):
-        raise NotFoundError(
-            f"There is no sidecar at {address}. Marking, or adding a column, with sidecar= makes one."
-        )
-    snapshot = Snapshot.of(*open_volume(address, storage_options))
-    if snapshot is None or snapshot.manifest.sidecar_of is None:
-        raise InputError(f"{address} is not a sidecar. Give a new path, or one that marks were written to.")
-    return table_of(snapshot, verify=verify, tag=tag, states=states)
-
-
-def _attach(table: Table, side: Table, *, check: bool) -> None:
-    """Lay a sidecar's columns and marks over a table."""
-    tie = side.manifests[0].sidecar_of
-    assert tie is not None
-    if check and not table.matches(tie):
-        raise InputError(
-            f"The sidecar {side.address} was made for other data than {table.address} holds now "
-            f"({tie['rows']:,} rows then, {table.rows:,} now; or other values). Mark the data in a new sidecar."
-        )
-    table.columns.update(side.columns)
-    table.shown = tuple(dict.fromkeys((*table.shown, *side.columns)))
-    table.marks = {name: mark for name, mark in table.marks.items() if name not in side.columns} | side.marks
-    table.manifests += side.manifests
-    table.tags |= side.tags
-
-
-def _location(volume: Volume) -> str:
+def location_of(volume: Volume) -> str:
+    """Return where a store is, from any working folder."""
     return str(volume.path) if isinstance(volume, LocalVolume) else volume.address
-
-
-def _foreign(
-    volume: Volume, format: Format, names: Sequence[str] | None, length: int | None, decode_cf: bool
-) -> Table:
-    from lumen_store.formats.foreign_table import open_foreign  # Stores of ours open sooner without it.
-
-    found = open_foreign(volume, format, names, length, decode_cf=decode_cf)
-    return Table(volume.address, _location(volume), format.NAME, None, **vars(found))

@@ -13,7 +13,6 @@ from lumen_store.dataset.batch import collate, rows_of
 from lumen_store.dataset.mapping import BadCell, Batchwise, Declaring
 from lumen_store.dataset.node import Node
 from lumen_store.errors import InputError
-from lumen_store.images.resampling import resizer_library
 from lumen_store.schema import Column, whole_number
 from lumen_store.storage.context import ONE_THREAD
 
@@ -51,9 +50,9 @@ class ImageTransform(Declaring):
         mode: Literal["RGB", "L"] | None = None,
         masks: Iterable[str] = (),
     ) -> None:
-        from lumen_store.images import batches, pixels  # Pillow loads only once it is needed.
+        from lumen_store.images import batches, pixels, resampling  # Pillow loads only once it is needed.
 
-        resizer_library()
+        resampling.resizer_library()
         names = (column, *([masks] if isinstance(masks, str) else masks))
         if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
             raise InputError(f"ImageTransform needs the names of different columns, not {names!r:.80}.")

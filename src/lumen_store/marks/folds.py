@@ -11,7 +11,7 @@ from lumen_store.dataset.folds import overlap_message
 from lumen_store.dataset.keys import read_keys
 from lumen_store.dataset.times import Gap, overlap_in_time, time_columns
 from lumen_store.errors import ExistsError, InputError
-from lumen_store.formats.address import Address
+from lumen_store.formats.address import Address, Addresses
 from lumen_store.marks.marking import Design, Marking, marking, no_marks, part_names
 from lumen_store.marks.report import BalanceReport
 from lumen_store.plan.randomness import Use
@@ -21,7 +21,7 @@ _DEFAULT_K = 5
 
 
 def mark_folds(
-    path: Address,
+    path: Addresses,
     k: int = _DEFAULT_K,
     *,
     stratify: str | Sequence[str] | None = None,

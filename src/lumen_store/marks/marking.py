@@ -13,7 +13,7 @@ from lumen_store.dataset.keys import read_keys
 from lumen_store.dataset.sides import forgotten_groups
 from lumen_store.dataset.times import Times, checked_gap, seconds_in
 from lumen_store.errors import InputError, warn
-from lumen_store.formats.address import Address
+from lumen_store.formats.address import Address, Addresses
 from lumen_store.marks.dealing import BLOCK, deal
 from lumen_store.marks.grouping import order_groups, place_groups
 from lumen_store.marks.report import BalanceReport, balance_report
@@ -72,7 +72,7 @@ class Design:
 
 @contextmanager
 def marking(
-    path: Address,
+    path: Addresses,
     name: str,
     design: Design,
     sidecar: Address | None,

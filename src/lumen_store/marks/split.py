@@ -11,7 +11,7 @@ from lumen_store.dataset.keys import read_keys
 from lumen_store.dataset.sides import designs, divisions_of, family, outermost
 from lumen_store.dataset.times import Gap, Times
 from lumen_store.errors import ExistsError, InputError
-from lumen_store.formats.address import Address
+from lumen_store.formats.address import Address, Addresses
 from lumen_store.marks.marking import Design, Marking, flags, marking, no_marks
 from lumen_store.marks.report import BalanceReport
 from lumen_store.marks.timeline import Timeline
@@ -22,7 +22,7 @@ from lumen_store.spans import Array
 
 
 def mark_split(
-    path: Address,
+    path: Addresses,
     fractions: Mapping[str, float],
     *,
     stratify: str | Sequence[str] | None = None,

@@ -8,15 +8,15 @@ from typing import Any, Literal, Self
 
 from lumen_store.dataset.base import View, summary
 from lumen_store.errors import InputError
-from lumen_store.formats.address import Address, is_remote, local_path
-from lumen_store.formats.table import open_table
+from lumen_store.formats.address import Address, Addresses, is_remote, local_path
+from lumen_store.formats.opening import open_table
 from lumen_store.reader.store import StoreNode
 from lumen_store.reader.summary import describe
 from lumen_store.schema import Batch
 
 
 def open(
-    path: Address,
+    path: Addresses,
     *,
     columns: Iterable[str] | None = None,
     access: Literal["auto", "mmap", "read", "direct"] = "auto",
@@ -29,7 +29,8 @@ def open(
     """Open a store of ours, or any Zarr or HDF5 whose arrays share a first axis. Only metadata is read.
 
     Args:
-        path: A local path, or the URL of a Zarr store in an object store.
+        path: A local path, or the URL of a Zarr store in an object store. A list of them, or a pattern with `*`,
+            gives many stores as one read-only table.
         columns: The columns to show; in another tool's file, the paths of arrays.
         access: How bytes are read, which changes speed and never results. "auto" maps what fits in memory,
             and reads past the cache what doesn't.
@@ -56,11 +57,15 @@ def open(
     return Reader(StoreNode(table, access, {**options, "sidecar": anywhere}))
 
 
+def _path(location: str) -> str | Path:
+    return location if is_remote(location) else Path(location)
+
+
 class Reader(View[Batch]):
     """A snapshot of a store, which `open` returns. It holds no lock and no open file, and pickles by reference.
 
     Attributes:
-        path: Where the store is: a `Path`, or a URL.
+        path: Where the store is: a `Path`, or a URL. For many stores, a tuple of those.
     """
 
     _node: StoreNode
@@ -68,7 +73,7 @@ class Reader(View[Batch]):
     def __init__(self, node: StoreNode) -> None:
         super().__init__(node)
         location = node.table.location
-        self.path = location if is_remote(location) else Path(location)
+        self.path: Any = tuple(map(_path, location)) if isinstance(location, tuple) else _path(location)
 
     def close(self) -> None:
         """Release the maps. Batches and slices that were handed out stay valid."""

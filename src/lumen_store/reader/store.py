@@ -13,7 +13,8 @@ from lumen_store.dataset.stats import scan_bounds
 from lumen_store.errors import InputError, StoreChangedError
 from lumen_store.formats.columns import StoredColumn
 from lumen_store.formats.manifest import Manifest
-from lumen_store.formats.table import Table, open_table
+from lumen_store.formats.opening import open_table
+from lumen_store.formats.table import Table
 from lumen_store.plan.budget import Geometry
 from lumen_store.plan.cover import cover, gaps_are_small
 from lumen_store.schema import Bounds, element_dtype, is_variable, require_columns

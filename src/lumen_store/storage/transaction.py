@@ -114,6 +114,14 @@ class Transaction:
         """Give the folder `old` a name that is free."""
         self._renames.append((old, new))
 
+    def remove_store(self) -> None:
+        """Delete the store at once. It first moves aside, so that no reader meets a part of it."""
+        aside = journal.beside(self.store)
+        disk.make_folder(aside)
+        disk.rename(self.store, aside / self._stage.name)
+        disk.sync(self.store.parent)
+        disk.remove_tree(aside if aside != self._work else aside / self._stage.name)
+
     def commit(self) -> None:
         """Make the change. If this raises anything but an interrupt, the store is as it was."""
         anew = self._root != self._stage

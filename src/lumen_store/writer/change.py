@@ -14,6 +14,7 @@ from lumen_store.errors import StorageError
 from lumen_store.formats.address import SUFFIXES, Address
 from lumen_store.formats.chunking import is_mostly_padding, new_arrays
 from lumen_store.formats.manifest import Manifest
+from lumen_store.formats.opening import format_named
 from lumen_store.formats.protocol import Sink, Start
 from lumen_store.formats.records import (
     ArrayRecord,
@@ -24,13 +25,13 @@ from lumen_store.formats.records import (
     node_name,
 )
 from lumen_store.formats.snapshot import Snapshot
-from lumen_store.formats.table import format_named
 from lumen_store.schema import Column, empty_bounds
 from lumen_store.storage.context import default_threads
 from lumen_store.storage.transaction import Transaction
 from lumen_store.writer.chunks import ColumnWriter
 from lumen_store.writer.destination import (
     SIDECAR_ADVICE,
+    changeable_path,
     check_column_count,
     check_destination,
     our_store,
@@ -54,7 +55,8 @@ class Change:
     """
 
     def __init__(self, path: Address, mode: Mode, *, wait: float = 0, address: str | None = None) -> None:
-        keeps, store = mode in ("append", "rebuild"), writable_path(path)
+        keeps = mode in ("append", "rebuild")
+        store = changeable_path(path) if keeps else writable_path(path)
         self.address = address or os.fspath(path)
         # Before the lock, so that nothing is put beside a file that isn't ours; and again under it.
         old = our_store(path) if keeps else check_destination(path, mode == "overwrite")
@@ -119,6 +121,7 @@ class Change:
         record = manifest.columns[name] = ColumnRecord(
             name,
             old.node if old else self._free_node(name),
+            manifest.commit,
             manifest.commit,
             manifest.commit,
             column,

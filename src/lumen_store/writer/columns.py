@@ -13,15 +13,16 @@ from lumen_store.dataset.batch import join_batches
 from lumen_store.dataset.conform import conform, infer_column, no_cells
 from lumen_store.dataset.rowsets import row_numbers
 from lumen_store.errors import ExistsError, InputError, warn
-from lumen_store.formats.address import Address, is_new, is_remote, local_path
-from lumen_store.formats.table import Table, open_table, table_of
+from lumen_store.formats.address import Address, Addresses, is_new, is_remote, local_path, one_store
+from lumen_store.formats.opening import open_table
+from lumen_store.formats.table import Table, table_of
 from lumen_store.ragged import Ragged, pick
 from lumen_store.schema import Cells, Column, dtype_name, listing
 from lumen_store.spans import Index
 from lumen_store.writer.blocks import filled_blocks, missing_value, overlaid, sorted_once
 from lumen_store.writer.change import Change
 from lumen_store.writer.chunks import ColumnWriter
-from lumen_store.writer.destination import check_column, check_compression
+from lumen_store.writer.destination import changeable_path, check_column, check_compression
 from lumen_store.writer.marks import warn_if_relied_on
 from lumen_store.writer.writer import Compression
 
@@ -30,7 +31,7 @@ _SIDECAR_CHUNK_ROWS = 4096
 
 @contextmanager
 def editing(
-    path: Address,
+    path: Addresses,
     sidecar: Address | None,
     columns: Iterable[str] | None,
     storage_options: Mapping[str, Any] | None,
@@ -41,11 +42,12 @@ def editing(
 
     Reads of the data are checked, so that damage is never sealed under a new checksum.
     """
+    one = one_store(path)
     if sidecar is None:
-        with Change(path, "append", wait=wait) as change:
+        with Change(changeable_path(path) if one is None else one, "append", wait=wait) as change:
             yield change, table_of(change.before, verify=True).showing(columns)
         return
-    if not is_remote(path) and local_path(sidecar).is_relative_to(local_path(path)):
+    if one and not is_remote(one) and local_path(sidecar).is_relative_to(local_path(one)):
         raise InputError(f"The sidecar {sidecar} must be outside {path}.")
     with _sidecar_change(sidecar, wait) as change:
         manifest = change.manifest
@@ -81,7 +83,7 @@ def write_column(
 
 
 def add_column(
-    path: Address,
+    path: Addresses,
     name: str,
     values: Any,
     *,

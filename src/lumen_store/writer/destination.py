@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from lumen_store.errors import CorruptStoreError, ExistsError, FormatError, InputError
-from lumen_store.formats.address import SUFFIXES, Address, is_remote, local_path
+from lumen_store.formats.address import SUFFIXES, Address, Addresses, is_remote, local_path, one_store
+from lumen_store.formats.opening import open_volume
 from lumen_store.formats.records import COMPRESSIONS
 from lumen_store.formats.snapshot import Snapshot
-from lumen_store.formats.table import open_volume
 from lumen_store.limits import MAX_COLUMNS
 from lumen_store.schema import Column, is_string, listing
 
@@ -28,8 +28,16 @@ def writable_path(path: Address) -> Path:
     return local_path(path)
 
 
+def changeable_path(path: Addresses) -> Path:
+    """Return the local path of a store that exists."""
+    if (one := one_store(path)) is None:
+        raise InputError(f"A set of stores is read-only. {SIDECAR_ADVICE}")
+    return writable_path(one)
+
+
 def our_store(path: Address) -> Snapshot:
     """Return a store that may be changed."""
+    changeable_path(path)
     if (snapshot := Snapshot.of(*open_volume(path, None))) is None:
         raise FormatError(
             f"{os.fspath(path)} was made by another tool, and is never changed. {SIDECAR_ADVICE}"

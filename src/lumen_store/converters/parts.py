@@ -1,0 +1,96 @@
+"""One part of a conversion to many stores: what a worker is given, and what it reports."""
+
+from __future__ import annotations
+
+import pickle
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any
+
+from lumen_store.converters.resuming import CannotResume
+from lumen_store.converters.source import Output, Piece, Skipped, SourceInfo, WrongGuess
+from lumen_store.dataset.batch import size_of
+from lumen_store.errors import ExistsError, StoreLockedError
+from lumen_store.formats.sets import PART
+from lumen_store.writer import Writer
+from lumen_store.writer.destination import our_store
+from lumen_store.writer.marks import covering
+
+_LOCK_POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class PartReport:
+    """What comes back from a worker. With a `wrong_guess`, nothing was written."""
+
+    rows: int = 0
+    skipped: Sequence[Skipped] = ()
+    wrong_guess: tuple[Any, ...] | None = None
+
+
+@dataclass(frozen=True)
+class PartTask:
+    """Writes one whole store. It may run twice, even at the same moment: a store that is there is only reported.
+
+    Attributes:
+        note: Says which part of which conversion this is. A store with another note is refused.
+        first_row: The row of the source at which it starts, where that is known.
+        marks: Returns the source's marks, once the items have been read.
+    """
+
+    path: Path
+    note: Mapping[str, Any]
+    items: Sequence[Output | Piece]
+    info: SourceInfo
+    compression: Any
+    provenance: Mapping[str, Any]
+    prepare: Callable[[Mapping[str, Any]], Mapping[str, Any]]
+    marks: Callable[[], Mapping[str, Mapping[str, Any]]]
+    first_row: int = 0
+
+    def __call__(self) -> list[PartReport]:
+        while (report := self.finished()) is None:
+            try:
+                self._write()
+            except WrongGuess as wrong:
+                return [PartReport(wrong_guess=wrong.args)]
+            except (ExistsError, StoreLockedError):  # Another try of this task is ahead.
+                time.sleep(_LOCK_POLL_SECONDS)
+        return [report]
+
+    def finished(self) -> PartReport | None:
+        """Return the report of the part, if it has been written."""
+        if not self.path.exists():
+            return None
+        manifest = our_store(self.path).manifest
+        found = manifest.provenance.get(PART, {})
+        if any(found.get(key) != value for key, value in self.note.items()):
+            raise CannotResume(
+                f"{self.path} was made from other rows than the source gives now. Start again, with overwrite=True."
+            )
+        return PartReport(found["rows"], [Skipped(*one) for one in found["skipped"]])
+
+    def _write(self) -> None:
+        info, rows, skipped = self.info, 0, []
+        with Writer(self.path, info.columns, compression=self.compression, attrs=info.attrs) as writer:
+            for output in (one for item in self.items for one in (item() if callable(item) else [item])):
+                if isinstance(output, Skipped):
+                    skipped.append(astuple(output))
+                else:
+                    writer.extend(self.prepare(output))
+                    rows += size_of(output)
+            marks = {
+                name: covering(mark, lambda covered: min(max(covered - self.first_row, 0), rows))
+                for name, mark in self.marks().items()
+            }
+            writer._annotate(
+                {**self.provenance, PART: {**self.note, "rows": rows, "skipped": skipped}}, marks
+            )
+
+
+def run_pickled(task: bytes) -> Iterable[PartReport]:
+    """Run a task that this conversion has pickled, with any lambdas in it."""
+    reports: list[PartReport] = pickle.loads(task)()
+    return reports

@@ -1,0 +1,144 @@
+"""Many stores as one table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lumen_store.errors import FormatError, InputError, warn
+from lumen_store.formats.joined import join_columns
+from lumen_store.formats.table import Table
+from lumen_store.schema import Column, listing
+from lumen_store.spans import edges_of
+
+PART = "part"
+"""The key of `provenance` that says which part of which conversion a store is."""
+
+
+def joined_table(address: str, parts: Sequence[Table], *, are_all: bool) -> Table:
+    """Return tables end to end. If they `are_all` that a pattern matches, a conversion's parts must be complete."""
+    first = parts[0]
+    if problem := _missing_parts(parts):
+        if are_all:
+            raise InputError(f"{address}: {problem}")
+        warn(f"{address}: {problem}")
+    for part in parts[1:]:
+        _require_alike(first, part)
+    edges = edges_of(np.array([part.rows for part in parts], np.int64))
+    columns = {
+        name: join_columns(column, [part.columns[name] for part in parts], edges)
+        for name in first.columns
+        if (column := _common_column(name, parts))
+    }
+    return replace(
+        first,
+        address=address,
+        location=tuple(str(part.location) for part in parts),
+        rows=int(edges[-1]),
+        columns=columns,
+        marks={
+            name: _joined_mark(name, parts) for name in columns if all(name in part.marks for part in parts)
+        },
+        provenance={key: value for key, value in first.provenance.items() if key != PART},
+        manifests=[one for part in parts for one in part.manifests],
+        tags={name: tag for name, tag in first.tags.items() if all(name in part.tags for part in parts)},
+        parts=parts,
+    )
+
+
+def _missing_parts(parts: Sequence[Table]) -> str | None:
+    notes = [part.provenance.get(PART) for part in parts]
+    if not any(notes):
+        return None
+    for part, note in zip(parts, notes, strict=True):
+        if not (note and notes[0] and note["conversion"] == notes[0]["conversion"]):
+            return (
+                f"{parts[0].address} and {part.address} are not parts of one conversion. Convert again with "
+                "overwrite=True, or join the conversions with `concat`."
+            )
+    numbers = [note["number"] for note in notes if note]
+    if (count := next((note["of"] for note in notes if note and "of" in note), None)) is None:
+        return "the conversion has not finished, or its last part is missing. Run it again to make what is missing."
+    if lacking := sorted(set(range(count)) - set(numbers)):
+        return f"of {count:,} parts, these are missing: {listing(lacking)}. Convert again with resume=True."
+    return (
+        None
+        if numbers == list(range(count))
+        else "the conversion's parts are out of order, or one is there twice."
+    )
+
+
+def _plain(column: Column) -> Column:
+    """Return what must agree between stores. Classes may differ, and with them the type of their numbers."""
+    return column if column.classes is None else replace(column, dtype=np.int64, classes=())
+
+
+def _require_alike(first: Table, part: Table) -> None:
+    if (first.format_version is None) != (part.format_version is None):
+        raise FormatError(
+            f"Of {first.address} and {part.address}, only one is a store of lumen-store. Convert the other too."
+        )
+    remedy = "Pick the columns that all files share, with columns=[...] (--columns)."
+    for has, lacks in ((first, part), (part, first)):
+        if names := [name for name in has.shown if name not in lacks.shown]:
+            raise FormatError(
+                f"{lacks.address} lacks the column {listing(names)}, which {has.address} has. {remedy}"
+            )
+    for name in first.shown:
+        ours, theirs = (one.columns[name].facts.column for one in (first, part))
+        if ours != theirs and _plain(ours) != _plain(theirs):
+            raise FormatError(
+                f"Column {name!r} is {theirs} in {part.address}, but {ours} in {first.address}. {remedy}"
+            )
+
+
+def _common_column(name: str, parts: Sequence[Table]) -> Column | None:
+    if not all(name in part.columns for part in parts):
+        return None
+    each = list(dict.fromkeys(part.columns[name].facts.column for part in parts))
+    if len(each) == 1:
+        return each[0]
+    if len(set(map(_plain, each))) > 1:
+        return None
+    classes = tuple(dict.fromkeys(one for column in each for one in column.classes or ()))
+    return replace(each[0], dtype=np.int64, classes=classes)
+
+
+def _joined_mark(name: str, parts: Sequence[Table]) -> dict[str, Any]:
+    marks = [part.marks[name] for part in parts]
+    is_one_mark = all(PART in part.provenance for part in parts) and all(
+        part.manifests[0].columns[name].created == 1 for part in parts
+    )
+    if (
+        not is_one_mark
+        and len(parts) > 1
+        and (key := next((k for k in ("group", "order_by") if marks[0].get(k)), None))
+    ):
+        warn(
+            f"Each file's {name!r} was marked apart, so its {key}={marks[0][key]!r} may not hold across them. "
+            "Run `audit`, or mark the whole in a sidecar."
+        )
+    return _joined_design(marks, [part.rows for part in parts])
+
+
+def _joined_design(marks: Sequence[Mapping[str, Any]], rows: Sequence[int]) -> dict[str, Any]:
+    """Return the first record, as covering the rows up to the first that some part's does not."""
+    new, covered = dict(marks[0]), 0
+    for mark, count in zip(marks, rows, strict=True):
+        covered += min(mark.get("rows", count), count)
+        if mark.get("rows", count) < count:
+            break
+    new["rows"] = covered
+    if any(mark.get("starts") != new.get("starts") for mark in marks):
+        new.pop("starts", None)
+    if "k" in new:
+        new["k"] = max(mark.get("k", 0) for mark in marks)
+    if "divisions" in new:
+        new["divisions"] = {
+            part: _joined_design([mark.get("divisions", {}).get(part, {"rows": 0}) for mark in marks], rows)
+            for part in new["divisions"]
+        }
+    return new

@@ -1,0 +1,145 @@
+import os
+import pickle
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+from converters.makers import picture
+from support.stores import contents, numbered, plain, write
+
+import lumen_store as ls
+from lumen_store.converters import scattering
+from lumen_store.converters.images import rows as image_rows
+
+
+@pytest.fixture(autouse=True)
+def small_items(monkeypatch):
+    monkeypatch.setattr(scattering, "ITEM_BYTES", 1000)
+    monkeypatch.setattr(image_rows, "_PIECE_ROWS", 2)
+    monkeypatch.setattr(os, "fsync", lambda fd: None)
+
+
+@pytest.fixture
+def pattern(tmp_path, suffix):
+    return tmp_path / "out" / f"part-*{suffix}"
+
+
+@pytest.fixture
+def photos(tmp_path):
+    for n in range(30):
+        picture(tmp_path / "in" / str(n % 3) / f"{n}.png", (5, 7 if n == 29 else 6), seed=n)
+    (tmp_path / "in/1/broken.png").write_bytes(b"")
+    return tmp_path / "in"
+
+
+class Watched(ThreadPoolExecutor):
+    """Runs each task twice at once, notes the size of what comes back, and can lose a task."""
+
+    def __init__(self, lose=None):
+        super().__init__(4)
+        self.lose, self.tasks, self.returned = lose, 0, []
+
+    def submit(self, function, *arguments):
+        self.tasks += 1
+        if self.tasks == self.lose:
+            raise KeyboardInterrupt
+        super().submit(function, *arguments)
+        future = super().submit(function, *arguments)
+        future.add_done_callback(
+            lambda done: done.cancelled() or self.returned.append(len(pickle.dumps(done.result())))
+        )
+        return future
+
+
+def assert_same(pattern, single):
+    whole, one = ls.open(pattern), ls.open(single)
+    assert (dict(whole.columns), plain(whole[:]), whole.attrs) == (
+        dict(one.columns),
+        plain(one[:]),
+        one.attrs,
+    )
+    assert whole.describe()["marks"] == one.describe()["marks"]
+    assert ls.verify(pattern).ok
+
+
+def test_workers_write_the_rows_of_a_serial_conversion_though_a_guess_was_wrong(
+    photos, pattern, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(image_rows, "_SAMPLES", 1)
+    serial = ls.convert(photos, tmp_path / "one.zarr", on_error="skip", classes={"label": [2, 1, 0]})
+    with Watched() as pool:
+        report = ls.convert(photos, pattern, on_error="skip", classes={"label": [2, 1, 0]}, executor=pool)
+    assert_same(pattern, tmp_path / "one.zarr")
+    assert (report.rows, report.skipped) == (30, serial.skipped)
+    assert max(pool.returned) < 600
+    assert len(os.listdir(pattern.parent)) == len(ls.open(pattern).path) > 8
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+def test_a_store_is_divided_among_workers_with_its_marks(pattern, tmp_path, mapped):
+    ls.mark_folds(data := write(tmp_path / "data.h5", numbered(200), attrs={"a": 1}), 3, group="id")
+    write(data, numbered(50, start=200), mode="append")
+    source = ls.open(data).map(lambda row: row) if mapped else data
+    ls.convert(source, tmp_path / "one.zarr")
+    with Watched() as pool:
+        ls.convert(source, pattern, executor=pool)
+    assert pool.tasks > 2
+    assert_same(pattern, tmp_path / "one.zarr")
+
+
+def test_rows_that_are_in_memory_are_written_here(pattern):
+    ls.convert(numbered(900), pattern)
+    assert plain(ls.open(pattern)[:]) == plain(numbered(900))
+
+
+def test_a_crash_leaves_a_set_that_is_refused_and_then_finished(photos, pattern, tmp_path):
+    convert = partial(ls.convert, photos, pattern, on_error="skip", size=4)
+    with Watched(lose=11) as pool, pytest.raises(KeyboardInterrupt):
+        convert(executor=pool)
+    with pytest.raises(ls.InputError, match="has not finished"):
+        ls.open(pattern)
+    done = {path: path.stat().st_ino for path in pattern.parent.iterdir()}
+    with pytest.raises(ls.ExistsError, match="other options"):
+        convert(size=5)
+    with Watched() as pool:
+        report = convert(executor=pool)
+    assert pool.tasks == len(ls.open(pattern).path) - len(done) > 0
+    assert done == {path: path.stat().st_ino for path in done}
+    assert report.skipped == ls.convert(photos, tmp_path / "one.zarr", on_error="skip", size=4).skipped
+    assert_same(pattern, tmp_path / "one.zarr")
+
+
+def test_a_missing_or_foreign_part_is_refused(photos, pattern, tmp_path):
+    ls.convert(photos, pattern, on_error="skip", size=4)
+    parts = ls.open(pattern).path
+    shutil.move(parts[3], tmp_path / "aside")
+    with pytest.raises(ls.InputError, match="these are missing: 3"):
+        ls.open(pattern)
+    with pytest.warns(ls.LumenStoreWarning, match="not finished"):
+        assert len(ls.open(parts[:2])) == 4
+    with pytest.raises(ls.ExistsError, match="resume=True"):
+        ls.convert(photos, pattern, on_error="skip", size=4)
+    ls.convert(photos, pattern, on_error="skip", size=4, resume=True)
+    assert contents(parts[3]) == contents(tmp_path / "aside")
+
+    ls.convert(photos, other := pattern.with_stem("other-*"), on_error="skip", size=4, compression="lz4")
+    shutil.move(ls.open(other).path[0], pattern.with_stem("part-99"))
+    with pytest.raises(ls.InputError, match="not parts of one conversion"):
+        ls.open(pattern)
+
+
+def test_overwriting_leaves_no_part_of_the_old_set_and_spares_other_files(pattern):
+    ls.convert(numbered(900), pattern)
+    ls.convert({"x": np.arange(3)}, pattern, overwrite=True)
+    assert (len(ls.open(pattern)), len(os.listdir(pattern.parent))) == (3, 1)
+    pattern.with_stem("part-mine").write_text("notes")
+    with pytest.raises(ls.ExistsError, match="won't be overwritten"):
+        ls.convert({"x": np.arange(3)}, pattern, overwrite=True)
+
+
+def test_a_set_converts_into_one_store(pattern, tmp_path):
+    ls.convert(numbered(900), pattern)
+    ls.convert(pattern, tmp_path / "one.zarr")
+    assert_same(pattern, tmp_path / "one.zarr")
