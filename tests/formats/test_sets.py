@@ -31,6 +31,7 @@ def files(tmp_path):
     return tmp_path / "f*.h5"
 
 
+@pytest.mark.filterwarnings("ignore:.*too small to mix")
 @pytest.mark.parametrize("access", ["auto", "read"])
 def test_a_set_reads_as_one_store_of_its_rows_does(pattern, tmp_path, access):
     whole, one = ls.open(pattern, access=access), ls.open(write(tmp_path / "one.zarr", numbered(100)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from lumen_store.ragged import Ragged, interleave, join
 from lumen_store.schema import Bounds, Cells, Column, joined_bounds
 from lumen_store.spans import Array, Index, as_bytes, by_owner, edges_of, expand
 from lumen_store.storage.codecs import checksum
-from lumen_store.storage.context import ONE_THREAD, ReadContext
+from lumen_store.storage.context import ONE_THREAD, STREAMING, ReadContext
 from lumen_store.storage.mapped import is_takeable
 from lumen_store.storage.sources import TABLE_SHIFT, FlatCells, RowSource, join_sources
 
@@ -150,30 +151,36 @@ class JoinedColumn(StoredColumn):
 
 
 class JoinedCells(JoinedColumn, FlatCells):
-    """Variable cells. An element's place is its part's number, shifted, plus its place there."""
+    """Variable cells, whose elements are numbered through all parts."""
 
     _parts: Sequence[Any]
+
+    @cached_property
+    def _bases(self) -> Index:
+        """Each part's first element. A gap after each keeps any span from running into the next."""
+        lasts = [np.arange(max(count - 1, 0), count) for count in np.diff(self._edges)]
+        ends = [np.sum(part.spans(last, STREAMING)) for part, last in zip(self._parts, lasts, strict=True)]
+        return edges_of(np.array(ends, np.int64) + 1)[:-1]
+
+    def _by_part(self, places: Index) -> list[tuple[int, slice | Index]]:
+        return by_owner(np.searchsorted(self._bases, places, "right") - 1)
 
     def spans(self, rows: Index, context: ReadContext) -> tuple[Index, Index]:
         (owners, within), found = self._split(rows), np.empty((2, len(rows)), np.int64)
         for owner, mine in by_owner(owners):
             found[:, mine] = self._parts[owner].spans(within[mine], context)
-        return found[0] + (owners << TABLE_SHIFT), found[1]
+        return found[0] + self._bases[owners], found[1]
 
     def elements(self, starts: Index, stops: Index, context: ReadContext) -> Array:
-        groups, pieces = by_owner(starts >> TABLE_SHIFT) or [(0, slice(0))], []
+        groups, pieces = self._by_part(starts) or [(0, slice(0))], []
         for owner, mine in groups:
-            base, lengths = owner << TABLE_SHIFT, stops[mine] - starts[mine]
-            values = self._parts[owner].elements(
-                starts[mine] - base, stops[mine] - base, replace(context, memory=None)
-            )
-            pieces.append(self._in_common_numbers(owner, Ragged(values, edges_of(lengths))))
+            first, end = starts[mine] - self._bases[owner], stops[mine] - self._bases[owner]
+            values = self._parts[owner].elements(first, end, replace(context, memory=None))
+            pieces.append(self._in_common_numbers(owner, Ragged(values, edges_of(end - first))))
         joined = interleave(pieces, [mine for _, mine in groups])
         assert isinstance(joined, Ragged)
         return np.asarray(joined.values)
 
     def has_cached(self, places: Index) -> bool:
-        groups = by_owner(places >> TABLE_SHIFT)
-        return all(
-            self._parts[owner].has_cached(places[mine] - (owner << TABLE_SHIFT)) for owner, mine in groups
-        )
+        groups = self._by_part(places)
+        return all(self._parts[owner].has_cached(places[mine] - self._bases[owner]) for owner, mine in groups)

@@ -9,6 +9,7 @@ from benchmark.cases import (
     adapting,
     cached,
     changing,
+    cluster,
     cold,
     converting,
     mixing,
@@ -57,5 +58,6 @@ CASES = {
     "quality": Case(mixing.quality, "label entropy and accuracy, against a full permutation", quick=True),
     "csv": Case(converting.csv, "converting 2 GB of CSV, against pyarrow"),
     "images": Case(converting.images, "converting image folders, against Pillow"),
+    "cluster": Case(cluster.cluster, "converting to many stores on Dask: the bytes that pass the caller"),
     "s3": Case(remote.s3, "S3 on loopback, with and without 30 ms a request"),
 }
