@@ -29,22 +29,18 @@ def _against_all(bench: Bench, rows: Rows, *, of_map: float | None, of_peer: flo
     seconds = bench.seconds(0.7)
     jobs = {"flat map": Store("flat", bench.path(rows, "-flat"), rows).job("limits:take", seconds=seconds)}
     for form in bench.formats:
-        for variant, shuffle in (("exact", "exact"), ("streamed", True)):
-            jobs[label(form, variant)] = ours(bench, rows, form).job(
-                "streams:cached", seconds=seconds, shuffle=shuffle
-            )
+        jobs[label(form)] = ours(bench, rows, form).job("streams:cached", seconds=seconds)
     small = replace(rows, count=min(rows.count, SMALL_ROWS, SMALL_BYTES // rows.row_bytes))
     for name in PEERS if bench.peers else ():
         store = peer(bench, small if name in SLOW else rows, name)
         jobs[name] = store.job("streams:cached", seconds=seconds)
     bench.compare(jobs)
     for form in bench.formats:
-        rate = bench(label(form, "streamed"))
+        rate = bench(label(form))
         bench.find(form, "`shuffle=True` / flat map", rate / bench("flat map"), at_least=of_map)
         if bench.peers:
             best = bench.fastest(list(PEERS))
             bench.find(form, f"`shuffle=True` / fastest peer ({best})", rate / bench(best), at_least=of_peer)
-        bench.find(form, '`shuffle="exact"` / flat map', bench(label(form, "exact")) / bench("flat map"))
 
 
 def tokens(bench: Bench) -> None:
@@ -52,17 +48,13 @@ def tokens(bench: Bench) -> None:
     bench.title = f"Cached, {rows} (50 to 500 `int32`)"
     seconds = bench.seconds(0.7)
     jobs = {
-        label(form, variant): ours(bench, rows, form).job("streams:cached", seconds=seconds, shuffle=shuffle)
-        for form in bench.formats
-        for variant, shuffle in (("exact", "exact"), ("streamed", True))
+        label(form): ours(bench, rows, form).job("streams:cached", seconds=seconds) for form in bench.formats
     }
     if bench.peers:
         jobs[rival] = peer(bench, rows, rival).job("streams:cached", seconds=seconds)
     bench.compare(jobs)
     for form in bench.formats:
-        for variant, shuffle in (("exact", '"exact"'), ("streamed", "True")):
-            rate = bench(label(form, variant))
-            if bench.peers:
-                bench.find(form, f"`shuffle={shuffle}` / {rival}", rate / bench(rival), at_least=1)
-            else:
-                bench.find(form, f"`shuffle={shuffle}`, rows/s", rate)
+        if bench.peers:
+            bench.find(form, f"`shuffle=True` / {rival}", bench(label(form)) / bench(rival), at_least=1)
+        else:
+            bench.find(form, "`shuffle=True`, rows/s", bench(label(form)))

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import datasets
-import numpy as np
 
-from benchmark.contenders import Epoch, shuffled
+from benchmark.contenders import Epoch
 from benchmark.contenders.arrow import to_batch, to_table
+from benchmark.contenders.cores import on_all_cores
 from benchmark.rows import Rows
 
 
@@ -18,5 +18,4 @@ def write(path: Path, rows: Rows) -> None:
 
 def loader(path: Path, rows: Rows) -> Epoch:
     dataset = datasets.load_from_disk(path).with_format("arrow")
-    rng = np.random.default_rng(0)
-    return lambda: (to_batch(dataset[numbers.tolist()], rows) for numbers in shuffled(rows, rng))
+    return on_all_cores(lambda numbers: to_batch(dataset[numbers.tolist()], rows), rows)

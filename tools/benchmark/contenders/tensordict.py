@@ -1,13 +1,13 @@
-"""A memory-mapped TensorDict, indexed a batch at a time in the main process."""
+"""A memory-mapped TensorDict, indexed a batch at a time."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
 from tensordict import TensorDict
 
-from benchmark.contenders import Epoch, shuffled
+from benchmark.contenders import Epoch
+from benchmark.contenders.cores import on_all_cores
 from benchmark.rows import Batch, Rows
 
 
@@ -21,11 +21,9 @@ def write(path: Path, rows: Rows) -> None:
 
 def loader(path: Path, rows: Rows) -> Epoch:
     table = TensorDict.load_memmap(path)
-    rng = np.random.default_rng(0)
 
-    def epoch() -> Iterator[Batch]:
-        for numbers in shuffled(rows, rng):
-            batch = table[torch.from_numpy(numbers)]
-            yield batch["data"].numpy(), batch["label"].numpy()
+    def fetch(numbers: np.ndarray) -> Batch:
+        batch = table[torch.from_numpy(numbers)]
+        return batch["data"].numpy(), batch["label"].numpy()
 
-    return epoch
+    return on_all_cores(fetch, rows)
