@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lumen_store import markup
 from lumen_store.errors import CorruptStoreError, FormatError, InputError, StorageError, StoreChangedError
 from lumen_store.formats.address import Address, Addresses, one_store
 from lumen_store.formats.opening import members, open_table, open_volume
@@ -70,6 +71,12 @@ class VerifyReport:
         if self.checksummed:
             return f"{self.path}: the metadata and every chunk match their checksums."
         return f"{self.path}: every row can be read. It is another tool's file, with no checksums of ours to compare."
+
+    def _repr_html_(self) -> str:
+        text = str(self) if self.ok else "It is damaged. Restore it from a copy, or convert its source again."
+        return markup.fragment(
+            f"Check of {self.path}", markup.verdict(text, is_good=self.ok), markup.bullets(self.damage)
+        )
 
 
 def verify(

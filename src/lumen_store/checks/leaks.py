@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from lumen_store import markup
 from lumen_store.checks.designs import DesignCheck
 from lumen_store.checks.findings import Finding, disagreeing
 from lumen_store.dataset.batch import size_of
@@ -31,7 +32,7 @@ from lumen_store.spans import Array, Index, as_bytes, group_edges
 
 _SHOWN = 20
 _ADVICE = (
-    "Rows leak. Take the copies out of the source and convert it again, or mark again with group= (--group), "
+    "Rows leak. Erase the copies with delete_rows, or mark again with group= (--group), "
     "a column in which rows that belong together have one value; or with order_by= (--order-by), a column of times."
 )
 
@@ -66,20 +67,35 @@ class AuditReport:
         return not self.leaks and not self.straddling
 
     def __str__(self) -> str:
-        lines = [
-            f"{self.path}: compared {listing(self.columns)} across the marks {listing(self.marks)}.",
-            f"Sets of identical rows: {len(self.duplicates):,}.",
-        ]
-        for title, findings in (
-            ("Rows on two sides", self.leaks),
-            ("Groups on two sides", self.straddling),
-            ("Identical rows with different labels", self.conflicts),
-        ):
-            if findings:
-                lines += [f"{title}: {len(findings):,}", *(f"  {one}" for one in findings[:_SHOWN])]
-                lines += [f"  ... and {len(findings) - _SHOWN:,} more"] * (len(findings) > _SHOWN)
+        lines = [f"{self.path}: {self._scope()}", f"Sets of identical rows: {len(self.duplicates):,}."]
+        for title, findings in self._findings().items():
+            lines += [f"{title}: {len(findings):,}", *(f"  {one}" for one in findings[:_SHOWN])]
+            lines += [f"  ... and {len(findings) - _SHOWN:,} more"] * (len(findings) > _SHOWN)
         lines += [f"Note: {note}" for note in self.notes]
-        return "\n".join([*lines, "No leak." if self.ok else _ADVICE])
+        return "\n".join([*lines, self._verdict()])
+
+    def _repr_html_(self) -> str:
+        parts = [
+            markup.verdict(self._verdict(), is_good=self.ok),
+            markup.note(f"It {self._scope()} Sets of identical rows: {len(self.duplicates):,}."),
+        ]
+        for title, findings in self._findings().items():
+            parts += [markup.element("h4", f"{title}: {len(findings):,}"), markup.bullets(findings, _SHOWN)]
+        return markup.fragment(f"Audit of {self.path}", *parts, *map(markup.note, self.notes))
+
+    def _scope(self) -> str:
+        return f"compared {listing(self.columns)} across the marks {listing(self.marks)}."
+
+    def _findings(self) -> dict[str, Sequence[Finding]]:
+        found = {
+            "Rows on two sides": self.leaks,
+            "Groups on two sides": self.straddling,
+            "Identical rows with different labels": self.conflicts,
+        }
+        return {title: findings for title, findings in found.items() if findings}
+
+    def _verdict(self) -> str:
+        return "No leak." if self.ok else _ADVICE
 
 
 def audit(
@@ -91,6 +107,7 @@ def audit(
     sidecar: Address | None = None,
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = False,
+    tag: str | None = None,
 ) -> AuditReport:
     """Find identical rows and groups on two sides of any split or fold, and identical rows whose labels differ.
 
@@ -99,8 +116,9 @@ def audit(
             `id` and `path`, and floats that were added later, such as predictions.
         label: By default the column `label`, if there is one.
         group: By default each mark must keep its own. One with no group or order must keep those of the others.
+        tag: Check the version that has this name.
     """
-    table = open_table(path, columns=columns, storage_options=storage_options, sidecar=sidecar)
+    table = open_table(path, columns=columns, storage_options=storage_options, sidecar=sidecar, tag=tag)
     data = StoreNode(table)
     label = "label" if label is None and "label" in table.columns else label
     require_columns(filter(None, (label, group)), table.columns, table.address)

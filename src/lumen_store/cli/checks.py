@@ -1,12 +1,13 @@
 """`verify` and `audit`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import lumen_store as ls
-from lumen_store.cli.options import Sidecar, StorageOptions, Store, pairs, reading
-from lumen_store.cli.output import say
+from lumen_store.cli.options import Sidecar, StorageOptions, Store, Tag, pairs, reading
+from lumen_store.cli.output import say, write_page
 
 
 def verify(store: Store, storage_options: StorageOptions = None) -> None:
@@ -27,10 +28,16 @@ def audit(
     ] = None,
     sidecar: Sidecar = None,
     storage_options: StorageOptions = None,
+    tag: Tag = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the report as one page.")
+    ] = None,
 ) -> None:
     """Find rows and groups that leak across splits and folds. Exits with 1 on a leak."""
     report = ls.audit(
-        store, label=label, group=group, progress=True, **reading(columns, sidecar, storage_options)
+        store, label=label, group=group, progress=True, tag=tag, **reading(columns, sidecar, storage_options)
     )
     say(report)
+    if html:
+        write_page(html, store, [report._repr_html_()])
     raise typer.Exit(0 if report.ok else 1)

@@ -2,9 +2,12 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
-from lumen_store.dataset.terminal import plain as plain
-from lumen_store.dataset.terminal import tabulated
+from lumen_store import markup
+from lumen_store.errors import InputError
+from lumen_store.terminal import plain as plain
+from lumen_store.terminal import tabulated
 
 
 def _lines(text: str) -> str:
@@ -24,3 +27,11 @@ def complain(kind: str, message: str) -> None:
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Print a table. Cells fold on a narrow terminal, and never in a pipe."""
     print(tabulated(header, rows), flush=True)
+
+
+def write_page(file: Path, title: str, fragments: Iterable[str]) -> None:
+    """Write views as one page. Its suffix is checked, so that a slip can't replace a data file."""
+    if file.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{file} must end in .html.")
+    file.write_text(markup.page(title, fragments), encoding="utf-8")
+    say(f"Wrote {plain(str(file))}.")

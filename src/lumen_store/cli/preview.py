@@ -42,6 +42,7 @@ def preview(
 ) -> None:
     """Draw sample images and the class balance into a PNG."""
     from lumen_store.cli import sheet
+    from lumen_store.pictures.thumbnails import tile
 
     if out.suffix.lower() != ".png":
         raise ls.InputError(f"{out} must end in .png.")
@@ -60,7 +61,7 @@ def preview(
                 view = (reader.where(label, name) if label else reader).select(columns=[image, mask or image])
                 rows = np.linspace(0, len(view) - 1, min(samples, len(view))).astype(int).tolist()
                 axis, cells = reader.columns[image].channel_axis, map(view.__getitem__, rows)
-                tiles = [sheet.tile(row[image], axis, row[mask] if mask else None) for row in cells]
+                tiles = [tile(row[image], axis, row[mask] if mask else None) for row in cells]
             strips.append(sheet.Strip(plain(name), count, tiles))
     bars = [sheet.Bar("all rows", found["rows"], list(counts.values()))]
     for name, mark in found["marks"].items():
@@ -82,7 +83,7 @@ def _picture_columns(
     reader: ls.Reader, description: dict[str, Any], image: str | None, mask: str | None
 ) -> tuple[str | None, str | None]:
     """Return the columns of images and of masks: those that were asked for, or else the likeliest."""
-    from lumen_store.images.pixels import is_image
+    from lumen_store.pictures.pixels import is_image
 
     def drawable(name: str, column: ls.Column) -> bool:
         if column.dtype is bytes:

@@ -1,22 +1,28 @@
 """`info` and `head`."""
 
 import json
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.filesize import decimal
 
 import lumen_store as ls
+from lumen_store import markup
 from lumen_store.cli.options import Columns, DecodeCf, Sidecar, StorageOptions, Store, Tag, reading
-from lumen_store.cli.output import plain, say, table
-from lumen_store.dataset.terminal import shortened
+from lumen_store.cli.output import plain, say, table, write_page
+from lumen_store.terminal import shortened
 
 _CLASSES_SHOWN = 30
+_MOST_AUDITED_BYTES = 500_000_000
 
 
 def info(
     store: Store,
     as_json: Annotated[bool, typer.Option("--json", help="Print all of it as JSON.")] = False,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write it as one page, with rows and leaks.")
+    ] = None,
     columns: Columns = None,
     sidecar: Sidecar = None,
     storage_options: StorageOptions = None,
@@ -26,6 +32,13 @@ def info(
     """Show columns, sizes and class counts."""
     with ls.open(store, tag=tag, decode_cf=decode_cf, **reading(columns, sidecar, storage_options)) as reader:
         found = reader.describe()
+        if html:
+            parts = [
+                reader._repr_html_(count_all=True),
+                *_audited(store, found, tag=tag, **reading(columns, sidecar, storage_options)),
+            ]
+            write_page(html, store, parts)
+            return
     if as_json:
         say(json.dumps(found, indent=2))
         return
@@ -51,6 +64,22 @@ def info(
         )
     if found["attrs"]:
         say(f"\nattrs: {shortened(json.dumps(found['attrs'], ensure_ascii=False), 400)}")
+
+
+def _audited(store: str, found: dict[str, Any], **options: Any) -> list[str]:
+    """Return the view of an audit, which reads all rows, or say how to get one."""
+    if not found["marks"]:
+        return []
+    if found["bytes"] > _MOST_AUDITED_BYTES:
+        return [
+            markup.fragment(
+                "Leaks", markup.note("Not checked. `lumen-store audit --html FILE` reads all rows.")
+            )
+        ]
+    try:
+        return [ls.audit(store, **options)._repr_html_()]
+    except ls.InputError as error:
+        return [markup.fragment("Leaks", markup.note(f"Not checked: {error}"))]
 
 
 def _size(count: int | None) -> str:

@@ -130,7 +130,7 @@ def _file_kind(file: Path) -> str | None:
         return "idx"
     if by_name:
         return by_name
-    from lumen_store.images.pixels import is_image
+    from lumen_store.pictures.pixels import is_image
 
     return "images" if is_image(str(file)) else None
 
@@ -139,7 +139,7 @@ def _archive_kind(file: Path) -> str | None:
     if not archives.is_archive(file) or file.suffix.lower() in _DOCUMENTS:
         return None
     from lumen_store.converters.images.webdataset import is_shard
-    from lumen_store.images.pixels import has_image_suffix
+    from lumen_store.pictures.pixels import has_image_suffix
 
     if is_shard(file):
         return "webdataset"

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from lumen_store import markup
 from lumen_store.converters.source import Skipped
 from lumen_store.schema import Column
 
@@ -45,3 +46,8 @@ class ConvertReport:
                     lines.append(f"  and {more:,} more: {reason}")
         lines += [f"Missing values in {name!r}: {count:,}." for name, count in self.missing.items()]
         return "\n".join(lines + [f"Note: {note}" for note in self.notes])
+
+    def _repr_html_(self) -> str:
+        headline, *rest = str(self).split("\n")
+        columns = markup.column_table(self.columns)
+        return markup.fragment(headline, columns, *map(markup.note, rest))

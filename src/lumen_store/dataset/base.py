@@ -13,6 +13,7 @@ from lumen_store.dataset import folds, reading, selection
 from lumen_store.dataset.batch import rows_of
 from lumen_store.dataset.column import ColumnArray
 from lumen_store.dataset.concat import concatenate
+from lumen_store.dataset.display import dataset_html, rows_html
 from lumen_store.dataset.folds import FoldSplitter
 from lumen_store.dataset.frame import to_pandas
 from lumen_store.dataset.head import table_of
@@ -24,6 +25,7 @@ from lumen_store.dataset.rowsets import one_row, row_numbers
 from lumen_store.dataset.stats import Stats, scan_bounds, scan_stats
 from lumen_store.dataset.windows import Windows
 from lumen_store.errors import InputError, RowIndexError
+from lumen_store.markup import fragment
 from lumen_store.schema import Batch, Bounds, Column, listing, whole_number
 from lumen_store.spans import Array, Index
 
@@ -204,6 +206,9 @@ class Dataset(ABC, Generic[T]):
     def __repr__(self) -> str:
         return summary(type(self).__name__, node_of(self))
 
+    def _repr_html_(self) -> str:
+        return dataset_html("Dataset" if type(self) is View else type(self).__name__, node_of(self))
+
 
 class View(Dataset[T]):
     """A dataset of ours."""
@@ -258,6 +263,9 @@ class _Head(View[T]):
 
     def __repr__(self) -> str:
         return table_of(self._node)
+
+    def _repr_html_(self) -> str:
+        return fragment(f"The first {len(self):,} rows", rows_html(self._node, len(self)))
 
 
 class _UsersDataset(Items):

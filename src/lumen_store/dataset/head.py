@@ -9,8 +9,8 @@ import numpy as np
 from lumen_store.dataset.batch import rows_of
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.reading import scan
-from lumen_store.dataset.terminal import shortened, tabulated
 from lumen_store.schema import Column
+from lumen_store.terminal import shortened, tabulated
 
 _VALUES_SHOWN = 6
 _TEXT_SHOWN = 60
@@ -31,17 +31,18 @@ def table_of(node: Node) -> str:
 
 
 def _cells(row: Any, columns: Mapping[str, Column]) -> dict[str, str]:
-    named = (
-        row.items()
-        if isinstance(row, Mapping)
-        else enumerate(row)
-        if isinstance(row, tuple)
-        else [("item", row)]
-    )
-    return {str(name): _cell(value, columns.get(str(name))) for name, value in named}
+    return {name: cell_text(value, columns.get(name)) for name, value in named_cells(row).items()}
 
 
-def _cell(value: Any, column: Column | None) -> str:
+def named_cells(row: Any) -> dict[str, Any]:
+    """Return any item as a dict of cells."""
+    if isinstance(row, Mapping):
+        return {str(name): value for name, value in row.items()}
+    return {str(place): value for place, value in enumerate(row)} if isinstance(row, tuple) else {"item": row}
+
+
+def cell_text(value: Any, column: Column | None) -> str:
+    """Return a cell in a few words."""
     if isinstance(value, bytes):
         return f"{len(value):,} bytes"
     if column and column.classes is not None and not column.shape and not isinstance(value, str):

@@ -14,10 +14,10 @@ from lumen_store.dataset.mapping import BadCell, Batchwise
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.reading import take
 from lumen_store.errors import InputError
-from lumen_store.images import pixels
-from lumen_store.images.boxes import RANDOM_DRAWS, Box, Size, largest_centred, random_box
 from lumen_store.images.moving import MOVE_DRAWS, Moves
 from lumen_store.images.resampling import Decoded, Picture, encoded_picture, nearest
+from lumen_store.pictures import pixels
+from lumen_store.pictures.boxes import RANDOM_DRAWS, Box, Size, largest_centred, random_box
 from lumen_store.ragged import Ragged
 from lumen_store.schema import Batch, Column, require_columns
 from lumen_store.spans import Array

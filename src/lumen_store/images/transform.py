@@ -50,7 +50,8 @@ class ImageTransform(Declaring):
         mode: Literal["RGB", "L"] | None = None,
         masks: Iterable[str] = (),
     ) -> None:
-        from lumen_store.images import batches, pixels, resampling  # Pillow loads only once it is needed.
+        from lumen_store.images import batches, resampling  # Pillow loads only once it is needed.
+        from lumen_store.pictures import pixels
 
         resampling.resizer_library()
         names = (column, *([masks] if isinstance(masks, str) else masks))

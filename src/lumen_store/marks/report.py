@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lumen_store import markup
 from lumen_store.marks.dealing import tally
 from lumen_store.marks.strata import Stratum
 from lumen_store.schema import listing
@@ -42,11 +43,23 @@ class BalanceReport:
         lines = []
         for column, counts in self.strata.items() if len(self.strata) > 1 else [("", self.counts)]:
             lines += [f"By {column}:"] * bool(column) + self._table(counts)
-        if self.in_gap:
-            lines.append(f"{self.in_gap:,} rows lie in a gap, and are not marked.")
+        return "\n".join([*lines, *self._left_out(), *(f"Warning: {warning}" for warning in self.warnings)])
+
+    def _repr_html_(self) -> str:
+        parts = []
+        for column, counts in (self.strata or {"": self.counts}).items():
+            parts += [markup.element("h4", f"Balance of {column}")] * bool(column)
+            parts.append(markup.balance(self.name, self.sizes, counts))
+        warnings = (markup.verdict(warning, is_good=False) for warning in self.warnings)
+        return markup.fragment(
+            f"The mark {self.name}", *parts, *map(markup.note, self._left_out()), *warnings
+        )
+
+    def _left_out(self) -> list[str]:
+        lines = [f"{self.in_gap:,} rows lie in a gap, and are not marked."] * bool(self.in_gap)
         if others := self.unmarked - self.in_gap:
             lines.append(f"{others:,} rows are not marked, such as those of a split's other parts.")
-        return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])
+        return lines
 
     def _table(self, counts: Counts) -> list[str]:
         classes = list(next(iter(counts.values()), {}))

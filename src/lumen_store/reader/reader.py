@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from lumen_store.dataset.base import View, summary
+from lumen_store.dataset.display import dataset_html
 from lumen_store.errors import InputError
 from lumen_store.formats.address import Address, Addresses, is_remote, local_path
 from lumen_store.formats.opening import open_table
@@ -88,6 +89,9 @@ class Reader(View[Batch]):
     def describe(self) -> dict[str, Any]:
         """Return as JSON what `lumen-store info` prints. It reads the columns that have classes or marks."""
         return describe(self._node)
+
+    def _repr_html_(self, *, count_all: bool = False) -> str:
+        return dataset_html(self._node.table.address, self._node, count_all=count_all)
 
     def __repr__(self) -> str:
         return summary(f"Reader of {self._node.table.address}", self._node)

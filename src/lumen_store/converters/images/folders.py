@@ -18,7 +18,7 @@ from lumen_store.converters.images.unpacking import Unpacked, unpacked
 from lumen_store.converters.source import Skipped
 from lumen_store.converters.splits import split_name
 from lumen_store.errors import InputError
-from lumen_store.images.pixels import has_image_suffix, is_image
+from lumen_store.pictures.pixels import has_image_suffix, is_image
 from lumen_store.schema import listing
 
 LAYOUTS = ("class", "split/class", "split", "flat")

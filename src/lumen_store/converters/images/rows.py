@@ -19,7 +19,7 @@ from lumen_store.converters.images.cells import EncodedMask, Form, ImageOptions
 from lumen_store.converters.source import Output, Piece, Skipped, SourceInfo, WrongGuess
 from lumen_store.dataset.batch import take_rows
 from lumen_store.errors import InputError, warn
-from lumen_store.images import pixels
+from lumen_store.pictures import pixels
 from lumen_store.schema import Batch, Column, cell_bytes, listing
 
 _SAMPLES = 32

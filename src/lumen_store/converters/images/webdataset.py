@@ -21,8 +21,8 @@ from lumen_store.converters.source import Skipped, SourceInfo
 from lumen_store.converters.splits import split_column, split_name
 from lumen_store.converters.tables.classes import MAX_CLASSES
 from lumen_store.errors import InputError, warn
-from lumen_store.images.pixels import has_image_suffix
 from lumen_store.limits import MAX_COLUMNS
+from lumen_store.pictures.pixels import has_image_suffix
 from lumen_store.schema import MISSING_CLASS, Column, listing
 
 _TEXTS = {"txt": "text", "text": "text", "json": "json"}

@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from lumen_store.errors import InputError
-from lumen_store.images.boxes import Size
-from lumen_store.images.jpeg import Jpeg
+from lumen_store.pictures.boxes import Size
+from lumen_store.pictures.jpeg import Jpeg
 from lumen_store.schema import Column, whole_number
 from lumen_store.spans import Array
 

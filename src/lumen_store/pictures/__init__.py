@@ -1,0 +1,1 @@
+"""Image files and their pixels, with no knowledge of datasets."""
