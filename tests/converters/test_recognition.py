@@ -1,3 +1,4 @@
+import bz2
 import gzip
 import io
 import pickle
@@ -28,6 +29,10 @@ def parquet(values):
         ("data [1].csv.gz", gzip.compress(b"x\n1\n2\n"), "csv"),
         ("data.txt", b"BMI,weight,height,x\n20,60,1.7,1\n21,61,1.7,2\n", "csv"),
         ("data.json", b'{"x": 1}\n{"x": 2}\n', "jsonl"),
+        ("data", b' [{"x": 1},\n{"x": 2}]', "json"),
+        ("data.jsonl.zst", pa.compress(b'{"x": 1}\n{"x": 2}\n', "zstd", asbytes=True), "jsonl"),
+        ("data.bz2", bz2.compress(b'[{"x": 1}, {"x": 2}]'), "json"),
+        ("data.txt", b"BZh9,x\n5,1\n6,2\n", "csv"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -43,7 +48,8 @@ def test_a_folder_of_tables_is_read_in_natural_order_and_the_rest_is_named(tmp_p
     write(tmp_path / "in" / "._part-9.parquet", b"\0\5")
     report, _, rows = converted(tmp_path / "in", tmp_path / "out.zarr")
     assert rows["x"].tolist() == [9, 10, 1]
-    assert all(word in str(report) for word in ("README.txt", "part-7.parquet", "'day'"))
+    assert all(word in str(report) for word in ("README.txt", "part-7.parquet"))
+    assert rows["day"].tolist() == [1, 1, 2] and "not made into columns" not in str(report)
 
 
 def test_a_pattern_reads_each_match_once(tmp_path):
@@ -69,12 +75,54 @@ def test_files_that_cannot_be_read_as_they_are_get_advice(tmp_path):
     refused(tmp_path / "a.tar.gz", tmp_path, "tar archive with no images. Unpack")
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("x.csv", "x\n1\n")
-    refused(tmp_path / "a.zip", tmp_path, "zip archive")
+        archive.writestr("y.csv", "y\n1\n")
+    refused(tmp_path / "a.zip", tmp_path, "zip archive of 'x.csv', 'y.csv'")
+    refused(write(tmp_path / "a.xls", b"\xd0\xcf\x11\xe0\0"), tmp_path, "Save it as .xlsx")
+    refused(write(tmp_path / "a.bz2", bz2.compress(parquet([1]))), tmp_path, "Unpack it")
     refused(write(tmp_path / "noise", b"\1\0\2"), tmp_path, "--kind")
     refused(tmp_path / "nothing*.csv", tmp_path, "no file or folder")
     refused(file, tmp_path, "kind='pickle' must be one of", kind="pickle")
 
 
-def test_tables_named_like_splits_are_not_joined_in_silence(tmp_path):
-    tables = [write(tmp_path / name, b"x\n1\n") for name in ("train.csv", "test.csv")]
-    assert "no `split` column" in str(ls.convert(tables, tmp_path / "out.zarr"))
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train.csv", "test.csv"),
+        ("dev/a_train.csv", "dev/a_test.csv"),
+        ("train/0.csv", "test/0.csv"),
+        ("train.json", "test.json"),
+    ],
+)
+def test_tables_named_like_splits_keep_them(tmp_path, names):
+    for number, name in enumerate(names):
+        write(
+            tmp_path / "in" / name, (f"x\n{number}\n" if "csv" in name else f'[{{"x": {number}}}]').encode()
+        )
+    ls.convert(tmp_path / "in", tmp_path / "out.zarr", columns="x")
+    with ls.open(tmp_path / "out.zarr") as dataset:
+        assert [dataset.split(part)["x"][:].tolist() for part in ("train", "test")] == [[0], [1]]
+
+
+@pytest.mark.parametrize(("other", "header"), [("more.csv", b"x"), ("val.csv", b"split")])
+def test_splits_that_cannot_be_kept_are_not_joined_in_silence(tmp_path, other, header):
+    tables = [write(tmp_path / name, header + b"\n1\n") for name in ("train.csv", "test.csv", other)]
+    with pytest.warns(ls.LumenStoreWarning, match="no `split` column"):
+        assert list(ls.convert(tables, tmp_path / "out.zarr").columns) == [header.decode()]
+
+
+def test_tables_beside_archives_of_images_need_a_choice(tmp_path):
+    picture(image := tmp_path / "a.png")
+    write(tmp_path / "shards" / "00000.parquet", parquet([1]))
+    write(tmp_path / "shards" / "00000_stats.json", b"{}")
+    with tarfile.open(tmp_path / "shards" / "00000.tar", "w") as archive:
+        archive.add(image, "000.png")
+        archive.add(write(tmp_path / "a.txt", b"a cat"), "000.txt")
+    refused(tmp_path / "shards", tmp_path, 'kind="webdataset" or kind="parquet"')
+    assert ls.convert(tmp_path / "shards", tmp_path / "a.zarr", kind="webdataset").rows == 1
+
+    write(tmp_path / "contest" / "sample_submission.csv", b"x\n1\n")
+    for name in ("train", "test"):
+        with zipfile.ZipFile(tmp_path / "contest" / f"{name}.zip", "w") as archive:
+            archive.write(image, f"{name}/1.png")
+    refused(tmp_path / "contest", tmp_path, 'kind="images" or kind="csv"')
+    assert ls.convert(tmp_path / "contest", tmp_path / "b.zarr", kind="images").rows == 2

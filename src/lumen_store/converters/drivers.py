@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,7 +23,10 @@ from lumen_store.schema import listing
 KINDS = {
     "csv": "tables:CsvSource",
     "parquet": "tables:ParquetSource",
-    "jsonl": "tables:JsonLinesSource",
+    "arrow": "tables:ArrowSource",
+    "jsonl": "tables:JsonSource",
+    "json": "tables:JsonSource",
+    "excel": "tables:ExcelSource",
     "iris": "tables:IrisSource",
     "images": "images:ImageSource",
     "webdataset": "images:WebDatasetSource",
@@ -35,11 +39,10 @@ KINDS = {
 OBJECTS = {
     "known": "known:KnownSource",
     "dataset": "store:DatasetSource",
-    "arrow": "tables:ArrowSource",
 }
-_TABLES = ("csv", "parquet", "jsonl", "arrow")
+_TABLES = ("csv", "parquet", "arrow", "jsonl", "json", "excel")
 _TABLE_FILES = "lumen_store.converters.images.table:TableFiles"
-_TAKE_ONLY_FILES = ("csv", "parquet", "jsonl", "npy", "cw")
+_TAKE_ONLY_FILES = (*_TABLES, "npy", "cw")
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,9 @@ class Request:
         """Return the driver, having refused any option that it does not take."""
         taken = options_of(self.kind)
         if unknown := [name for name in options if name not in taken]:
+            what = f"A source of kind {self.kind!r}" if self.kind in KINDS else "This source"
             raise InputError(
-                f"A source of kind {self.kind!r} does not take the option {listing(unknown)}. "
+                f"{what} does not take the option {listing(unknown)}. "
                 f"Its options are: {listing(taken, most=len(taken))}."
             )
         if self.kind == "custom":
@@ -80,19 +84,20 @@ def _class_of(kind: str) -> Any:
 
 
 def options_of(kind: str) -> list[str]:
-    """Return the options of a kind: the keyword-only arguments of its driver."""
+    """Return the options of a kind: the keyword-only arguments of its driver, or of its `OPTIONS`."""
     own = [] if kind == "custom" else _keywords(_class_of(kind))
     return own + _keywords(resolve_name(_TABLE_FILES)) if kind in _TABLES else own
 
 
 def _keywords(driver: Any) -> list[str]:
-    return [one.name for one in inspect.signature(driver).parameters.values() if one.kind is one.KEYWORD_ONLY]
+    parameters = inspect.signature(getattr(driver, "OPTIONS", driver)).parameters.values()
+    return [one.name for one in parameters if one.kind is one.KEYWORD_ONLY]
 
 
 def identify(source: Any, kind: str | None, options: Mapping[str, Any]) -> Request:
     """Work out what `source` is."""
     if kind is not None and kind not in KINDS:
-        raise InputError(f"kind={kind!r} must be one of {listing(KINDS)}.")
+        raise InputError(f"kind={kind!r} must be one of {listing(KINDS, most=len(KINDS))}.")
     names = [source] if isinstance(source, str | os.PathLike) else source
     if isinstance(names, list | tuple) and all(isinstance(name, str | os.PathLike) for name in names):
         return _of_paths(list(map(os.fspath, names)), kind, options)
@@ -103,6 +108,9 @@ def identify(source: Any, kind: str | None, options: Mapping[str, Any]) -> Reque
         return Request("dataset", source, [path] if isinstance(path, Path) else [])
     if isinstance(source, Source):
         return Request("custom", source)
+    datasets = sys.modules.get("datasets")  # Hugging Face's, if the source is theirs.
+    if isinstance(source, tuple(getattr(datasets, name, ()) for name in ("Dataset", "DatasetDict"))):
+        return Request("arrow", source)
     if isinstance(source, Mapping):
         # Only the table options need Arrow, whose two passes cost a copy on disk.
         return Request("arrow" if options else "dataset", Dataset.from_arrays(source))

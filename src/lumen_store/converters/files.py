@@ -1,16 +1,18 @@
 """Finding, ordering and reading the files of a source."""
 
+import bz2
 import gzip
+import lzma
 import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
-from lumen_store.errors import InputError
+from lumen_store.errors import FormatError, InputError, LumenStoreError
 from lumen_store.schema import listing
 
 BATCH_BYTES = 8 << 20
@@ -18,6 +20,7 @@ MAX_INFLATION = 1032  # No deflate stream grows by more.
 
 _DIGITS = re.compile(r"[0-9]+")
 _FILES_RECORDED = 100
+_ABOUT_DATA = re.compile(r"readme|licen[cs]e|index$|.*\.(names|md|pdf|html?)$", re.IGNORECASE)
 
 
 def natural(name: str) -> tuple[str, str]:
@@ -76,7 +79,9 @@ def intact(name: object) -> Iterator[None]:
     """Turn a decompressor's failure into an error that names the file."""
     try:
         yield
-    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
+    except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        if isinstance(error, LumenStoreError) or getattr(error, "errno", None):  # The system's have a number.
+            raise
         raise InputError(f"{name} is damaged or cut short ({error}). Fetch it again.") from error
 
 
@@ -85,6 +90,48 @@ def unzipped(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that may be gzipped, whatever its name says."""
     with intact(path), gzip.open(path) if is_gzipped(path) else path.open("rb") as stream:
         yield cast(IO[bytes], stream)
+
+
+def _zstd(path: Path) -> Any:
+    import pyarrow as pa
+
+    return pa.input_stream(path, "zstd")
+
+
+_DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
+    rb"\x1f\x8b\x08": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+    rb"\x28\xb5\x2f\xfd": _zstd,
+}
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[IO[bytes]]:
+    """Open a table's text, which may be compressed or be the one table in a zip, whatever its name says."""
+    with path.open("rb") as stream:
+        head = stream.read(10)
+    if head.startswith(b"PK\x03\x04"):
+        with intact(path), zipfile.ZipFile(path) as archive, _member(path, archive) as member:
+            yield member
+    else:
+        opener = next((one for magic, one in _DECOMPRESSORS.items() if re.match(magic, head)), plain)
+        with intact(path), opener(path) as unzipping:
+            yield unzipping
+
+
+def _member(path: Path, archive: zipfile.ZipFile) -> IO[bytes]:
+    visible = [one for one in archive.namelist() if not any(map(is_hidden, one.split("/")))]
+    names = [one for one in visible if one[-1:] != "/" and not _ABOUT_DATA.match(one.rpartition("/")[2])]
+    if len(names) != 1:
+        raise FormatError(
+            f"{path} is a zip archive of {listing(names or visible) or 'nothing'}, not of images or of one table. "
+            "Unpack it, and convert the files that you want."
+        )
+    try:
+        return archive.open(names[0])
+    except (RuntimeError, NotImplementedError) as error:  # A password, or a rare method.
+        raise FormatError(f"{path} can't be read ({error}). Unpack it first.") from error
 
 
 def plain(path: Path) -> IO[bytes]:

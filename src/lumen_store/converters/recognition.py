@@ -1,7 +1,9 @@
 """From what a user typed to paths, and from those paths to a kind of input."""
 
 import glob
+import json
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
@@ -12,35 +14,30 @@ from lumen_store.converters import archives, files
 from lumen_store.converters.cifar import has_cifar_name
 from lumen_store.converters.idx import has_idx_magic, has_idx_name
 from lumen_store.converters.known import NAMES
-from lumen_store.converters.splits import split_name
-from lumen_store.errors import FormatError, InputError, NotFoundError
+from lumen_store.errors import FormatError, InputError, NotFoundError, warn
 from lumen_store.formats import detect
 from lumen_store.schema import listing
 
 _SUFFIXES = {
     "csv": (".csv", ".tsv", ".tab", ".data"),
     "parquet": (".parquet", ".pq"),
+    "arrow": (".arrow", ".feather"),
     "jsonl": (".jsonl", ".ndjson"),
+    "excel": (".xlsx", ".xlsm"),
     "npy": (".npy", ".npz"),
     "cw": (".cw", ".ds"),
 }
 _BY_SUFFIX = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes}
-_DOCUMENTS = (
-    ".xlsx",
-    ".xlsm",
-    ".ods",
-    ".numbers",
-    ".docx",
-    ".pptx",
-)  # Zip archives, which may hold pictures.
+_COMPRESSED = re.compile(r"\.(gz|bz2|xz|zstd?|zip)$")
+_DOCUMENTS = (".ods", ".xlsb", ".numbers", ".docx", ".pptx")  # Zip archives, which may hold pictures.
 _CENSUS = 250  # Files of a folder that vote on its kind.
 _REFUSALS = {
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): (
         "is a pickle, and reading one can run any code. Get the data in another format: CIFAR-10 has a "
         "binary version"
     ),
-    (b"PK\x03\x04",): "is a spreadsheet, or a zip archive with no images. Unpack it, or export it as CSV",
-    (b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf"): "is compressed, and not with gzip. Unpack it",
+    (b"\xd0\xcf\x11\xe0",): "is an old Excel workbook, or one with a password. Save it as .xlsx without one",
+    (b"7z\xbc\xaf", b"Rar!\x1a"): "is an archive of a kind that is not read. Unpack it",
 }
 
 
@@ -88,25 +85,44 @@ def files_of_kind(paths: list[Path], kind: str) -> tuple[list[Path], list[str]]:
         # Spark and Delta keep their bookkeeping, some of it Parquet, under names that start with `_`.
         found = files.files_in([path])
         data = [f for f in found if not any(name.startswith("_") for name in f.relative_to(path).parts)]
-        wanted = [file for file in data if _file_kind(file) == kind]
+        wanted = [file for file in data if _is_data(file, kind)]
         if not wanted:
             raise InputError(
                 f"{path} holds no {kind} files. To read files of any name, give a pattern for them."
             )
-        if keys := {
+        keys = {
             name.split("=")[0] for f in wanted for name in f.relative_to(path).parent.parts if "=" in name
-        }:
+        }
+        if keys and kind != "parquet":
             notes.append(f"The values of {listing(sorted(keys))} in folder names are not made into columns.")
         chosen += wanted
         others += sorted(set(found) - set(wanted))
     if len(chosen) > len(paths):
         notes.append(f"Read in this order: {listing(file.name for file in chosen)}.")
-    if kind != "npy" and len({split_name(file.name.split(".")[0]) for file in chosen} - {None}) > 1:
-        notes.append(
-            "The files are named like splits, but were joined with no `split` column. To keep test rows "
-            "out of training, convert each file to its own store."
+    # Hugging Face gives each configuration of a dataset a folder, with shards of the same names.
+    shards = {
+        file.parent: file.name for file in chosen if re.match(r"(?!data-)\w+-00000-of-\d{5}", file.name)
+    }
+    if len({name.split("-")[0] for name in shards.values()}) < len(shards):
+        warn(
+            f"The folders {listing(folder.name for folder in shards)} look like configurations of a dataset, which may "
+            "share rows, and were joined. To convert one, name its folder."
         )
     return chosen, notes + files.unread(others, f"{kind} data")
+
+
+def _is_data(file: Path, kind: str) -> bool:
+    """Say whether a file that lies in a folder is data of this kind."""
+    if kind == "arrow" and (state := file.with_name("state.json")).is_file():
+        # Beside its shards, Hugging Face's `save_to_disk` folder may hold older ones, and caches of `map`.
+        return json.dumps(file.name) in state.read_text("utf-8", "replace")
+    if kind in ("json", "jsonl") and _suffix(file) == ".json":
+        return kind == "json" and not re.fullmatch(r"dataset_(infos?|dict)\.json|state\.json", file.name)
+    return _file_kind(file) == kind and not re.fullmatch(r"cache-.*\.arrow|~\$.*", file.name)
+
+
+def _suffix(file: Path) -> str:
+    return os.path.splitext(_COMPRESSED.sub("", file.name.lower()))[1]
 
 
 def _head(file: Path) -> bytes:
@@ -119,11 +135,13 @@ def _file_kind(file: Path) -> str | None:
     if not file.is_file():
         return _BY_SUFFIX.get(file.suffix.lower())
     name, head = file.name.lower().removesuffix(".gz"), _head(file)
-    by_name = "cifar10" if has_cifar_name(name) else _BY_SUFFIX.get(os.path.splitext(name)[1])
+    by_name = "cifar10" if has_cifar_name(name) else _BY_SUFFIX.get(_suffix(file))
     if by_name in ("cw", "cifar10"):  # These start with data, which may look like anything.
         return by_name
     if head.startswith(b"PAR1") and b"\0" in head:
         return "parquet"
+    if head.startswith(b"ARROW1\0\0"):
+        return "arrow"
     if head.startswith(b"\x93NUMPY") or (head.startswith(b"PK\x03\x04") and b".npy" in head):
         return "npy"
     if has_idx_magic(head) or (has_idx_name(name) and not by_name):
@@ -136,7 +154,7 @@ def _file_kind(file: Path) -> str | None:
 
 
 def _archive_kind(file: Path) -> str | None:
-    if not archives.is_archive(file) or file.suffix.lower() in _DOCUMENTS:
+    if not archives.is_archive(file) or _suffix(file) in (*_DOCUMENTS, *_SUFFIXES["excel"]):
         return None
     from lumen_store.converters.images.webdataset import is_shard
     from lumen_store.pictures.pixels import has_image_suffix
@@ -155,17 +173,24 @@ def _named_kind(file: Path) -> str:
         return kind
     if kind := _archive_kind(file):
         return kind
-    head = _head(file)
+    if _suffix(file) in _DOCUMENTS:
+        raise FormatError(f"{file} is a document that is not read. Save its table as .xlsx or CSV.")
+    with files.unpacked(file) as stream:
+        head = stream.read(512)
     if head[257:262] == b"ustar":
         raise FormatError(f"{file} is a tar archive with no images. Unpack it, and convert the folder.")
     for magics, refusal in _REFUSALS.items():
         if head.startswith(magics):
             raise FormatError(f"{file} {refusal}.")
     start = head.removeprefix(b"\xef\xbb\xbf").lstrip()
-    if start.startswith(b"{") or file.name.lower().removesuffix(".gz").endswith(".json"):
+    if start.startswith(b"{"):
         return "jsonl"
+    if re.match(rb"\[\s*\{", start) or _suffix(file) == ".json":
+        return "json"
     if b"\0" not in head or head.startswith((b"\xff\xfe", b"\xfe\xff")):
         return "csv"
+    if head != _head(file):
+        raise FormatError(f"{file} is compressed, and is no table of text. Unpack it.")
     raise FormatError(f"{file} is not of a kind that can be recognised. Name its kind with kind= (--kind).")
 
 
@@ -175,9 +200,20 @@ def _folder_kind(folder: Path) -> str:
     visible = list(
         islice((Path(one) for one in files.walk(folder) if not files.is_hidden(one.name)), _CENSUS)
     )
-    votes = Counter(filter(None, map(_file_kind, visible))).most_common(2)
-    if not votes and (kind := next(filter(None, map(_archive_kind, visible)), None)):
-        return kind
+    kinds = {file: _file_kind(file) for file in visible}
+    votes = Counter(filter(None, kinds.values())).most_common(2)
+    if not votes or votes[0][0] != "images":
+        packed = ((file, _archive_kind(file)) for file, kind in kinds.items() if not kind)
+        archive, kind = next(((file, kind) for file, kind in packed if kind), (None, None))
+        if archive and votes:
+            raise InputError(
+                f"{folder} holds both {votes[0][0]} files and archives of images, such as {archive.name}. "
+                f'Pick with kind="{kind}" or kind="{votes[0][0]}" (--kind), or name the files.'
+            )
+        if kind:
+            return kind
+    if not votes and any(_is_data(file, "json") for file in visible):
+        return "json"
     if not votes:
         raise InputError(
             f"{folder} holds no images, tables or other data that can be recognised. Unpack any archives, "

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from lumen_store.converters.source import Skipped, SourceInfo
-from lumen_store.converters.tables import CsvSource, arrow, blocks, jsonl
+from lumen_store.converters.tables import CsvSource, blocks
 from lumen_store.ragged import Ragged, to_strings
 from lumen_store.schema import dtype_name, is_string
 
@@ -81,5 +81,4 @@ def read(tmp_path, drain):
 @pytest.fixture(params=["one block", "many blocks"])
 def block_sizes(request, monkeypatch):
     if request.param == "many blocks":
-        for module in (arrow, blocks, jsonl):
-            monkeypatch.setattr(module, "BLOCK_BYTES", 4)
+        monkeypatch.setattr(blocks, "BLOCK_BYTES", 4)

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from lumen_store.converters.tables import ArrowSource, ParquetSource
-from lumen_store.errors import InputError
+from lumen_store.errors import InputError, LumenStoreWarning
 from lumen_store.schema import Column
 
 pytestmark = pytest.mark.usefixtures("block_sizes")
@@ -17,12 +17,16 @@ pytestmark = pytest.mark.usefixtures("block_sizes")
 LONG = 2**53 + 1
 
 
-@pytest.fixture(params=["parquet", "stream"])
+@pytest.fixture(params=["parquet", "stream", "arrow"])
 def convert(request, tmp_path, drain):
     def convert(data, **options):
         table = pa.table(data)
         if request.param == "stream":
             return drain(ArrowSource(table.to_reader(2), **options))
+        if request.param == "arrow":
+            with pa.ipc.new_file(tmp_path / "t.arrow", table.schema) as file:
+                file.write_table(table, 2)
+            return drain(ArrowSource([tmp_path / "t.arrow"], **options))
         pq.write_table(table, tmp_path / "t.parquet", row_group_size=2)
         return drain(ParquetSource([tmp_path / "t.parquet"], **options))
 
@@ -123,8 +127,8 @@ def test_parquet_files_share_the_type_that_holds_them_all(tmp_path, drain):
     for path, table in zip(paths, tables, strict=True):
         pq.write_table(pa.table(table), path)
     assert drain(ParquetSource(paths[:2])).values == {"a": [1, 0.5], "b": [[], [1]]}
-    with pytest.raises(InputError, match="2.parquet: column 'a', row 1: 'x' is not of the same kind"):
-        drain(ParquetSource(paths))
+    with pytest.warns(LumenStoreWarning, match="2.parquet: column 'a', row 1: 'x' is not a number"):
+        assert drain(ParquetSource(paths)).values["a"] == ["1", "0.5", "x"]
     assert drain(ParquetSource(paths, dtypes={"a": str})).values["a"] == ["1", "0.5", "x"]
 
 
@@ -152,10 +156,24 @@ def test_frames_of_pandas_and_polars_are_sources(drain):
 def test_what_is_no_table_is_refused(read, drain):
     with pytest.raises(InputError, match="t.csv can't be read"):
         read("a,b\n1,2\n", ParquetSource)
-    with pytest.raises(InputError, match="DataFrame can't be read.*column x"):
-        drain(ArrowSource(pd.DataFrame({"x": [1, "a"]})))
+    with pytest.raises(InputError, match="t.csv can't be read"):
+        read("a,b\n1,2\n", ArrowSource)
     with pytest.raises(InputError, match="several columns named 'x'"):
         drain(ArrowSource(pa.table([[1], [2]], ["x", "x"])))
+
+
+@pytest.mark.parametrize(("year", "unit"), [(9999, "us"), (1, "us"), (2200, "ns")])
+def test_the_times_of_spark_never_wrap(tmp_path, drain, year, unit):
+    times = [datetime(2024, 1, 1), datetime(year, 12, 31), None]
+    table = pa.table({"t": times, "s": [{"t": time} for time in times]})
+    pq.write_table(table, tmp_path / "t.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    expected = [time and str(np.datetime64(time, unit)) for time in times]
+    assert drain(ParquetSource([tmp_path / "t.parquet"])).values == {"t": expected, "s.t": expected}
+
+
+def test_missing_applies_to_typed_cells_as_they_are_spelled(convert):
+    values = convert({"n": [1, -999], "x": [-999.0, 0.5], "s": ["-999", "a"]}, missing="-999").values
+    assert values == {"n": [1, None], "x": [None, 0.5], "s": ["", "a"]}
 
 
 def test_partition_folders_become_columns(tmp_path, drain):

@@ -1,15 +1,28 @@
+import bz2
 import csv
 import gzip
 import io
+import lzma
+import zipfile
 
+import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lumen_store.converters.tables import CsvSource, blocks
-from lumen_store.errors import FormatError, InputError, NotFoundError
+from lumen_store.errors import FormatError, InputError, LumenStoreWarning, NotFoundError
 
 pytestmark = pytest.mark.usefixtures("block_sizes")
+
+
+def zipped(members):
+    with zipfile.ZipFile(out := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+    return out.getvalue()
+
 
 CLEAN = 'id,name,price\n1,Müller,1.5\n2,"a, b",-2.25\n3,#7,4\n'
 VALUES = {"id": [1, 2, 3], "name": ["Müller", "a, b", "#7"], "price": [1.5, -2.25, 4.0]}
@@ -21,6 +34,13 @@ SAVED = {
     "no last line end": CLEAN.rstrip(),
     "bom": "\ufeff" + CLEAN,
     "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "zip": zipped({"README.txt": "Prices", "d/t.csv": CLEAN, "__MACOSX/d/._t.csv": "?"}),
+    "write.table with spaces": '"id" "name" "price"\n"1" 1 "Müller" 1.5\n"2" 2 "a, b" -2.25\n"3" 3 "#7" 4\n',
+    "write.table with tabs and no quotes": "id\tname\tprice\n1\t1\tMüller\t1.5\n2\t2\ta, b\t-2.25\n3\t3\t#7\t4\n",
+    "comments above spaces": '# a b\nid name price\n1 Müller 1.5\n2 "a, b" -2.25\n3 #7 4\n',
     "tabs": "id\tname\tprice\n1\tMüller\t1.5\n2\ta, b\t-2.25\n3\t#7\t4\n",
     "bars": "id|name|price\n1|Müller|1.5\n2|a, b|-2.25\n3|#7|4\n",
     "decimal commas": "id;name;price\n1;Müller;1,5\n2;a, b;-2,25\n3;#7;4\n",
@@ -66,6 +86,9 @@ def test_blank_rows_and_titles_are_reported(read):
         ("ham\tone\nham\ttwo\nspam\tthree\nham\tfour\n", ["ham", "ham", "spam", "ham"]),
         (" 0.5  18\n10.5   0\n", [0.5, 10.5]),
         ("7\n", [7]),
+        ("M,?\nF,3\nM,5\n", ["M", "F", "M"]),
+        ("M,,1\nF,3,2\nM,5,1\n", ["M", "F", "M"]),
+        ("a_1.jpg,cat\na_2.jpg,dog\na_10.jpg,emu\n", ["a_1.jpg", "a_2.jpg", "a_10.jpg"]),
         ("1 2\n3 4\n5 600\n", [1, 3, 5]),
         ("# made today\n1,7\n3,4\n", [1, 3]),
     ],
@@ -81,6 +104,13 @@ def test_a_file_without_a_header_keeps_its_first_row(read, text, first_column):
         ("country,2019,2020\nPeru,0.5,1.5\nChad,0.1,0.2\n", ["country", "2019", "2020"]),
         ("id,400,402,404\n1,5,3,9\n2,8,8,1\n", ["id", "400", "402", "404"]),
         ("m/s,Größe,../x\n1,2,3\n", ["m/s", "Größe", "../x"]),
+        ("name,2023 votes\nAa,1292\nBb,55\n", ["name", "2023 votes"]),
+        ("5%,95%\n1.5,2\n3,4\n", ["5%", "95%"]),
+        ("country,2020,2019\nPeru,5,7\nChad,1,2\n", ["country", "2020", "2019"]),
+        ("0,1,2,3\n5,3,9,1\n8,8,1,0\n", ["0", "1", "2", "3"]),
+        ("age,mass,50\n5,3,9\n8,8,1\n", ["age", "mass", "50"]),
+        ("# of items,price\n1,2\n", ["# of items", "price"]),
+        ("# name,city\nAda,London\nAlan,Leeds\n", ["# name", "city"]),
         ("a,a,a_2\n1,2,3\n", ["a", "a_2_2", "a_2"]),
         ("a,b,\n1,2,x\n3,4,y\n", ["a", "b", "column_3"]),
         (",a\n17,2\n5,4\n", ["column_1", "a"]),
@@ -96,6 +126,7 @@ def test_any_header_names_the_columns(read, text, names):
     ("text", "message", "options", "rows"),
     [
         ("#DIV/0!,2\n1,7\n2,9\n", "--no-header", {"header": False, "missing": "#DIV/0!"}, 3),
+        ("M,?\nF,3\nX,5\n", "--no-header", {"header": False}, 3),
         ("1,2,3\n1.5,2.7,3.1\n", "--no-header", {"header": False}, 2),
         ("country,2020\nPeru,5\nChad,7\n", "--header", {"header": True}, 2),
         ("0,1,2\n5,3,9\n8,8,1\n", "--header", {"header": True}, 2),
@@ -127,7 +158,10 @@ def test_a_doubtful_file_is_refused_with_the_flag_that_reads_it(read, text, mess
         ("id,name,note\n1,a,x\n2,b, c,\n3,d,\n4,e,\n", "row 3, '2,b, c,', has 4 cells"),
         ("id,price\n1,2,5\n2,3,25\n", "row 2, '1,2,5', has 3 cells"),
         ("a,b,c\n1,2\n3,4\n", "row 2, '1,2', has 2 cells"),
-        ("t,v\ns,m/s\n1,2\n3,4\n", "row 2: 's' is not a number.*units"),
+        ("t,v\n1,2\n3,4\nt,v\n5,6\n", "row 4: 't' is not a number.*header comes again"),
+        (bz2.compress(CLEAN.encode())[:-9], "cut short"),
+        (lzma.compress(CLEAN.encode())[:-9], "cut short"),
+        (pa.compress(CLEAN.encode(), "zstd", asbytes=True)[:-9], "cut short"),
         ("```csv\n" + CLEAN + "```\n", "code fence"),
         (gzip.compress(CLEAN.encode())[:-9], "cut short"),
     ],
@@ -137,13 +171,71 @@ def test_a_broken_file_is_refused_with_its_row_and_cause(read, text, message):
         read(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        (
+            "Question,Age,,Race,\n,Young,Old,White,Other\n",
+            ["Question", "Age Young", "Age Old", "Race White", "Race Other"],
+        ),
+        ("Survey\n\nq,a,a,b,b\n,x,y,x,y\n", ["q", "a x", "a y", "b x", "b y"]),
+        ("q,t,v,m,n\n,s,m/s,kg,\n", ["q", "t s", "v m/s", "m kg", "n"]),
+        ("q,GDP,,Debt,\n,2019,2020,2019,2020\n", ["q", "GDP 2019", "GDP 2020", "Debt 2019", "Debt 2020"]),
+    ],
+)
+def test_two_header_rows_are_joined_with_a_warning(read, text, names):
+    with pytest.warns(LumenStoreWarning, match="read as one header.*--skip-rows"):
+        values = read(text + "q1,1,2,3,4\nq2,5,6,7,8\n").values
+    assert list(values) == names
+    assert values[names[1]] == [1, 5]
+
+
+def test_a_first_row_of_named_missing_cells_is_no_second_header(read):
+    assert read("a,b\nND,ND\n1,2\n3,4\n", missing="ND").values == {"a": [None, 1, 3], "b": [None, 2, 4]}
+
+
+@pytest.mark.parametrize("delimiter", " ,\t")
+@pytest.mark.parametrize("above", ["", "made by hand\n", "run 7, with three more words\n\n"])
+@pytest.mark.parametrize("options", [{}, {"fmt": "%6.1f"}, {"footer": "end"}, {"comments": ""}])
+def test_what_numpy_saves_keeps_its_names(read, delimiter, above, options):
+    above = "" if "comments" in options else above
+    header = f"{above}x{delimiter}y"
+    np.savetxt(
+        out := io.BytesIO(), [[1, -2.5], [3, 4], [5, 6]], delimiter=delimiter, header=header, **options
+    )
+    table = read(out.getvalue())
+    assert table.values == {"x": [1, 3, 5], "y": [-2.5, 4, 6]}
+    assert table.skipped == ("footer" in options)
+
+
+def test_words_between_spaces_are_read_as_r_writes_them(tmp_path, read, drain):
+    assert read('"a" "b"\n"1" "say \\"hi\\" now" "x"\n"2" "y" NA\n').values == {
+        "a": ['say "hi" now', "y"],
+        "b": ["x", "NA"],
+    }
+    (path := tmp_path / "t.txt").write_text("name group x\nAda a 1.5\nAlan b 2\n")
+    assert drain(CsvSource([path])).values == {"name": ["Ada", "Alan"], "group": ["a", "b"], "x": [1.5, 2]}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_advice_never_names_the_encoding_that_failed(read, encoding):
+    with pytest.raises(InputError, match="--encoding") as caught:
+        read(b"word,n\ncr\x8fme,1\ntea,2\n", encoding=encoding)
+    assert f'"{encoding}"' not in str(caught.value)
+
+
+def test_a_zip_of_several_tables_is_refused(read):
+    with pytest.raises(FormatError, match="'a.csv', 'b.csv'.*Unpack"):
+        read(zipped({"a.csv": CLEAN, "b.csv": CLEAN}))
+
+
 def test_quotes_keep_spaces_line_ends_and_inches(read):
     table = read('n,text\n1," a "\n2,"b\r\n\r\nc"\n3,5" nail\n4, d \n5,"say ""e"""\n')
     assert table.values["text"] == [" a ", "b\r\n\r\nc", '5" nail', "d", 'say "e"']
 
 
 def test_an_empty_quoted_cell_in_a_single_column_is_a_row(read):
-    assert read('x\n1\n""\n\n3\n').values == {"x": [1, None, 3]}
+    assert read('x\n1\n""\n\n3\n  ').values == {"x": [1, None, 3]}
 
 
 @pytest.mark.parametrize("delimiter", ",\t")

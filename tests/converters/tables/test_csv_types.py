@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from lumen_store.converters.tables.forms import form_of, profile_of
 from lumen_store.converters.tables.messages import Place
-from lumen_store.errors import InputError
+from lumen_store.errors import InputError, LumenStoreWarning
 
 LONG = 2**53 + 1
 MANY = [str(n) for n in range(30)]
@@ -30,6 +30,9 @@ def column(read, block_sizes):
         ([*MANY, "0.5"], "float64", [*range(30), 0.5]),
         (["1e3", ".5", "2.", "-inf"], "float64", [1000, 0.5, 2, -float("inf")]),
         (["1", "", "NA", "n/a", "NaN", "?", "#N/A"], "float64", [1, *[None] * 6]),
+        (["1", "-", "--", "—"], "float64", [1, None, None, None]),
+        (["2014-7-1", "2014-10-10", "-"], "datetime64[D]", ["2014-07-01", "2014-10-10", None]),
+        (["2014-7-1 9:05", "2014-10-2"], "datetime64[s]", ["2014-07-01T09:05:00", "2014-10-02T00:00:00"]),
         (["", ""], "float64", [None, None]),
         ([LONG, -LONG], "int64", [LONG, -LONG]),
         (["1", 2**64 - 1], "uint64", [1, 2**64 - 1]),
@@ -71,7 +74,8 @@ def test_a_type_follows_from_all_values(column, cells, dtype, values):
         ["1.5 kg", "2 kg"],
         ["555 123 456", "555 123 457"],
         ["10.0.0.1", "192.168.100.200", "8.8.8.8"],
-        [*MANY, *(f"PC {n}" for n in range(10))],
+        ["-", "--"],
+        ["1234-56-7", "1234-5-67"],
         ["1/2/24", "3/4/24"],
         ["yes", "no"],
     ],
@@ -88,22 +92,12 @@ def test_text_that_is_nearly_numbers_gets_a_note(column):
 @pytest.mark.parametrize(
     ("cells", "message", "options", "last"),
     [
-        ([*MANY, "#DIV/0!"], "row 32: '#DIV/0!' is not a number.*--missing", {"missing": ["#DIV/0!"]}, None),
-        (
-            [*MANY, "ca. 5"],
-            "row 32: 'ca. 5' is not a number.*--dtypes x=str",
-            {"dtypes": {"x": str}},
-            "ca. 5",
-        ),
-        ([*MANY, "0x1F"], "row 32: '0x1F'", {"dtypes": {"x": str}}, "0x1F"),
-        (["1.5", "2.5", "3,5"], "row 4: '3,5' is not a number", {"dtypes": {"x": str}}, "3,5"),
         (["", *MANY, LONG], f"row 33: '{LONG}' is too long.*x=str", {"dtypes": {"x": str}}, str(LONG)),
         ([*["0.5"] * 20, LONG], "row 22.*too long.*x=float64", {"dtypes": {"x": "float64"}}, float(LONG)),
         (["1,234", "2,500"], "row 2.*--decimal ,", {"decimal": ","}, 2.5),
         (["1,234", "2,500"], r"row 2.*--decimal \.", {"decimal": "."}, 2500),
         (["01/02/2024"], "row 2.*--date-format %d/%m/%Y", {"date_format": "%d/%m/%Y"}, "2024-02-01"),
         (["2024-01-31", "2024-02-30"], "row 3: '2024-02-30'", {"dtypes": {"x": str}}, "2024-02-30"),
-        (["2024-01-30", "2024-01-31", "soon"], "row 4: 'soon'", {"missing": "soon"}, None),
     ],
 )
 def test_an_odd_cell_is_named_with_the_option_that_reads_it(column, cells, message, options, last):
@@ -112,12 +106,60 @@ def test_an_odd_cell_is_named_with_the_option_that_reads_it(column, cells, messa
     assert column(cells, **options).values["x"][-1] == last
 
 
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1", "2", "16a"],
+        ["#DIV/0!", *MANY],
+        [*MANY, "0x1F"],
+        ["1.5", "2.5", "3,5"],
+        ["2024-01-30", "2024-01-31", "soon"],
+    ],
+)
+def test_odd_cells_make_text_with_a_warning_whose_advice_works(column, cells):
+    odd = cells[0] if cells[0][0] == "#" else cells[-1]
+    with pytest.warns(
+        LumenStoreWarning, match=f"row {cells.index(odd) + 2}: '{odd}' is not.*missing=.\"{odd}\""
+    ):
+        assert column(cells).values["x"] == cells
+    table = column(cells, missing=[odd])
+    assert table.types["x"] != "str"
+    assert table.values["x"][cells.index(odd)] is None
+
+
+@pytest.mark.parametrize("options", [{"dtypes": {"x": "float64"}}, {"pack": {"both": "*"}}])
+def test_odd_cells_are_an_error_where_numbers_are_asked_for(column, options):
+    with pytest.raises(InputError, match="row 4: '16a' is not a number"):
+        column(["1", "2", "16a"], **options)
+
+
+@pytest.mark.usefixtures("block_sizes")
+@pytest.mark.parametrize("dtypes", [{"a": "int8", "b": "int8"}, {"a": "int8"}])
+def test_one_error_names_every_column_at_fault(read, dtypes):
+    text = "a,b,c,d\n300,1,2024-01-01,1\n1,2,2024-01-02,1\n2,x,2024-02-30,1\n"
+    with pytest.raises(InputError, match=f"{len(dtypes) + 1} columns") as caught:
+        read(text, dtypes=dtypes, columns=[*dtypes, "c", "d"])
+    assert all(f"column '{name}'" in str(caught.value) for name in [*dtypes, "c"])
+
+
+@pytest.mark.parametrize("delimiter", "\t;")
+@pytest.mark.parametrize("cells", [["3,10", "3,1", "7"], ["3,00", "1,5", "3,0"]])
+def test_lists_that_a_decimal_comma_would_merge_stay_text(column, cells, delimiter):
+    with pytest.warns(LumenStoreWarning, match="would be one number.*x=float64"):
+        assert column(cells, delimiter).values["x"] == cells
+    assert len(set(column(cells, delimiter, decimal=",").values["x"])) == 2
+
+
+def test_decimal_commas_typed_by_hand_follow_the_other_columns(read):
+    assert read("a;b\n1,5;3,10\n2;3,1\n").values["b"] == [3.1, 3.1]
+
+
 def test_a_doubtful_mark_follows_the_other_columns(read):
     assert read("a;b\n1,5;1.234\n2;12\n").values["b"] == [1234, 12]
     assert read("a;b\n1.5;1.234\n2;12\n").values["b"] == [1.234, 12]
     with pytest.raises(InputError, match="--decimal"):
         read("a;b\n1;1.234\n2;12\n")
-    with pytest.raises(InputError, match="column 'b'.*other columns have decimal points"):
+    with pytest.warns(LumenStoreWarning, match="column 'b'.*other columns have decimal points"):
         read('a,b\n1.5,"2,14"\n2.5,3\n')
 
 
@@ -129,6 +171,7 @@ def test_a_doubtful_mark_follows_the_other_columns(read):
         (["1.50", "NA"], {"dtypes": {"x": str}}, ["1.50", "NA"]),
         (["0.5", ""], {"dtypes": {"x": "float32"}}, [0.5, None]),
         (["-999", "2"], {"missing": "-999"}, [None, 2]),
+        (["2014-7-1", "2014-10-02"], {"date_format": "%Y-%d-%m"}, ["2014-01-07", "2014-02-10"]),
         (["1/2/24"], {"date_format": "%d/%m/%y"}, ["2024-02-01"]),
         (["20240131"], {"date_format": "%Y%m%d", "dtypes": {"x": "datetime64[D]"}}, ["2024-01-31"]),
     ],
@@ -156,18 +199,18 @@ def test_a_value_that_the_asked_type_cannot_hold_is_refused(column, cells, dtype
 
 
 @given(
-    st.sampled_from(["1", "1.5", "1,5", "1.234", "1,234", str(LONG), "2024-01-02", "2024-01-02T03:04:05Z"]),
     st.lists(
-        st.text("-+0019.,ex ", max_size=6) | st.sampled_from([str(LONG), "7", "2024-01-02 03:04", "1e999"]),
-        max_size=3,
-    ),
+        st.text("-+00159.,e$ ", max_size=7)
+        | st.sampled_from(
+            ["1.5", "1,234", "1e999", "1e300", "2024-01-02 03:04", "2024-1-31", "2024-13-1", "NA"]
+        ),
+        min_size=1,
+    )
 )
-def test_the_fast_profile_misses_no_form_that_matters(usual, others):
-    cells = [usual] * 10 + others
-    expected = Counter(map(form_of, cells))
-    found = profile_of(pa.array(cells), Place("t", range(len(cells))), None).counts
-    # A decimal mark that is beyond doubt also settles the numbers that have none, or a doubtful one.
-    if (form := form_of(usual)) in ("point", "comma"):
-        for counts in (expected, found):
-            counts[form] += sum(counts.pop(other, 0) for other in ("whole", "float", f"{form}_or_group"))
-    assert found == expected
+def test_the_shapes_of_cells_have_the_forms_of_the_cells(cells):
+    forms = list(map(form_of, cells))
+    profile = profile_of(pa.array(["9", *cells])[1:], Place("t", range(len(cells))), None)
+    assert profile.counts == Counter(forms)
+    assert [(form, cell) for form, (_, cell) in profile.first.items()] == [
+        (form, cells[forms.index(form)]) for form in dict.fromkeys(forms)
+    ]

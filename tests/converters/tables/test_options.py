@@ -53,6 +53,8 @@ def test_a_pack_never_takes_the_label_and_counts_its_missing_cells(read):
         (["1.0", "1", "NA", "2"], ("1", "2"), ["1", "1", None, "2"]),
         (["1", "2", "3+"], ("1", "2", "3+"), ["1", "2", "3+"]),
         (["01", "10", "2"], ("01", "2", "10"), ["01", "10", "2"]),
+        (["1", "-", "2"], ("-", "1", "2"), ["1", "-", "2"]),
+        (["Maße", "Masse"], ("Masse", "Maße"), ["Maße", "Masse"]),
         (["NA", "DE", ""], ("DE", "NA"), ["NA", "DE", None]),
         (["TRUE", "false", "true"], ("False", "True"), ["True", "False", "True"]),
         (["Setosa", "SETOSA", "Setosa"], ("Setosa",), ["Setosa"] * 3),

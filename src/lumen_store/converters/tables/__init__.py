@@ -2,7 +2,8 @@
 
 from lumen_store.converters.tables.arrow import ArrowSource, ParquetSource
 from lumen_store.converters.tables.csv import CsvSource
+from lumen_store.converters.tables.excel import ExcelSource
 from lumen_store.converters.tables.iris import IrisSource
-from lumen_store.converters.tables.jsonl import JsonLinesSource
+from lumen_store.converters.tables.json import JsonSource
 
-__all__ = ["ArrowSource", "CsvSource", "IrisSource", "JsonLinesSource", "ParquetSource"]
+__all__ = ["ArrowSource", "CsvSource", "ExcelSource", "IrisSource", "JsonSource", "ParquetSource"]

@@ -1,8 +1,11 @@
 """Take Arrow's many types apart into a few that NumPy has."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from datetime import date, datetime
+from numbers import Number
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,15 +18,60 @@ Arrow: TypeAlias = Any  # An Arrow array; pyarrow ships no types.
 
 FLOAT_EXACT = 1 << 53  # Every whole number up to this has a float64.
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+_FAMILIES = (bool | np.bool_, Number, str, bytes, datetime, date, list | tuple | set | np.ndarray, object)
+
+# Text that stands for something else: lists of text or objects, values of several kinds, pandas' intervals.
+JSON_TEXT = pa.opaque(pa.large_string(), "json", "lumen-store")
+MIXED = pa.opaque(pa.large_string(), "mixed", "lumen-store")
+INTERVALS = pa.opaque(pa.large_string(), "intervals", "lumen-store")
 
 
-def flat_columns(names: Iterable[str], arrays: Iterable[Arrow]) -> Iterator[tuple[str, Arrow]]:
-    """Yield columns by name, with each field of a struct as the column `outer.inner`."""
-    for name, array in zip(names, arrays, strict=True):
-        if pa.types.is_struct(array.type):
-            yield from flat_columns([f"{name}.{field.name}" for field in array.type], array.flatten())
-        else:
-            yield name, array
+class Block(NamedTuple):
+    """Some rows of a table, and how many among them were left out, by reason."""
+
+    columns: Mapping[str, Arrow]
+    place: Place
+    skipped: Mapping[str, int] = {}
+
+
+def without(block: Block, missing: Sequence[str]) -> Block:
+    """Return a block with nulls for the cells that are spelled as one of `missing`."""
+    columns = dict(block.columns)
+    for name, array in block.columns.items() if missing else ():
+        if dtype_of(_plain(array[:0]).type) not in (object, bytes):
+            absent = pc.is_in(as_text(array, block.place), pa.array(missing)).to_numpy(zero_copy_only=False)
+            columns[name] = array.take(pa.array(np.arange(len(array)), mask=absent))
+    return block._replace(columns=columns)
+
+
+def is_one_kind(values: Sequence[Any]) -> bool:
+    """Say whether Python values are alike. Arrow would take true for 1.0, and a time for its day."""
+    kinds = set(map(type, values)) - {type(None)}
+    return len({next(family for family in _FAMILIES if issubclass(kind, family)) for kind in kinds}) < 2
+
+
+def from_values(values: list[Any]) -> Arrow:
+    """Return Python values as an array: of their own type if they share one, and otherwise as text."""
+    inner, kinds = values, set(map(type, values)) - {type(None)}
+    while kinds == {list}:
+        inner = [value for cell in inner if cell for value in cell]
+        kinds = set(map(type, inner)) - {type(None)}
+    if inner is not values and kinds & {str, dict}:
+        return JSON_TEXT.wrap_array(spelled(values))
+    for kind in (None, pa.uint64())[: 1 + (kinds == {int})] if is_one_kind(inner) else ():
+        with suppress(ValueError, TypeError, OverflowError, pa.ArrowException):
+            return pa.array(values, kind)
+    return MIXED.wrap_array(spelled(values))
+
+
+def spelled(values: Sequence[Any]) -> Arrow:
+    """Return Python values as text, in JSON's spelling where it has one."""
+
+    def spell(value: Any) -> str:
+        is_json = isinstance(value, bool | float | list | dict)
+        return json.dumps(value, ensure_ascii=False, default=str) if is_json else str(value)
+
+    return pa.array([None if value is None else spell(value) for value in values], pa.large_string())
 
 
 def _plain(array: Arrow) -> Arrow:
@@ -76,7 +124,7 @@ def dtype_of(kind: Any) -> Any:
     if pa.types.is_date(kind):
         return np.dtype("M8[D]" if kind == pa.date32() else "M8[ms]")
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
-        return np.dtype(kind.to_pandas_dtype())
+        return np.dtype(f"f{kind.byte_width}" if pa.types.is_floating(kind) else str(kind))
     return object
 
 
@@ -88,6 +136,12 @@ def buffers(cells: Arrow) -> tuple[Array, Bytes]:
     wide = cells.type in (pa.large_string(), pa.large_binary())
     edges = np.frombuffer(offsets, np.int64 if wide else np.int32, cells.offset + len(cells) + 1)
     return edges[cells.offset :], np.frombuffer(data, np.uint8)
+
+
+def counted(values: Arrow) -> dict[Any, int]:
+    """Return the count of each distinct value, in the order met."""
+    distinct, counts = pc.value_counts(values).flatten()
+    return dict(zip(distinct.to_pylist(), counts.to_numpy().tolist(), strict=True))
 
 
 def as_text(array: Arrow, place: Place) -> Arrow:

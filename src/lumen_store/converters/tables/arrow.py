@@ -1,182 +1,236 @@
-"""Tables that come with types: Parquet files, and anything that exports an Arrow stream."""
+"""Tables that come with types: Parquet and Arrow files, frames, and Hugging Face datasets."""
 
 import re
-import tempfile
-import weakref
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from lumen_store.converters.source import Output, Piece, SourceInfo
-from lumen_store.converters.tables.arrays import Arrow, flat_columns
+from lumen_store.converters.source import Output, Piece
+from lumen_store.converters.tables import blocks
+from lumen_store.converters.tables.arrays import Block, unnest, without
 from lumen_store.converters.tables.cells import Plan
-from lumen_store.converters.tables.files import BLOCK_BYTES, Files
-from lumen_store.converters.tables.messages import NO_NAME, Place
-from lumen_store.converters.tables.options import Choice, Names, Options, require_same_columns
-from lumen_store.converters.tables.planning import settle
-from lumen_store.converters.tables.readings import Spelling
+from lumen_store.converters.tables.frames import class_names, exported, flat_columns, range_index
+from lumen_store.converters.tables.messages import CHOOSE_COLUMNS, NO_NAME, Place
 from lumen_store.converters.tables.survey import Survey, require_few_columns
-from lumen_store.errors import InputError, LumenStoreError
+from lumen_store.converters.tables.table import Chunk, Part, Table, batch_of, reading
+from lumen_store.errors import InputError
 from lumen_store.schema import listing
-
-_Block: TypeAlias = tuple[dict[str, Arrow], Place]
 
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _PANDAS_INDEX = "__index_level_0__"
 _MAX_BLOCK_ROWS = 1 << 16
+_MAX_MILLISECONDS = (1 << 63) // 10**6  # As nanoseconds, more would not fit 64 bits.
 
 
-class ParquetSource:
-    """Parquet files with the same columns. Each row group is a piece. The options: docs/tables.md."""
+@dataclass(frozen=True)
+class _Batches:
+    """Some rows of a table from `first_row` on, with the columns that are kept apart from them.
 
-    def __init__(
-        self,
-        paths: Sequence[Path],
-        *,
-        label: str | None = None,
-        categorical: Names = (),
-        pack: Mapping[str, Names] | None = None,
-        columns: Names | None = None,
-        dtypes: Mapping[str, Any] | None = None,
-        ignore_case: bool | None = None,
-    ) -> None:
-        self._files = Files(paths)
-        self._options = Options(label, categorical, pack, columns, dtypes, ignore_case)
+    Attributes:
+        read: Yields record batches, with at least the fields that it is given.
+        keys: The columns with one value.
+        index: The columns that count, over all of the table's rows.
+    """
 
-    def describe(self) -> SourceInfo:
-        """Read all rows, and return the columns that hold them."""
-        self._groups: list[_RowGroup] = []
-        empty, where = {}, self._files.name
-        for path, keys in zip(self._files.paths, _folder_keys(self._files.paths), strict=True):
-            with _reading(path), pq.ParquetFile(path) as file:
-                columns, row = _no_rows(file.schema_arrow, str(path)), 1
-                keys = {name: value for name, value in keys.items() if name not in columns}
-                empty[path] = columns | {name: pa.repeat(value, 0) for name, value in keys.items()}
-                for index in range(file.num_row_groups):
-                    self._groups.append(_RowGroup(path.absolute(), index, row, keys))
-                    row += file.metadata.row_group(index).num_rows
-        choice, notes = _choose(self._options, [name for found in empty.values() for name in found], where)
-        self._names = choice.inputs
-        require_same_columns(self._names, empty)
-        survey = Survey(self._options, Spelling())
-        for group in self._groups:
-            for block, place in group.blocks(self._names):
-                survey.add(survey.measure(block, place), place)
-        if not survey.rows:
-            _add_types(survey, empty[self._files.paths[0]], where)
-        self._plan, info = settle(survey, choice, where, notes)
-        return info
+    source: str
+    schema: Any
+    read: Callable[[list[str]], Iterable[Any]]
+    index: Mapping[str, range]
+    keys: Mapping[str, Any] = field(default_factory=dict)
+    first_row: int = 0
+
+    def part(self, split: str | None) -> Part:
+        with reading(self.source):
+            names = [name for name, _ in self._columns(self._no_rows(), 0)]
+            classes = class_names(self.schema)
+        require_few_columns(len(names), self.source)
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise InputError(f"{self.source} has several columns named {listing(repeated)}. Rename them.")
+        return Part(
+            self.source, self.chunks, names, [_PANDAS_INDEX] * (_PANDAS_INDEX in names), split, classes
+        )
+
+    def chunks(self, names: Collection[str]) -> Iterator[Chunk]:
+        outer = {name[:i] for name in names for i, letter in enumerate(f"{name}.") if letter == "."}
+        row = self.first_row
+        with reading(self.source):
+            for batch in self.read([name for name in self.schema.names if (name or NO_NAME) in outer]):
+                step = _block_rows(batch.num_rows, batch.get_total_buffer_size())
+                for start in range(0, batch.num_rows, step):
+                    yield [self._block(batch.slice(start, step), row + start)]
+                row += batch.num_rows
+            if not row:
+                yield [self._block(self._no_rows(), 0)]  # For its types.
+
+    def _no_rows(self) -> Any:
+        return pa.record_batch([pa.nulls(0, one.type) for one in self.schema], self.schema)
+
+    def _block(self, batch: Any, row: int) -> Block:
+        return Block(
+            dict(self._columns(batch, row)), Place(self.source, range(row + 1, row + 1 + len(batch)))
+        )
+
+    def _columns(self, batch: Any, row: int) -> Iterator[tuple[str, Any]]:
+        yield from flat_columns(batch.schema, batch.columns)
+        yield from (
+            (name, pa.array(each[row : row + len(batch)], pa.int64())) for name, each in self.index.items()
+        )
+        yield from ((name, pa.repeat(value, len(batch))) for name, value in self.keys.items())
+
+
+class ArrowSource(Table):
+    """Arrow files, a Hugging Face `Dataset` or `DatasetDict`, or an object with `__arrow_c_stream__`."""
+
+    def __init__(self, data: Any, **options: Any) -> None:
+        super().__init__(data if isinstance(data, list) else [], **options)
+        self._data, self.where = data, self.where or f"The {type(data).__name__}"
+
+    def open(self) -> list[Part]:
+        if self.paths:
+            return [
+                _file(path, str(path)).part(split)
+                for path, split in zip(self.paths, self.splits, strict=True)
+            ]
+        if isinstance(self._data, Mapping):
+            return [
+                _hub(rows, f"The split {str(name)!r}").part(str(name)) for name, rows in self._data.items()
+            ]
+        if not hasattr(self._data, "__arrow_c_stream__") or hasattr(self._data, "with_format"):
+            return [_hub(self._data, self.where).part(None)]
+        with reading(self.where):
+            if isinstance(table := exported(self._data), pa.Table):
+                index = range_index(table.schema, len(table))
+                return [_Batches(self.where, table.schema, lambda _: table.to_batches(), index).part(None)]
+            # A stream may be readable only once, so both passes read a copy.
+            stream, copy = pa.RecordBatchReader.from_stream(table), self.scratch("stream.arrow")
+            with stream, pa.ipc.new_stream(str(copy), stream.schema) as writer:
+                for batch in stream:
+                    writer.write_batch(batch)
+        return [_file(copy, self.where).part(None)]
+
+    def spare(self, survey: Survey) -> list[str]:
+        if _PANDAS_INDEX in self.names and self.options.columns is None:
+            self.remarks.notes.append(
+                f"The unnamed pandas index, {_PANDAS_INDEX!r}, is left out. To keep it, name it in {CHOOSE_COLUMNS}."
+            )
+        return [_PANDAS_INDEX]
+
+
+class ParquetSource(ArrowSource):
+    """Parquet files with the same columns. Each row group is a part, and a piece for the executor."""
+
+    def open(self) -> list[Part]:
+        parts = []
+        unit = "us" if any(map(_has_far_times, self.paths)) else "ns"
+        if unit == "us":
+            self.remarks.notes.append(
+                "Some of Spark's times lie outside 1677 to 2262, so all are kept to the microsecond."
+            )
+        for path, keys, split in zip(self.paths, _folder_keys(self.paths), self.splits, strict=True):
+            with reading(path), pq.ParquetFile(path, coerce_int96_timestamp_unit=unit) as file:
+                schema, metadata = file.schema_arrow, file.metadata
+                index = range_index(schema, metadata.num_rows)
+            keys = {name: value for name, value in keys.items() if name not in schema.names}
+            rows = _Batches(str(path), schema, partial(_row_group, path.absolute(), unit, None), index, keys)
+            whole, first = rows.part(split), 0
+            parts += [whole] * (not metadata.num_row_groups)
+            for group in range(metadata.num_row_groups):
+                some = replace(rows, read=partial(_row_group, path.absolute(), unit, group), first_row=first)
+                parts.append(replace(whole, chunks=some.chunks))
+                first += metadata.row_group(group).num_rows
+        return parts
 
     def batches(self) -> Iterator[Output | Piece]:
         """Yield a piece for each row group."""
-        for group in self._groups:
-            yield partial(group.batches, self._names, self._plan)
-        self._files.require_unchanged()
+        for part in self.parts:
+            yield partial(
+                _converted,
+                part,
+                self.used,
+                self.options.missing,
+                self.plan,
+                self.split_values.get(part.split),
+            )
+        self.require_unchanged()
 
 
-class ArrowSource:
-    """An object with `__arrow_c_stream__`, such as a pandas or Polars frame. The options: docs/tables.md."""
-
-    def __init__(
-        self,
-        data: Any,
-        *,
-        label: str | None = None,
-        categorical: Names = (),
-        pack: Mapping[str, Names] | None = None,
-        columns: Names | None = None,
-        dtypes: Mapping[str, Any] | None = None,
-        ignore_case: bool | None = None,
-    ) -> None:
-        self._data, self._name = data, f"The {type(data).__name__}"
-        self._options = Options(label, categorical, pack, columns, dtypes, ignore_case)
-
-    def describe(self) -> SourceInfo:
-        """Read all rows, and return the columns that hold them."""
-        # A stream may be readable only once, so the second pass reads a copy.
-        self._spool = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._spool.close)
-        survey = Survey(self._options, Spelling())
-        with _reading(self._name), pa.RecordBatchReader.from_stream(self._data) as stream:
-            empty = _no_rows(stream.schema, self._name)
-            choice, notes = _choose(self._options, list(empty), self._name)
-            self._names = choice.inputs
-            with pa.ipc.new_stream(self._spool, stream.schema) as spool:
-                for batch in stream:
-                    spool.write_batch(batch)
-        for block, place in self._blocks():
-            survey.add(survey.measure(block, place), place)
-        if not survey.rows:
-            _add_types(survey, empty, self._name)
-        self._plan, info = settle(survey, choice, self._name, notes)
-        return info
-
-    def batches(self) -> Iterator[Output | Piece]:
-        """Yield the rows."""
-        for block, place in self._blocks():
-            yield self._plan.batch(block, place)
-
-    def _blocks(self) -> Iterator[_Block]:
-        self._spool.seek(0)
-        row = 1
-        for batch in pa.ipc.open_stream(self._spool):
-            step = _block_rows(batch.num_rows, batch.get_total_buffer_size())
-            for start in range(0, batch.num_rows, step):
-                part = batch.slice(start, step)
-                columns = dict(_named(part.schema.names, part.columns))
-                yield _block(columns, self._names, self._name, row + start, part.num_rows)
-            row += batch.num_rows
-
-
-@contextmanager
-def _reading(source: object) -> Iterator[None]:
-    try:
-        yield
-    except LumenStoreError:
-        raise
-    except (pa.ArrowException, OSError, ValueError, TypeError, OverflowError) as error:
-        raise InputError(f"{source} can't be read as a table: {error}") from error
-
-
-def _no_rows(schema: Any, source: str) -> dict[str, Arrow]:
-    arrays = [pa.nulls(0, field.type) for field in schema]
-    columns = list(_named(schema.names, arrays))
-    require_few_columns(len(columns), source)
-    if repeated := [name for name, count in Counter(name for name, _ in columns).items() if count > 1]:
-        raise InputError(f"{source} has several columns named {listing(repeated)}. Rename them.")
-    return dict(columns)
-
-
-def _named(names: list[str], arrays: list[Arrow]) -> Iterator[tuple[str, Arrow]]:
-    return flat_columns([name or NO_NAME for name in names], arrays)
-
-
-def _choose(options: Options, names: list[str], where: str) -> tuple[Choice, list[str]]:
-    choice = options.choose(list(dict.fromkeys(names)), where, spare=[_PANDAS_INDEX])
-    dropped = _PANDAS_INDEX in names and options.columns is None
-    return choice, [f"The unnamed pandas index, {_PANDAS_INDEX!r}, is left out."] * dropped
-
-
-def _add_types(survey: Survey, empty: dict[str, Arrow], source: str) -> None:
-    place = Place(source, range(0))
-    survey.add(survey.measure(empty, place), place)
+def _converted(
+    part: Part, names: set[str], missing: list[str], plan: Plan, split: int | None
+) -> Iterator[Output]:
+    found = (without(block, missing) for chunk in part.chunks(names) for block in chunk)
+    return filter(None, (batch_of(plan, split, block) for block in found))
 
 
 def _block_rows(rows: int, size: int) -> int:
-    return min(max(4 * BLOCK_BYTES * rows // max(size, 1), 1), _MAX_BLOCK_ROWS)
+    return min(max(4 * blocks.BLOCK_BYTES * rows // max(size, 1), 1), _MAX_BLOCK_ROWS)
 
 
-def _block(columns: Mapping[str, Arrow], names: list[str], source: str, row: int, count: int) -> _Block:
-    return {name: columns[name] for name in names}, Place(source, range(row, row + count))
+def _hub(dataset: Any, source: str) -> _Batches:
+    rows = dataset.with_format("arrow")  # Its own table would not show a shuffle or a filter.
+
+    def read(fields: list[str]) -> Iterator[Any]:
+        for table in rows.iter(_block_rows(rows.data.num_rows, rows.data.nbytes)):
+            yield from table.combine_chunks().to_batches()
+
+    return _Batches(source, dataset.features.arrow_schema, read, {})
+
+
+def _file(path: Path, source: str) -> _Batches:
+    def opened(file: Any) -> Any:
+        is_stream = file.read(6) != b"ARROW1"
+        file.seek(0)
+        return pa.ipc.open_stream(file) if is_stream else pa.ipc.open_file(file)
+
+    def read(fields: list[str]) -> Iterator[Any]:
+        with pa.OSFile(str(path)) as file:
+            reader = opened(file)
+            is_stream = isinstance(reader, pa.RecordBatchReader)
+            for batch in reader if is_stream else map(reader.get_batch, range(reader.num_record_batches)):
+                batch.validate(full=True)
+                yield batch
+
+    with reading(source), pa.OSFile(str(path)) as file:
+        schema = opened(file).schema
+        return _Batches(
+            source,
+            schema,
+            read,
+            range_index(schema, sum(map(len, read([]))) if schema.pandas_metadata else 0),
+        )
+
+
+def _row_group(path: Path, unit: str, group: int | None, fields: list[str]) -> Iterator[Any]:
+    settings = {"buffer_size": 1 << 16, "pre_buffer": False, "page_checksum_verification": True}
+    with pq.ParquetFile(path, coerce_int96_timestamp_unit=unit, **settings) as file:
+        if group is not None:
+            metadata = file.metadata.row_group(group)
+            yield from file.iter_batches(
+                _block_rows(metadata.num_rows, metadata.total_byte_size), [group], fields
+            )
+
+
+def _has_far_times(path: Path) -> bool:
+    """Say whether a file has INT96 times that would wrap around as nanoseconds."""
+    with reading(path), pq.ParquetFile(path, coerce_int96_timestamp_unit="ms") as file:
+        leaves = [column.path for column in file.schema if column.physical_type == "INT96"]
+        for batch in file.iter_batches(columns=leaves) if leaves else ():
+            for _, array in flat_columns(batch.schema, batch.columns):
+                times = unnest(array)[0]
+                if (
+                    pa.types.is_timestamp(times.type)
+                    and (pc.max(pc.abs(times.cast(pa.int64()))).as_py() or 0) >= _MAX_MILLISECONDS
+                ):
+                    return True
+    return False
 
 
 def _folder_keys(paths: list[Path]) -> list[dict[str, Any]]:
@@ -190,27 +244,3 @@ def _folder_keys(paths: list[Path]) -> list[dict[str, Any]]:
         k for keys in found for k, v in keys.items() if v and not re.fullmatch(r"0|-?[1-9][0-9]{0,17}", v)
     }
     return [{k: v if k in texts else int(v) if v else None for k, v in keys.items()} for keys in found]
-
-
-@dataclass(frozen=True)
-class _RowGroup:
-    path: Path
-    index: int
-    first_row: int
-    keys: dict[str, Any]
-
-    def blocks(self, names: list[str]) -> Iterator[_Block]:
-        outer = {name[:i] for name in names for i, letter in enumerate(f"{name}.") if letter == "."}
-        settings = {"buffer_size": 1 << 16, "pre_buffer": False, "page_checksum_verification": True}
-        with _reading(self.path), pq.ParquetFile(self.path, **settings) as file:
-            metadata, row = file.metadata.row_group(self.index), self.first_row
-            step = _block_rows(metadata.num_rows, metadata.total_byte_size)
-            fields = [name for name in file.schema_arrow.names if (name or NO_NAME) in outer]
-            for batch in file.iter_batches(step, [self.index], fields):
-                columns = {name: pa.repeat(value, batch.num_rows) for name, value in self.keys.items()}
-                columns.update(_named(batch.schema.names, batch.columns))
-                yield _block(columns, names, str(self.path), row, batch.num_rows)
-                row += batch.num_rows
-
-    def batches(self, names: list[str], plan: Plan) -> Iterator[Output]:
-        return (plan.batch(block, place) for block, place in self.blocks(names))

@@ -1,197 +1,203 @@
-"""Cut a delimited file into blocks of whole rows, and those into columns of text."""
+"""Open a text file, cut it into runs of whole rows, and have Arrow part those into cells."""
 
-import itertools
+import codecs
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
-from lumen_store.converters.tables.arrays import Arrow, buffers
-from lumen_store.converters.tables.files import BLOCK_BYTES, MAX_ROW_BYTES, open_text, utf8_reader
-from lumen_store.converters.tables.layout import Layout, padding
-from lumen_store.converters.tables.messages import Place, option
+from lumen_store.converters.files import unpacked
+from lumen_store.converters.tables.arrays import Arrow
+from lumen_store.converters.tables.messages import option
 from lumen_store.errors import FormatError, InputError
-from lumen_store.spans import Bytes, Index
+from lumen_store.spans import Index
 
-# Arrow does not tell which cells were quoted. Characters reserved for internal use shield their spaces.
-_SHIELD = "\ufdd3\uffff\ufde9".encode()
+BLOCK_BYTES = 4 << 20
+MAX_ROW_BYTES = 128 << 20
 _LF, _CR, _QUOTE = b'\n\r"'
 
 
 @dataclass(frozen=True)
-class Block:
-    """Whole rows as UTF-8. `tidy` says that no space touches a quote at the edge of a cell."""
+class TextFile:
+    """A file that may be compressed, and what messages call it."""
 
-    layout: Layout
-    data: bytes | memoryview
+    path: Path
+    name: str
+    encoding: str | None = None
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """Open it as UTF-8. A failure to decode it within this context is explained."""
+        try:
+            name = codecs.lookup(self.encoding or "utf-8").name
+            "".encode(name)  # Some codecs, such as hex, are not for text.
+        except LookupError as error:
+            raise InputError(
+                f"{option('encoding', self.encoding)} is not an encoding that Python knows."
+            ) from error
+        try:
+            with unpacked(self.path) as raw:
+                yield (
+                    raw
+                    if name == "utf-8"
+                    else pa.transcoding_input_stream(pa.PythonFile(raw, "r"), name, "utf-8")
+                )
+        except UnicodeError as error:
+            near = ""
+            if isinstance(error, UnicodeDecodeError):
+                near = f" near {bytes(error.object[max(error.start - 20, 0) : error.end + 10])!r}"
+            usual = [
+                option("encoding", other)
+                for other in ("utf-8", "cp1252", "utf-16", "mac-roman")
+                if other != name
+            ]
+            raise InputError(
+                f"{self.name} is not {name.upper()} text{near}. Name its encoding, such as {' or '.join(usual[:2])}."
+            ) from error
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How cells are written."""
+
+    delimiter: str = ","
+    quotes: bool = True
+
+    def unescaped(self, data: bytes) -> bytes:
+        """Return rows with inner quotes doubled. R's write.table, which parts cells by spaces, escapes them."""
+        return data.replace(b'\\"', b'""') if self.quotes and self.delimiter == " " else data
+
+    def unpadded(self, data: bytes) -> bytes:
+        """Return rows without the spaces around cells, which Arrow can't tell from those inside quotes."""
+        if b" " not in data and b"\t" not in data:
+            return data
+        edge, pad = self._edge, " " if self.delimiter == "\t" else r" \t"
+        around = rf"(?<![^{edge}])[{pad}]++|(?<![{pad}])[{pad}]++(?![^{edge}])"
+        return re.sub(f"{self._quoted if self.quotes else '(?!)()()'}|{around}".encode(), rb"\1\2", data)
+
+    def cells(self, data: bytes | memoryview, width: int) -> tuple[list[Arrow], list[Any]]:
+        """Return columns of text, and the rows of other widths. In one column, an empty line is null."""
+        names, others = list(map(str, range(width))), []
+
+        def set_aside(row: Any) -> str:
+            others.append(row)
+            return "skip"
+
+        # Arrow needs `newlines_in_values` only to cut blocks, and this is one block.
+        read = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 2, column_names=names)
+        parse = pyarrow.csv.ParseOptions(ignore_empty_lines=False, invalid_row_handler=set_aside)
+        parse.delimiter, parse.quote_char = self.delimiter, self.quotes and '"'
+        convert = pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string()))
+        convert.null_values, convert.strings_can_be_null, convert.quoted_strings_can_be_null = (
+            [""],
+            width == 1,
+            False,
+        )
+        table = pyarrow.csv.read_csv(pa.py_buffer(data or b"\n"), read, parse, convert)
+        return [
+            one.chunk(0) if one.num_chunks == 1 else one.combine_chunks() for one in table.columns
+        ], others
+
+    def row_ends(self, data: bytes, source: str, row: int) -> tuple[Index, bool]:
+        """Return the last byte of each whole row, and whether no space touches a quote at a cell's edge."""
+        array = np.frombuffer(data, np.uint8)
+        breaks = array == _LF
+        if b"\r" in data:
+            breaks[:-1] |= (array[:-1] == _CR) & ~breaks[1:]  # A last one may be half of a line end.
+        ends = np.flatnonzero(breaks)
+        if not len(ends) or not self.quotes or b'"' not in data:
+            return ends, True
+        array = array[: ends[-1] + 1]  # Its last line end also stands for what comes before its first byte.
+        quotes = np.flatnonzero(array == _QUOTE)
+        is_edge, is_space = np.zeros((2, 256), bool)
+        is_edge[[_LF, _CR, ord(self.delimiter)]] = is_space[list(b" \t")] = True
+        outside = np.concatenate((array[quotes[::2] - 1], array[quotes[1::2] + 1]))
+        inside = np.concatenate((array[quotes[::2] + 1], array[quotes[1::2] - 1]))
+        if ((outside == _QUOTE) | (is_edge[outside] & ~is_space[inside])).all():
+            return ends[np.searchsorted(quotes, ends) % 2 == 0], True
+        # Arrow would read on past a stray quote, and swallow rows without a word.
+        edges: list[int] = []
+        for match in re.compile(self._quoted.encode()).finditer(data, 0, len(array)):
+            edges += match.span(1)
+            if not match[2] and match.end() < len(array):
+                above = np.searchsorted(edges, ends[ends < match.start()]) % 2 == 0
+                raise _bad_quote(source, row + int(above.sum()), data[match.start() :])
+        return ends[np.searchsorted(edges, ends) % 2 == 0], False
+
+    @property
+    def _edge(self) -> str:
+        return re.escape(self.delimiter) + r"\r\n"
+
+    @property
+    def _quoted(self) -> str:
+        """A cell that opens with a quote: up to its closing quote, and that quote if the cell ends there."""
+        pad = "[{}]*+".format(" \t".replace(self.delimiter, ""))
+        return rf'(?<![^{self._edge}]){pad}("(?:[^"]++|"")*+)("(?={pad}(?![^{self._edge}])))?'
+
+
+class Cut(NamedTuple):
+    """A run of whole rows: its bytes, the rows' numbers, and whether its quotes are tidy."""
+
+    size: int
     rows: range
     tidy: bool
 
 
-class Blocks:
-    """The rows below a file's header. Where they were cut is remembered for the second pass."""
+@dataclass
+class Runs:
+    """A file's rows from byte `start` on. The first run is short. The cuts are kept for the second pass."""
 
-    def __init__(self, layout: Layout, encoding: str | None) -> None:
-        self.layout, self._encoding = layout, encoding
-        self._cuts: list[tuple[int, int, bool]] = []
+    file: TextFile
+    dialect: Dialect
+    start: int = 0
+    first_row: int = 1
+    width: int = 1
+    _cuts: list[Cut] = field(default_factory=list)
 
-    def __iter__(self) -> Iterator[Block]:
-        layout = self.layout
+    def __iter__(self) -> Iterator[tuple[bytes | memoryview, Cut]]:
+        with self.file.open() as stream:
+            for at in range(0, self.start, BLOCK_BYTES):
+                stream.read(min(BLOCK_BYTES, self.start - at))
+            if self._cuts:
+                yield from (
+                    (self.dialect.unescaped(stream.read(cut.size).ljust(cut.size, b"\n")), cut)
+                    for cut in self._cuts
+                )
+            else:
+                yield from self._cut(stream)
+
+    def _cut(self, stream: IO[bytes]) -> Iterator[tuple[memoryview, Cut]]:
         # Work is done column by column, so a wide table needs more rows at once.
-        size = min(max(BLOCK_BYTES, len(layout.names) << 15), 4 * BLOCK_BYTES)
-        row, rest = layout.first_row, b""
-        with open_text(layout.path, self._encoding) as file:
-            read = utf8_reader(file, layout.start)
-            for turn in itertools.count():
-                more = read(max(size, len(rest)))
-                data = rest + (more or b"\n" * bool(rest))
-                if turn == len(self._cuts):
-                    ends, tidy = _row_ends(data, layout, row)
-                    self._cuts.append((int(ends[-1]) + 1 if len(ends) else 0, len(ends), tidy))
-                    if not data.isascii():
-                        data[: self._cuts[turn][0]].decode()  # Raises unless it is UTF-8.
-                stop, count, tidy = self._cuts[turn]
-                if stop:
-                    yield Block(layout, memoryview(data)[:stop], range(row, row + count), tidy)
-                row, rest = row + count, data[stop:]
-                if len(rest) > MAX_ROW_BYTES:
-                    raise FormatError(
-                        f"{layout.path}: row {row} is over the limit of {MAX_ROW_BYTES:,} bytes. "
-                        "It may have a quote that is never closed."
-                    )
-                if not more:
-                    break
+        size = min(max(BLOCK_BYTES, self.width << 15), 4 * BLOCK_BYTES)
+        row, rest, more = self.first_row, b"", b"start"
+        while more:
+            more = stream.read(max(size if self._cuts else size // 8, len(rest)))
+            data = self.dialect.unescaped(rest + (more or b"\n" * bool(rest)))
+            ends, tidy = self.dialect.row_ends(data, self.file.name, row)
+            cut = Cut(int(ends[-1]) + 1 if len(ends) else 0, range(row, row + len(ends)), tidy)
+            if not data.isascii():
+                data[: cut.size].decode()  # Raises unless it is UTF-8.
+            if cut.size:
+                self._cuts.append(cut)
+                yield memoryview(data)[: cut.size], cut
+            row, rest = cut.rows.stop, data[cut.size :]
+            if len(rest) > MAX_ROW_BYTES:
+                cause = " It may have a quote that is never closed." * self.dialect.quotes
+                raise FormatError(
+                    f"{self.file.name}: row {row} is over the limit of {MAX_ROW_BYTES:,} bytes.{cause}"
+                )
         if rest:
-            raise _bad_quote(layout, row, rest, "is never closed")
+            raise _bad_quote(self.file.name, row, rest)
 
 
-def _bad_quote(layout: Layout, row: int, text: bytes, problem: str) -> InputError:
+def _bad_quote(source: str, row: int, text: bytes) -> InputError:
     return InputError(
-        f"{layout.path}: row {row}: a quote in {text[:60].decode(errors='replace')!r} {problem}. "
-        f"Correct it, or if quotes are ordinary characters in this file, pass {option('quotes', False)}."
+        f"{source}: row {row}: a quote in {text[:60].decode(errors='replace')!r} is not closed at the end of its "
+        f"cell. Correct it, or if quotes are ordinary characters in this file, pass {option('quotes', False)}."
     )
-
-
-def _quoted_cells(delimiter: str) -> re.Pattern[bytes]:
-    """Return a pattern for a cell that opens with a quote: its content, and its end where that is sound."""
-    edge, pad = re.escape(delimiter) + r"\r\n", f"[{padding(delimiter)}]*+"
-    return re.compile(rf'(?<![^{edge}]){pad}"((?:[^"]++|"")*+)("{pad}(?![^{edge}]))?'.encode())
-
-
-def _row_ends(data: bytes, layout: Layout, row: int) -> tuple[Index, bool]:
-    """Return the last byte of each whole row, and whether the quotes are tidy."""
-    array = np.frombuffer(data, np.uint8)
-    breaks = array == _LF
-    if b"\r" in data:
-        alone = array == _CR
-        alone[:-1] &= ~breaks[1:]
-        breaks[:-1] |= alone[:-1]  # A last one may be half of a line end.
-    ends = np.flatnonzero(breaks)
-    if not len(ends) or not layout.quotes or b'"' not in data:
-        return ends, True
-    array = array[: ends[-1] + 1]
-    quotes = np.flatnonzero(array == _QUOTE)
-    if tidy := _are_tidy(array, quotes, layout.delimiter):
-        return ends[np.searchsorted(quotes, ends) % 2 == 0], tidy
-    # Arrow would read on past a stray quote, and swallow rows without a word.
-    edges: list[int] = []
-    for match in _quoted_cells(layout.delimiter).finditer(data, 0, len(array)):
-        edges += match.start(1) - 1, match.end(1)
-        if not match[2] and match.end() < len(array):
-            above = np.searchsorted(edges, ends[ends < match.start()]) % 2 == 0
-            text = data[match.start() : match.start() + 60]
-            raise _bad_quote(layout, row + int(above.sum()), text, "is not closed at the end of its cell")
-    return ends[np.searchsorted(edges, ends) % 2 == 0], tidy
-
-
-def _are_tidy(array: Bytes, quotes: Index, delimiter: str) -> bool:
-    """Say whether quotes pair up around whole cells, which neither start nor end with a space."""
-    is_edge, is_space = np.zeros((2, 256), bool)
-    is_edge[[_LF, _CR, ord(delimiter)]] = is_space[list(b" \t")] = True
-    # The array ends with a line end, which also stands for what comes before its first byte.
-    outside = np.concatenate((array[quotes[::2] - 1], array[quotes[1::2] + 1]))
-    inside = np.concatenate((array[quotes[::2] + 1], array[quotes[1::2] - 1]))
-    return bool(((outside == _QUOTE) | (is_edge[outside] & ~is_space[inside])).all())
-
-
-def columns_of(block: Block, missing: Sequence[str]) -> tuple[dict[str, Arrow], Place]:
-    """Return the cells of the rows that are not blank, without the spaces around them."""
-    layout = block.layout
-    data, shielded = _prepared(block)
-    table, rows = _parsed(data, block)
-    arrays = [_trimmed(c.chunk(0) if c.num_chunks == 1 else c.combine_chunks()) for c in table]
-    blank = np.ones(len(rows), bool)
-    for array in arrays:
-        blank &= np.diff(buffers(array)[0]) == 0
-        if not blank.any():
-            break
-    else:
-        arrays, rows = [array.filter(~blank) for array in arrays], np.asarray(rows)[~blank]
-    if shielded:
-        arrays = [pc.replace_substring(array, _SHIELD, "") for array in arrays]
-    if missing:
-        arrays = [pc.if_else(pc.is_in(array, pa.array(missing)), "", array) for array in arrays]
-    return dict(zip(layout.names, arrays, strict=True)), Place(str(layout.path), rows)
-
-
-def _prepared(block: Block) -> tuple[bytes | memoryview, bool]:
-    """Return the rows as Arrow must see them, and whether they may hold shields."""
-    layout, data = block.layout, block.data
-    # In a single column, "" is how a missing value is told from a blank row.
-    single = layout.quotes and len(layout.names) == 1
-
-    def tidied(match: re.Match[bytes]) -> bytes:
-        shield = _SHIELD * (match[1] != match[1].strip() or (single and not match[1]))
-        return b'"' + shield + match[1] + shield + b'"'
-
-    if shielded := single or not block.tidy:
-        data = _quoted_cells(layout.delimiter).sub(tidied, bytes(data))
-    if layout.delimiter == " ":
-        quoted = rb'((?<![^ \r\n])"(?:[^"]++|"")*+")' if layout.quotes else b"(?!)()"
-        data = re.sub(quoted + rb"|(?<![^ \r\n]) ++| ++(?=[\r\n])", rb"\1", bytes(data))
-    return data, shielded
-
-
-def _parsed(data: bytes | memoryview, block: Block) -> tuple[Any, range | Index]:
-    layout, blank, wrong = block.layout, [], []
-
-    def on_other_length(row: Any) -> str:
-        if row.text.strip(f' \t"{layout.delimiter}'):
-            wrong.append(row)
-        blank.append(row.number - 1)
-        return "skip"
-
-    # Arrow needs `newlines_in_values` only to cut blocks, and this is one block.
-    table = pyarrow.csv.read_csv(
-        pa.py_buffer(data),
-        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=layout.names),
-        pyarrow.csv.ParseOptions(
-            delimiter=layout.delimiter,
-            quote_char='"' if layout.quotes else False,
-            ignore_empty_lines=False,
-            invalid_row_handler=on_other_length,
-        ),
-        pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(layout.names, pa.string())),
-    )
-    if wrong:
-        row, text = wrong[0], wrong[0].text.replace(_SHIELD.decode(), "")
-        raise InputError(
-            f"{layout.path}: row {block.rows[row.number - 1]}, {text[:60]!r}, has {row.actual_columns} "
-            f"cells, but the table has {row.expected_columns}. Correct or delete the row; a cell that holds "
-            f"{layout.delimiter!r} must be in quotes. If the whole file is misread, pass delimiter= "
-            "(--delimiter) or skip_rows= (--skip-rows)."
-        )
-    if table.num_rows + len(blank) != len(block.rows):
-        raise InputError(
-            f"{layout.path}: the rows from {block.rows[0]} on can't be told apart with certainty."
-        )
-    return table.columns, np.delete(block.rows, blank) if blank else block.rows
-
-
-def _trimmed(cells: Arrow) -> Arrow:
-    return pc.ascii_trim(cells, " \t") if buffers(cells)[1].min() <= ord(" ") else cells

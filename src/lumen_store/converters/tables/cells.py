@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lumen_store.converters.tables.arrays import Arrow, as_text, buffers, dtype_of, row_of, unnest
-from lumen_store.converters.tables.messages import Place, keep_as_text, option
+from lumen_store.converters.tables.arrays import Arrow, Block, as_text, buffers, dtype_of, row_of, unnest
+from lumen_store.converters.tables.messages import Place, keep_as_text, option, refusal
 from lumen_store.converters.tables.readings import Reading
 from lumen_store.errors import InputError
 from lumen_store.ragged import Ragged
@@ -33,9 +33,9 @@ class Recipe:
     codes: Mapping[Any, int] | None = None
     textual: bool = False
 
-    def cells(self, columns: Mapping[str, Arrow], place: Place) -> Cells:
+    def cells(self, block: Block) -> Cells:
         """Return this column's cells from a block."""
-        place = replace(place, column=self.name)
+        columns, place = block.columns, replace(block.place, column=self.name)
         array = columns[self.name] if self.name in columns else pa.nulls(len(place.rows))
         values, lengths = unnest(as_text(array, place) if self.textual else array)
         if self.codes is not None:
@@ -53,7 +53,17 @@ class Recipe:
             values = self.reading.read(values, place)
         if len(lengths) < len(self.column.shape):  # Nulls stand where other blocks have lists.
             values, lengths = values[:0], [*lengths, np.zeros(len(values), np.int64)]
-        numbers = _cast(values, self.column.dtype, lengths, place)
+        classes = self.column.classes
+        numbers = _cast(
+            values.cast(pa.int64()).fill_null(MISSING_CLASS) if classes else values,
+            self.column.dtype,
+            lengths,
+            place,
+        )
+        if classes and (wrong := (numbers < MISSING_CLASS) | (numbers >= len(classes))).any():
+            advice = f"Keep the plain numbers with {option('dtypes', {self.name: 'int64'})}."
+            problem = f"is not the number of one of the column's {len(classes):,} classes. {advice}"
+            raise place.error(row_of(int(wrong.argmax()), lengths), numbers[wrong.argmax()], problem)
         if None in self.column.shape:
             shapes = _shapes(lengths, self.column.shape, place)
             return Ragged(numbers, edges_of(shapes.prod(axis=1)), shapes)
@@ -66,16 +76,30 @@ class Plan:
 
     outputs: Mapping[str, Recipe | list[Recipe]]
 
-    def batch(self, columns: Mapping[str, Arrow], place: Place) -> Batch:
+    def batch(self, block: Block) -> Batch:
         """Return a block as a batch."""
-        return {
-            name: made.cells(columns, place) if isinstance(made, Recipe) else _packed(made, columns, place)
-            for name, made in self.outputs.items()
-        }
+        try:
+            return {
+                name: made.cells(block) if isinstance(made, Recipe) else _packed(made, block)
+                for name, made in self.outputs.items()
+            }
+        except InputError:
+            raise refusal(self.faults(block)) from None
+
+    def faults(self, block: Block) -> dict[str, str]:
+        """Return why each column of a block that can't be converted can't."""
+        faults = {}
+        for made in self.outputs.values() if len(block.place.rows) else ():
+            for recipe in [made] if isinstance(made, Recipe) else made:
+                try:
+                    recipe.cells(block)
+                except InputError as error:
+                    faults[recipe.name] = str(error)
+        return faults
 
 
-def _packed(recipes: list[Recipe], columns: Mapping[str, Arrow], place: Place) -> Array:
-    parts = [np.asarray(recipe.cells(columns, place)).reshape(len(place.rows), -1).T for recipe in recipes]
+def _packed(recipes: list[Recipe], block: Block) -> Array:
+    parts = [np.asarray(recipe.cells(block)).reshape(len(block.place.rows), -1).T for recipe in recipes]
     # Joined column by column and turned once, which is faster than writing each with a stride.
     return np.ascontiguousarray(np.concatenate(parts).T, recipes[0].column.dtype)
 

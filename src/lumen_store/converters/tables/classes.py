@@ -7,7 +7,7 @@ from typing import Any
 
 from lumen_store.converters.tables.forms import form_of
 from lumen_store.converters.tables.messages import option
-from lumen_store.converters.tables.options import folded, spaced
+from lumen_store.converters.tables.options import spaced
 from lumen_store.errors import InputError
 from lumen_store.schema import MISSING_CLASS, listing
 
@@ -16,32 +16,40 @@ _SYMBOL_LENGTH = 2  # Up to this length, case often is the meaning: a and A, Co 
 
 
 def number_classes(
-    counts: Mapping[Any, int], where: str, ignore_case: bool | None, notes: list[str]
+    counts: Mapping[Any, int], where: str, ignore_case: bool | None, notes: list[str], *, intervals: bool
 ) -> tuple[list[str], dict[Any, int]]:
     """Return the class names in order, and the class of each distinct value."""
     if all(isinstance(value, str) for value in counts):
         names = _spellings(counts, where, ignore_case, notes)
         classes = set(names.values()) - {""}
         numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in classes)
-        ordered = sorted(sorted(classes), key=float if numeric else str)
+        ordered = sorted(sorted(classes), key=_bounds if intervals else float if numeric else str)
         if absent := [name for name in ordered if form_of(name) == "missing"]:
             notes.append(f"{where}: {listing(absent)} is kept as a class, not taken for a missing value.")
     else:
-        values = sorted(value for value in counts if value == value)
-        names = {v: str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in values}
+        names = {value: class_name(value) for value in sorted(value for value in counts if value == value)}
         ordered = list(dict.fromkeys(names.values()))
     numbers = {name: number for number, name in enumerate(ordered)}
     return ordered, {value: numbers.get(name, MISSING_CLASS) for value, name in names.items()}
+
+
+def class_name(value: Any) -> str:
+    """Return what a value is called as a class."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _bounds(interval: str) -> list[Any]:
+    return [one if " " in one or ":" in one else float(one) for one in interval[1:-1].split(", ")]
 
 
 def _spellings(
     counts: Mapping[str, int], where: str, ignore_case: bool | None, notes: list[str]
 ) -> dict[str, str]:
     """Return the class name for each value: the commonest spelling among those that mean the same."""
-    key = spaced if ignore_case is False else folded
     groups: dict[str, list[str]] = {}
     for value in counts:
-        groups.setdefault(key(value), []).append(value)
+        # Not `casefold`, to which Maße and Masse are one word.
+        groups.setdefault(spaced(value) if ignore_case is False else spaced(value).lower(), []).append(value)
     names: dict[str, str] = {}
     merged = []
     for shared, values in groups.items():

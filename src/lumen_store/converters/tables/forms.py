@@ -2,26 +2,26 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lumen_store.converters.tables.arrays import FLOAT_EXACT, Arrow, buffers
+from lumen_store.converters.tables.arrays import FLOAT_EXACT, Arrow, buffers, counted
 from lumen_store.converters.tables.messages import Place
-from lumen_store.spans import Array
 
 _MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "?", "\\n")
 GROUP_MARKS = " \u00a0\u202f'’"
 FEW_WORDS = 5
+MANY_CELLS = 2000
 
 _SIGN = "[-+−]?"
 _LEAD = rf"{_SIGN}[1-9]\d{{0,2}}"
 _POWER = r"[eE](?:-\d+|\+?0*(?:\d\d?|[12]\d\d|30[0-8]))"  # Larger ones would turn into infinity.
-_DAY = r"\d{4}-\d\d-\d\d"
+_DAY = r"\d{4}-(?:\d\d-\d\d|(?:0?[1-9]|1[0-2])-(?:[12]\d|3[01]|0?[1-9]))"
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*"
 _TIMES = {"s": r"(?::\d\d)?", "us": r":\d\d\.\d{1,6}", "ns": r":\d\d\.\d{7,9}"}
 
@@ -37,6 +37,7 @@ def _decimal(mark: str, group: str) -> str:
 _PATTERNS = {
     "blank": "",
     "missing": f"(?i:{'|'.join(map(re.escape, _MISSING_WORDS))})",
+    "dash": "[-–—−]{1,4}",
     "code": rf"{_SIGN}0\d+(?:[.,]\d+)?|\+\d{{8,}}",  # As numbers, these would lose their zeros or their plus.
     "whole": rf"{_SIGN}\d+|{_LEAD}(?:[{GROUP_MARKS[1:]}]\d{{3}})+",
     "spaced": rf"{_LEAD}(?: \d{{3}})+",
@@ -47,8 +48,8 @@ _PATTERNS = {
     "comma": _decimal(",", "."),
     "bool": "(?i:true|false)",
     "iso_D": _DAY,
-    **{f"iso_{unit}": rf"{_DAY}[T ]\d\d:\d\d{rest}" for unit, rest in _TIMES.items()},
-    **{f"utc_{u}": rf"{_DAY}[T ]\d\d:\d\d{rest}(?:Z|[-+]\d\d(?::?\d\d)?)" for u, rest in _TIMES.items()},
+    **{f"iso_{unit}": rf"{_DAY}[T ]\d\d?:\d\d{rest}" for unit, rest in _TIMES.items()},
+    **{f"utc_{u}": rf"{_DAY}[T ]\d\d?:\d\d{rest}(?:Z|[-+]\d\d(?::?\d\d)?)" for u, rest in _TIMES.items()},
     "date": (
         r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
         rf"|\d\d?[- ]{_MONTH}[- ]\d\d(?:\d\d)?|{_MONTH} \d\d?, \d{{4}})(?:[ T]\d\d?:\d\d.{{0,20}})?"
@@ -69,7 +70,6 @@ _DAYS += ["%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"]
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
 DATE_FORMATS = [day + clock for day in _DAYS for clock in _CLOCKS]
 
-_HEAD = 8
 _UNIT = re.compile(r"[$€£¥] ?|\s?[%€°]$")
 
 
@@ -92,8 +92,8 @@ class Profile:
     Attributes:
         counts: Cells by form.
         first: The first cell of each form, in the order met: where it is, and its text.
-        absent: The distinct cells that stand for no value.
-        words: Some of the distinct cells that are no value, enough to tell a few from many.
+        spellings: Distinct cells by form: all that stand for no value, a few odd ones, and many of a column
+            that has decimal commas.
         units: The currency, percent and degree signs of amounts; "" for any other kind of amount.
         bare: The forms that amounts have without their signs.
         formats: The date formats that fit every date which is not ISO's, if there is one.
@@ -101,8 +101,7 @@ class Profile:
 
     counts: Counter[str] = field(default_factory=Counter)
     first: dict[str, tuple[str, str]] = field(default_factory=dict)
-    absent: set[str] = field(default_factory=set)
-    words: set[str] = field(default_factory=set)
+    spellings: dict[str, dict[str, None]] = field(default_factory=dict)
     formats: list[str] | None = None
     units: set[str] = field(default_factory=set)
     bare: Counter[str] = field(default_factory=Counter)
@@ -112,11 +111,11 @@ class Profile:
         self.counts.update(later.counts)
         for form, cell in later.first.items():
             self.first.setdefault(form, cell)
-        self.absent |= later.absent
         self.units |= later.units
         self.bare.update(later.bare)
-        if len(self.words) <= FEW_WORDS:
-            self.words |= later.words
+        for form, cells in later.spellings.items():
+            if len(kept := self.spellings.setdefault(form, {})) < MANY_CELLS:
+                kept |= cells
         if later.formats is not None:
             known = later.formats if self.formats is None else self.formats
             self.formats = [form for form in known if form in later.formats]
@@ -125,13 +124,15 @@ class Profile:
         """Return how many cells have one of `forms`."""
         return sum(self.counts[form] for form in forms)
 
+    def cells(self, forms: set[str]) -> list[str]:
+        """Return the spellings that are known of these forms."""
+        return [cell for form, cells in self.spellings.items() if form in forms for cell in cells]
+
     def without_units(self) -> "Profile":
         """Return the profile that the column has once the signs of its amounts are gone."""
         counts = self.counts + self.bare
         del counts["amount"]
-        return replace(
-            self, counts=counts, first={**dict.fromkeys(self.bare, self.first["amount"]), **self.first}
-        )
+        return replace(self, counts=counts, first=dict.fromkeys(self.bare, self.first["amount"]) | self.first)
 
     @property
     def is_text(self) -> bool:
@@ -142,32 +143,24 @@ class Profile:
 
 def profile_of(cells: Arrow, place: Place, date_format: str | None) -> Profile:
     """Return the profile of strings without nulls."""
-    common, sure = _common_form(cells)
-    rest = np.flatnonzero(~sure)
-    encoded = cells.take(rest).dictionary_encode()
-    distinct, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-    firsts: dict[str, int] = {}
-    profile, dates = Profile(), []
-    for code, (cell, count) in enumerate(zip(distinct, np.bincount(codes).tolist(), strict=True)):
-        form = form_of(cell)
-        profile.counts[form] += count
-        firsts.setdefault(form, code)
+    profile, firsts = Profile(), dict[str, int]()
+    for text, count, among in _samples(cells):
+        profile.counts[form := form_of(text)] += count
+        if form not in firsts:
+            firsts[form] = pc.index(among, text).as_py()
         if form == "amount":
-            sign = _UNIT.search(cell.strip())
-            bare = form_of(_UNIT.sub("", cell.strip(), 1))
+            sign = _UNIT.search(text.strip())
+            bare = form_of(_UNIT.sub("", text.strip(), 1))
             profile.units.add(sign[0].strip() if sign and bare in NUMBERS else "")
             profile.bare[bare] += count
-        if form in ABSENT:
-            profile.absent.add(cell)
-        elif form == "date":
-            dates.append(cell.strip())
-        elif form in ("word", "amount") and len(profile.words) <= FEW_WORDS:
-            profile.words.add(cell)
-    for form, code in firsts.items():
-        profile.first[form] = place.cell(rest[np.argmax(codes == code)], distinct[code]), distinct[code]
-    if common:
-        profile.counts[common] += len(cells) - len(rest)
-    if dates:
+        kept = profile.spellings.setdefault(form, {})
+        if form in ("blank", "missing", "dash", "date") or (among is cells and len(kept) <= FEW_WORDS):
+            kept[text] = None
+    for form, index in sorted(firsts.items(), key=lambda item: item[1]):
+        profile.first[form] = place.cell(index, cells[index].as_py()), cells[index].as_py()
+    if "comma" in firsts:
+        profile.spellings["any"] = dict.fromkeys(pc.unique(cells)[:MANY_CELLS].to_pylist())
+    if dates := [date.strip() for date in profile.spellings.pop("date", ())]:
         formats = dict.fromkeys([date_format or DATE_FORMATS[0], *DATE_FORMATS])
         profile.formats = [form for form in formats if _all_fit(dates, form)]
     return profile
@@ -180,53 +173,27 @@ def _all_fit(dates: list[str], form: str) -> bool:
         return False
 
 
-def _common_form(cells: Arrow) -> tuple[str | None, Array]:
-    """Return a form, and cells that Arrow proves to have it, so that `form_of` sees only the others."""
+def _samples(cells: Arrow) -> Iterator[tuple[str, int, Arrow]]:
+    """Yield texts that have the cells' forms, each with its count and an array that has it in its row.
+
+    Most forms show in a cell's shape, where each digit but a leading zero is 9, and a column has few shapes.
+    """
     edges, data = buffers(cells)
-    last = data.take(edges[1:] - 1, mode="clip")
-    sure = ((last - ord("0") < 10) | (last == ord("Z"))) & (edges[1:] > edges[:-1])
-    if not sure.all():
-        cells = cells.filter(sure)
-    head = [form_of(cell) for cell in cells[:_HEAD].to_pylist()]
-    known = ("point", "comma", "point_or_group", "comma_or_group", "long", "whole", *sorted(ISO_DATES))
-    form = next((form for form in known if form in head), None)
-    try:
-        if form is None or not set(head) <= (ISO_DATES if form in ISO_DATES else NUMBERS):
-            return None, np.zeros_like(sure)
-        proven = _proven(cells, form, head.index(form))
-    except pa.ArrowInvalid:
-        return None, np.zeros_like(sure)
-    proven[:_HEAD] = False  # So that the first cell of each form is a true one.
-    if len(proven) == len(sure):
-        return form, proven
-    sure[sure] = proven
-    return form, sure
-
-
-def _proven(cells: Arrow, form: str, example: int) -> Any:
-    edges, data = buffers(cells)
-
-    if form in ISO_DATES:
-        unit = form[4:]
-        cells.cast(pa.date32() if unit == "D" else pa.timestamp(unit, "UTC" if form[0] == "u" else None))
-        return np.diff(edges) == edges[example + 1] - edges[example]
-    # Arrow also takes 007, +49 and 0x1F, so those starts are not proven.
-    starts = edges[:-1].astype(np.intp)
-    signs = data.take(starts)
-    starts += signs == ord("-")
-    second = data.take(starts + 1, mode="clip")
-    padded = (data.take(starts, mode="clip") == ord("0")) & (second >= ord("0")) & (starts + 1 < edges[1:])
-    proven = ~padded & (signs != ord("+"))
-    if form in WHOLE:
-        whole = cells.cast(pa.int64()).to_numpy()
-        proven &= ((whole > FLOAT_EXACT) | (whole < -FLOAT_EXACT)) == (form == "long")
-        return proven
-    mark = "." if form.startswith("point") else ","
-    if mark == ",":
-        cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
-    size = np.abs(cells.cast(pa.float64()).to_numpy())
-    proven &= size < FLOAT_EXACT
-    if form.endswith("group"):
-        proven &= (data.take(edges[1:] - 4, mode="clip") == ord(mark)) & (size >= 1) & (size < 1000)
-        proven &= np.diff(edges) > 4
-    return proven
+    digits = data - ord("0") < 10
+    inner = np.concatenate(([False], digits))
+    inner[edges] = False
+    masked = np.maximum(
+        data, (digits & (inner[:-1] | (data != ord("0")))).view(np.uint8) * np.uint8(ord("9"))
+    )
+    shapes = pa.Array.from_buffers(cells.type, len(cells), [None, pa.py_buffer(edges), pa.py_buffer(masked)])
+    others = []
+    for shape, count in counted(shapes).items():
+        if (form := form_of(shape)) in LONG:
+            yield pc.max(cells.filter(pc.equal(shapes, shape))).as_py(), count, cells
+        elif form in NUMBERS or form in ISO_DATES or form == "code":
+            yield shape, count, shapes
+        else:
+            others.append(shape)
+    if others:
+        rest = cells.filter(pc.is_in(shapes, pa.array(others, cells.type)))
+        yield from ((cell, count, cells) for cell, count in counted(rest).items())

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from lumen_store.converters.files import unpacked
 from lumen_store.converters.source import Output, Piece, Skipped, SourceInfo
 from lumen_store.converters.tables.csv import CsvSource
-from lumen_store.converters.tables.files import Files, open_text
 from lumen_store.errors import FormatError, InputError
 from lumen_store.ragged import Ragged, to_strings
 from lumen_store.schema import Batch, Column, listing
@@ -23,13 +23,13 @@ class IrisSource:
     """Iris as `features` (sepal length and width, petal length and width) and `label`."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        self._files = Files(paths)
+        self._paths = paths
 
     def describe(self) -> SourceInfo:
         """Read the files, and return the standard columns."""
         self._outputs: list[Output] = []
         inputs = missing = 0
-        for path in self._files.paths:
+        for path in self._paths:
             source = _source(path)
             info = source.describe()
             inputs += info.inputs or 0
@@ -47,12 +47,12 @@ class IrisSource:
 
 
 def _source(path: Path) -> CsvSource:
-    with open_text(path, None, "Save it as UTF-8.") as file:
+    with unpacked(path) as file:
         text = file.read(_MAX_BYTES + 1)
     if len(text) > _MAX_BYTES:
-        raise FormatError(f"{path} is over {_MAX_BYTES:,} characters, so it is not Iris. Convert it as CSV.")
+        raise FormatError(f"{path} is over {_MAX_BYTES:,} bytes, so it is not Iris. Convert it as CSV.")
     # In place of a header, scikit-learn's file has the counts of rows and features, and the species.
-    if re.match(r"\d+\W+4\W+" + r"\W+".join(_SPECIES), text):
+    if re.match(r"\W*\d+\W+4\W+" + r"\W+".join(_SPECIES), text.decode(errors="replace")):
         return CsvSource([path], skip_rows=1, header=False)
     return CsvSource([path])
 

@@ -2,11 +2,16 @@
 
 import json
 import shlex
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from lumen_store.errors import InputError
+from lumen_store.errors import InputError, warn
 from lumen_store.spans import Index
+
+NO_NAME = "(no name)"  # A store's column must have one.
+CHOOSE_COLUMNS = "columns=[...] (--columns)"
+_MAX_LINES = 20
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ def option(name: str, value: Any) -> str:
     if isinstance(value, dict):
         typed = " ".join(f"{key}={item}" for key, item in value.items())
     else:
-        typed = value[0] if isinstance(value, list) else str(value)
+        typed = ",".join(value) if isinstance(value, list) else str(value)
     return f"{name}={json.dumps(value, ensure_ascii=False)} (--{flag} {shlex.quote(typed)})"
 
 
@@ -49,5 +54,30 @@ def keep_as_text(column: str) -> str:
     return f"keep the column as text with {option('dtypes', {column: 'str'})}"
 
 
-NO_NAME = "(no name)"  # A store's column must have one.
-CHOOSE_COLUMNS = "columns=[...] (--columns)"
+@dataclass
+class Remarks:
+    """Decisions that a user should know of: `notes` for the report, and `warnings` for the doubtful ones."""
+
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def tell(self) -> list[str]:
+        """Issue the warnings as one, and return the notes."""
+        if self.warnings:
+            warn("\n".join(_first_few(self.warnings)))
+        return _first_few(self.notes)
+
+
+def _first_few(remarks: list[str]) -> list[str]:
+    lines = list(dict.fromkeys(remarks))
+    return lines[:_MAX_LINES] + [f"{len(lines) - _MAX_LINES:,} more are left out."] * (
+        len(lines) > _MAX_LINES
+    )
+
+
+def refusal(faults: Mapping[str, str]) -> InputError:
+    """Return one error for all the columns at fault."""
+    lines = list(faults.values())[:_MAX_LINES]
+    if others := list(faults)[_MAX_LINES:]:
+        lines.append(f"The others are {', '.join(map(repr, others))}.")
+    return InputError("\n".join([f"{len(faults):,} columns can't be converted."] * (len(faults) > 1) + lines))

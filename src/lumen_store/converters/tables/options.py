@@ -1,16 +1,21 @@
 """The options that all tables share, and the columns that they name."""
 
+import re
 import unicodedata
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
 
-from lumen_store.converters.tables.messages import CHOOSE_COLUMNS
+from lumen_store.converters.tables.messages import CHOOSE_COLUMNS, option
 from lumen_store.errors import ColumnNotFoundError, InputError
-from lumen_store.schema import Column, listing
+from lumen_store.schema import Column, listing, whole_number
 
 Names: TypeAlias = str | Iterable[str]
+
+_DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 
 
 def spaced(name: str) -> str:
@@ -31,6 +36,19 @@ def names_of(argument: str, names: Names | None) -> list[str]:
     if not all(isinstance(name, str) for name in found):
         raise InputError(f"{argument}={names!r} must be given as text: one name, or a list of names.")
     return found
+
+
+def distinct_names(cells: list[str], notes: list[str]) -> list[str]:
+    """Return a distinct name for each cell of a header."""
+    given, names = set(cells), {}
+    for position, cell in enumerate(cells, 1):
+        name = cell or f"column_{position}"
+        while name in names or (name != cell and name in given):
+            name += f"_{position}"
+        if cell and name != cell:
+            notes.append(f"Column {position} repeats the name {cell!r}, and is called {name!r}.")
+        names[name] = position
+    return list(names)
 
 
 def _fits(name: str, pattern: str) -> bool:
@@ -71,31 +89,40 @@ class Choice:
         return list(dict.fromkeys(name for names in self.outputs.values() for name in names))
 
 
+@dataclass(kw_only=True)
 class Options:
-    """Which columns to keep, and what to make of them."""
+    """Which columns to keep, and what to make of them. Each is checked, and put in one form."""
 
-    def __init__(
-        self,
-        label: str | None,
-        categorical: Names,
-        pack: Mapping[str, Names] | None,
-        columns: Names | None,
-        dtypes: Mapping[str, Any] | None,
-        ignore_case: bool | None,
-    ) -> None:
-        if not isinstance(label, str | None):
-            raise InputError(f"label={label!r} must be the name of one column.")
-        for argument, given in (("pack", pack), ("dtypes", dtypes)):
+    label: str | None = None
+    categorical: Any = None
+    pack: Any = None
+    columns: Any = None
+    dtypes: Any = None
+    ignore_case: bool | None = None
+    date_format: str | None = None
+    missing: Any = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.label, str | None):
+            raise InputError(f"label={self.label!r} must be the name of one column.")
+        for argument, given in (("pack", self.pack), ("dtypes", self.dtypes)):
             if not isinstance(given, Mapping | None):
                 raise InputError(f"{argument}={given!r} must be a dict by column name.")
             names_of(argument, given)
-        self.label, self.ignore_case = label, ignore_case
-        self.categorical = names_of("categorical", categorical)
-        self.columns = None if columns is None else names_of("columns", columns)
-        self.pack = {name: names_of("pack", patterns) for name, patterns in (pack or {}).items()}
+        self.categorical = names_of("categorical", self.categorical)
+        self.missing = names_of("missing", self.missing)
+        self.columns = None if self.columns is None else names_of("columns", self.columns)
+        self.pack = {name: names_of("pack", patterns) for name, patterns in (self.pack or {}).items()}
         if not all(self.pack.values()):
-            raise InputError(f"pack={pack!r} must name at least one column for each array.")
-        self.dtypes = {name: Column(dtype).dtype for name, dtype in (dtypes or {}).items()}
+            raise InputError(f"pack={self.pack!r} must name at least one column for each array.")
+        self.dtypes = {name: Column(dtype).dtype for name, dtype in (self.dtypes or {}).items()}
+        if (form := self.date_format) is not None:
+            try:
+                # Python warns of a format with no year before it says what is wrong with it.
+                with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                    datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(form), form)
+            except (ValueError, re.error) as error:
+                raise InputError(f"{option('date_format', form)} is no format: {error}") from error
 
     # A table's names may not all be known before its last row, so these two err towards yes.
     def may_have_classes(self, name: str) -> bool:
@@ -160,12 +187,38 @@ class Options:
         return Choice(outputs, set(packs), labels[0] if labels else None, set(categorical), dtypes)
 
 
-def require_same_columns(names: Sequence[str], files: Mapping[Any, Iterable[str]]) -> None:
-    """Refuse files that lack one of `names`."""
-    for path, found in files.items():
-        present = set(found)
-        if lacking := [name for name in names if name not in present]:
+@dataclass(kw_only=True)
+class GridOptions(Options):
+    """Those of a grid of cells, in which the table has to be found."""
+
+    skip_rows: int | None = None
+    header: bool | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.header not in (None, True, False) or type(self.header) is int:
             raise InputError(
-                f"{path} lacks the column {listing(lacking)}, which another file has. Its columns are "
-                f"{listing(found)}. Choose those that all files share with {CHOOSE_COLUMNS}."
+                f"header={self.header!r} must be True or False. To pass over rows, use skip_rows."
             )
+        self.skip_rows = None if self.skip_rows is None else whole_number("skip_rows", self.skip_rows, 0)
+
+
+@dataclass(kw_only=True)
+class CsvOptions(GridOptions):
+    """Those of delimited text."""
+
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    quotes: bool | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.delimiter is not None:
+            self.delimiter = _DELIMITER_NAMES.get(self.delimiter, self.delimiter)
+            if not re.fullmatch(r'[^"\r\n\0\x80-\U0010ffff]', str(self.delimiter)):
+                raise InputError(
+                    f"{option('delimiter', self.delimiter)} must be one ASCII character, or 'tab'."
+                )
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"{option('decimal', self.decimal)} must be '.' or ','.")

@@ -1,8 +1,9 @@
 """Settle the store's columns from a survey and the options."""
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,10 @@ from lumen_store.converters.source import SourceInfo
 from lumen_store.converters.tables.arrays import dtype_of
 from lumen_store.converters.tables.cells import Plan, Recipe
 from lumen_store.converters.tables.classes import MAX_CLASSES, number_classes
-from lumen_store.converters.tables.forms import ABSENT, LONG
-from lumen_store.converters.tables.messages import Place, option
+from lumen_store.converters.tables.forms import ABSENT, LONG, NUMBERS
+from lumen_store.converters.tables.messages import Remarks, option
 from lumen_store.converters.tables.options import Choice
-from lumen_store.converters.tables.readings import Judge, Reading, Spelling, marks_in, too_long
+from lumen_store.converters.tables.readings import MARKS, Judge, Reading, Spelling, too_long
 from lumen_store.converters.tables.survey import Survey
 from lumen_store.errors import InputError
 from lumen_store.schema import (
@@ -29,122 +30,156 @@ from lumen_store.schema import (
 )
 
 _FLOAT = np.dtype(np.float64)
-_MAX_NOTES = 20
 
 
-def settle(
-    survey: Survey, choice: Choice, where: str, notes: Iterable[str] = (), skipped: int = 0
-) -> tuple[Plan, SourceInfo]:
-    """Return how to convert the surveyed table, and what the result holds."""
-    planner = _Planner(survey, choice, where, list(notes))
-    outputs: dict[str, Recipe | list[Recipe]] = {}
-    columns = {}
-    for output, names in choice.outputs.items():
-        if output in choice.packs:
-            outputs[output] = recipes = planner.pack(output, names)
-            width = sum(int(np.prod(fixed_shape(recipe.column))) for recipe in recipes)
-            columns[output] = Column(recipes[0].column.dtype, (width,))
-        else:
-            outputs[output] = recipe = planner.recipe(names[0])
-            columns[output] = recipe.column
-    missing = {output: sum(planner.missing[n] for n in names) for output, names in choice.outputs.items()}
-    for name in (name.removesuffix(".bytes") for name in columns if name.endswith(".bytes")):
-        if f"{name}.path" in columns:
-            planner.notes.append(
-                f"{name!r} holds files. If they are images, "
-                "encoded=True (--encoded) or size= (--size) makes one column of it."
+@dataclass
+class Planner:
+    """Makes a recipe for each column, or finds its fault. `named` has the classes that a source numbers."""
+
+    survey: Survey
+    choice: Choice
+    where: str
+    remarks: Remarks
+    named: Mapping[str, list[str]]
+    faults: dict[str, str] = field(default_factory=dict)
+
+    def settle(self) -> tuple[Plan, SourceInfo]:
+        """Return how to convert the columns that are not at fault, and what the result holds."""
+        choice, summaries, self._note = self.choice, self.survey.columns, self.remarks.notes.append
+        self._missing = {name: summaries[name].missing for name in choice.inputs}
+        profiles = [summaries[n].profile for n in choice.inputs if choice.dtypes.get(n) not in (str, bytes)]
+        numeric = [p for p in profiles if p.count(NUMBERS | ABSENT | {"dash"}) == p.counts.total()]
+        self._marks = [mark for p in numeric for mark, form in MARKS.items() if form in p.counts]
+        outputs: dict[str, Recipe | list[Recipe]] = {}
+        columns, orders = {}, {}
+        for output, names in choice.outputs.items():
+            recipes = []
+            for name in names:
+                try:
+                    recipes.append(
+                        self._member(name, output) if output in choice.packs else self._recipe(name)
+                    )
+                except InputError as error:
+                    self.faults[name] = str(error)
+            if recipes and output in choice.packs:
+                columns[output], outputs[output] = self._pack(output, recipes)
+            elif recipes:
+                columns[output], outputs[output] = recipes[0].column, recipes[0]
+                if (order := list(summaries[names[0]].order)) and columns[output].classes:
+                    orders[output] = order
+                elif order:
+                    self._note(
+                        f"Column {output!r} has categories in order. To keep it, name them in classes= (--classes)."
+                    )
+            if output.endswith(".bytes") and f"{output[:-6]}.path" in choice.outputs:
+                advice = "encoded=True (--encoded) or size= (--size) makes one column of it"
+                self._note(f"{output[:-6]!r} holds files. If they are images, {advice}.")
+        missing = {output: sum(self._missing[n] for n in names) for output, names in choice.outputs.items()}
+        missing = {name: count for name, count in missing.items() if count}
+        return Plan(outputs), SourceInfo(columns, self.survey.inputs, missing=missing, class_orders=orders)
+
+    def _member(self, name: str, output: str) -> Recipe:
+        recipe = self._recipe(name, "pack")
+        if is_variable(recipe.column) or recipe.column.dtype.kind in "Mm":
+            advice = f", or if it holds classes, pass {option('categorical', [name])}" * (
+                not recipe.column.shape
             )
-    told = list(dict.fromkeys(planner.notes))
-    if len(told) > _MAX_NOTES:
-        told[_MAX_NOTES:] = [f"{len(told) - _MAX_NOTES:,} more notes on columns are left out."]
-    missing = {name: count for name, count in missing.items() if count}
-    return Plan(outputs), SourceInfo(columns, survey.rows + skipped, missing=missing, notes=told)
+            if (
+                self.survey.columns[name].profile.count({"amount", "code", *NUMBERS})
+                and name not in self.choice.dtypes
+            ):
+                advice += f", or if it holds amounts, {option('dtypes', {name: 'float64'})}"
+            raise InputError(
+                f"{self.where}: pack (--pack) joins numbers into {output!r}, but column {name!r} is "
+                f"{recipe.column}. Leave it out of the pack{advice}."
+            )
+        return recipe
 
-
-class _Planner:
-    def __init__(self, survey: Survey, choice: Choice, where: str, notes: list[str]) -> None:
-        self.survey, self.choice, self.where, self.notes = survey, choice, where, notes
-        self.missing: dict[str, int] = {}
-        texts = [name for name in choice.inputs if choice.dtypes.get(name) not in (str, bytes)]
-        self.marks = marks_in(survey.columns[name].profile for name in texts)
-
-    def pack(self, output: str, names: list[str]) -> list[Recipe]:
-        recipes = [self.recipe(name, packed=True) for name in names]
+    def _pack(self, output: str, recipes: list[Recipe]) -> tuple[Column, list[Recipe]]:
+        dtype, names = np.result_type(*{one.column.dtype for one in recipes}), [one.name for one in recipes]
         for recipe in recipes:
-            if is_variable(recipe.column) or recipe.column.dtype.kind in "Mm":
-                raise InputError(
-                    f"{self.where}: pack (--pack) joins numbers into {output!r}, but column {recipe.name!r} "
-                    f"is {recipe.column}. Leave it out of the pack; if it holds amounts, pass "
-                    f"{option('dtypes', {recipe.name: 'float64'})}; or if it holds classes, "
-                    f"{option('categorical', [recipe.name])}."
-                )
-        dtype = np.result_type(*{recipe.column.dtype for recipe in recipes})
-        for name, recipe in zip(names, recipes, strict=True):
-            summary = self.survey.columns[name]
+            summary = self.survey.columns[recipe.name]
             spelled = (cell for form, (cell, _) in summary.profile.first.items() if form in LONG)
-            long = summary.long or next(spelled, None)
-            if long and dtype.kind == "f" and recipe.column.dtype.kind in "iu":
-                raise too_long(long, output)
-        self.notes.append(f"{output!r} is made of {listing(names)}.")
-        if identifiers := [name for name in names if is_identifier(name)]:
-            self.notes.append(
+            if (
+                (long := summary.long or next(spelled, None))
+                and dtype.kind == "f"
+                and recipe.column.dtype.kind in "iu"
+            ):
+                self.faults[recipe.name] = str(too_long(long, output, packed=True))
+        self._note(f"{output!r} is made of {listing(names)}.")
+        if identifiers := list(filter(is_identifier, names)):
+            self._note(
                 f"{listing(identifiers)} in {output!r} may only number the rows; a model can learn that."
             )
         if coded := [recipe.name for recipe in recipes if recipe.column.classes]:
-            self.notes.append(
+            self._note(
                 f"In {output!r}, {listing(coded)} is only a class's number, or -1. For one-hot, keep it apart."
             )
-        return [replace(recipe, column=Column(dtype, recipe.column.shape)) for recipe in recipes]
+        width = sum(int(np.prod(fixed_shape(recipe.column))) for recipe in recipes)
+        return Column(dtype, width), [replace(one, column=Column(dtype, one.column.shape)) for one in recipes]
 
-    def recipe(self, name: str, *, packed: bool = False) -> Recipe:
+    def _recipe(self, name: str, role: str = "") -> Recipe:
         summary, wanted = self.survey.columns[name], self.choice.dtypes.get(name)
+        shape = [least if least == most else None for least, most in summary.lengths]
+        if name in self.named and wanted is None and _family(summary.dtype) in ("number", None):
+            self._missing[name] += summary.negative
+            return Recipe(name, Column(np.int64, shape, classes=self.named[name]))
         textual = wanted is str or (wanted is bytes and summary.dtype is not bytes)
-        self.missing[name] = summary.missing
-        categorical = name in self.choice.categorical
+        mixed, categorical = name in self.survey.mixed, name in self.choice.categorical
         has_classes = categorical or (name == self.choice.label and (wanted is None or wanted is str))
-        if summary.conflict and (has_classes or not textual):
-            raise InputError(summary.conflict)
         dtype, reading = summary.dtype, None
         if dtype is str and not textual:
-            reading = self._reading(name, None if has_classes else wanted, has_classes, packed)
+            reading = self._reading(name, None if has_classes else wanted, "classes" if has_classes else role)
         if reading:
             dtype = dtype_of(reading.kind)
-            self.missing[name] += summary.profile.counts["missing"]
+            self._missing[name] += summary.profile.count({"missing", "dash"})
         if has_classes and (recipe := self._classes(name, reading, categorical)):
-            return recipe
+            return replace(recipe, textual=mixed)
         if dtype is object and wanted is None:
-            self.notes.append(
-                f"Column {name!r} holds lists of text or of objects, and is stored as JSON text."
-            )
+            self._note(f"Column {name!r} holds lists of text or of objects, and is stored as JSON text.")
         if textual or (wanted is None and dtype in (str, bytes, object)):
             kept = wanted or (bytes if dtype is bytes else str)
-            return Recipe(name, Column(kept), textual=textual or dtype is object)
+            return Recipe(name, Column(kept), textual=textual or mixed or dtype is object)
         if wanted is None:
-            wanted = self._holder(name, dtype, reading)
+            gaps = summary.gaps or (reading and reading.absent)
+            wanted = _FLOAT if dtype is None or (dtype.kind in "biu" and gaps) else dtype
+            if summary.long and wanted.kind == "f":
+                raise too_long(summary.long, name)
         elif dtype is not None and _family(dtype) != _family(wanted):
             raise InputError(
                 f"{summary.first} can't become {dtype_name(Column(wanted))}, as dtypes (--dtypes) asks."
             )
-        if summary.zoned:
-            self.notes.append(f"Column {name!r} has a time zone, and is stored in UTC.")
-        shape = [least if least == most else None for least, most in summary.lengths]
-        return Recipe(name, Column(wanted, shape), reading)
+        if "zoned" in summary.traits:
+            self._note(f"Column {name!r} has a time zone, and is stored in UTC.")
+        return Recipe(name, Column(wanted, shape), reading, textual=mixed)
 
-    def _reading(self, name: str, wanted: Any, has_classes: bool, packed: bool) -> Reading | None:
-        summary = self.survey.columns[name]
-        spelling = Spelling(("numbers",)) if summary.decimals else self.survey.spelling
-        if packed and wanted is None and set(summary.profile.counts) <= ABSENT:
+    def _reading(self, name: str, wanted: Any, role: str) -> Reading | None:
+        survey, summary, warnings = self.survey, self.survey.columns[name], self.remarks.warnings
+        mixed, warned = name in survey.mixed, len(warnings)
+        spelling = Spelling(("numbers", "dates")) if mixed or "decimal" in summary.traits else survey.spelling
+        if role == "pack" and wanted is None and set(summary.profile.counts) <= ABSENT:
             wanted = _FLOAT
-        return Judge(name, summary.profile, spelling, wanted, has_classes, self.marks, self.notes).reading()
-
-    def _holder(self, name: str, dtype: Any, reading: Reading | None) -> Any:
-        """Return the type that holds a column's values and its missing ones."""
-        summary = self.survey.columns[name]
-        if dtype is None or (dtype.kind in "biu" and (summary.gaps or (reading and reading.absent))):
-            dtype = _FLOAT
-        if summary.long and dtype.kind == "f":
-            raise too_long(summary.long, name)
-        return dtype
+        judge = Judge(
+            name,
+            summary.profile,
+            spelling,
+            survey.options.date_format,
+            wanted,
+            role,
+            self._marks,
+            self.remarks,
+        )
+        reading = judge.reading()
+        if mixed and reading:
+            self._note(
+                f"Column {name!r} holds values of several types, which are read as a CSV file's cells are."
+            )
+        elif mixed and len(warnings) == warned:
+            examples = listing(text[:40] for _, text in summary.profile.first.values() if text)
+            warnings.append(
+                f"{self.where}: no type holds column {name!r}, which has {examples}. It is kept as text."
+            )
+        return reading
 
     def _classes(self, name: str, reading: Reading | None, categorical: bool) -> Recipe | None:
         """Return a column with classes, or `None` for a label that is a measurement or an array."""
@@ -152,10 +187,8 @@ class _Planner:
         counts = summary.counts
         values = {value: value for value in counts or ()}
         if reading and counts:
-            read = reading.read(
-                pa.array(list(counts)), Place(self.where, np.zeros(len(counts), np.int64), name)
-            )
-            values = dict(zip(counts, read.to_pylist(), strict=True))
+            with suppress(ValueError):  # A day that no calendar has is still a name.
+                values = dict(zip(counts, reading.values(pa.array(list(counts))).to_pylist(), strict=True))
         floats = _family(dtype_of(reading.kind) if reading else summary.dtype) == "number" and (
             counts is None or any(isinstance(v, float) and v % 1 > 0 for v in values.values())
         )
@@ -165,7 +198,7 @@ class _Planner:
                     f"{where} can't have classes, since its cells are not single names or numbers."
                 )
             advice = f" For classes, pass {option('categorical', [name])}." * (floats and not summary.lengths)
-            self.notes.append(f"The label {name!r} does not hold classes, and keeps its values.{advice}")
+            self._note(f"The label {name!r} does not hold classes, and keeps its values.{advice}")
             return None
         if counts is None:
             raise InputError(f"{where} has more than {MAX_CLASSES:,} distinct values, the limit for classes.")
@@ -174,13 +207,14 @@ class _Planner:
         totals: Counter[Any] = Counter()
         for value, count in counts.items():
             if values[value] is not None:
-                # As names, 1.1 and 1.10 differ.
-                values[value] = value if floats else values[value]
+                values[value] = value if floats else values[value]  # As names, 1.1 and 1.10 differ.
                 totals[values[value]] += count
-        classes, numbers = number_classes(totals, where, self.survey.options.ignore_case, self.notes)
+        ignore_case, intervals = self.survey.options.ignore_case, "intervals" in summary.traits
+        classes, numbers = number_classes(totals, where, ignore_case, self.remarks.notes, intervals=intervals)
         codes = {value: numbers.get(values[value], MISSING_CLASS) for value in counts}
-        known = sum(count for value, count in counts.items() if codes[value] != MISSING_CLASS)
-        self.missing[name] = summary.rows - known
+        self._missing[name] = summary.rows - sum(
+            counts[v] for v, code in codes.items() if code != MISSING_CLASS
+        )
         return Recipe(name, Column(np.int64, classes=classes), codes=codes)
 
 

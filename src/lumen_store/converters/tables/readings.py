@@ -1,6 +1,6 @@
 """Decide from a column's forms how its text is read, and read it so."""
 
-from collections.abc import Iterable
+import re
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -8,21 +8,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lumen_store.converters.tables import forms
 from lumen_store.converters.tables.arrays import Arrow, first_failure
-from lumen_store.converters.tables.forms import (
-    ABSENT,
-    FEW_WORDS,
-    GROUP_MARKS,
-    ISO_DATES,
-    LONG,
-    NUMBERS,
-    WHOLE,
-    Profile,
-)
-from lumen_store.converters.tables.messages import Place, keep_as_text, option
+from lumen_store.converters.tables.forms import ABSENT, ISO_DATES, LONG, NUMBERS, WHOLE, Profile
+from lumen_store.converters.tables.messages import Place, Remarks, keep_as_text, option
 from lumen_store.errors import InputError
+from lumen_store.schema import listing
 
-_MARKS = {".": "point", ",": "comma"}
+MARKS = {".": "point", ",": "comma"}
 _OTHER = {".": ",", ",": "."}
 _UNITS = ("D", "s", "us", "ns")
 
@@ -34,19 +27,12 @@ class Spelling:
     Attributes:
         infers: What its strings may turn out to be without being asked: "numbers", "dates".
         decimal: The decimal mark, if it is known.
-        date_format: The format of dates that are not ISO's, if it is known.
         semicolons: Whether cells are parted as they are where a decimal comma is usual.
     """
 
     infers: tuple[str, ...] = ()
     decimal: str | None = "."
-    date_format: str | None = None
     semicolons: bool = False
-
-    @property
-    def has_options(self) -> bool:
-        """Whether the source takes `missing` and `date_format`, so that a message may name them."""
-        return "numbers" in self.infers
 
 
 @dataclass(frozen=True)
@@ -60,25 +46,24 @@ class Reading:
     unit: str = ""
 
     def read(self, cells: Arrow, place: Place) -> Arrow:
-        """Return the values of `cells`, with nulls for the missing ones."""
+        """Return the values of `cells`, or an error that names the first without one."""
         try:
-            return self._values(cells)
+            return self.values(cells)
         except ValueError as error:
-            index = first_failure(self._values, cells)
+            index = first_failure(self.values, cells)
             expected = "date" if pa.types.is_temporal(self.kind) else self.kind
             expected = f"date of the form {self.date_format}" if self.date_format else expected
             problem = f"is not a valid {expected}. Correct it, or {keep_as_text(place.column)}."
             raise place.error(index, cells[index].as_py(), problem) from error
 
-    def _values(self, cells: Arrow) -> Arrow:
+    def values(self, cells: Arrow) -> Arrow:
+        """Return the values of `cells`, with nulls for the missing ones."""
         if self.absent:
             absent = pc.is_in(cells, pa.array(self.absent, cells.type))
             cells = pc.if_else(absent, pa.scalar(None, cells.type), cells)
         if self.date_format:
             encoded = cells.dictionary_encode()
-            dates = [
-                datetime.strptime(cell.strip(), self.date_format) for cell in encoded.dictionary.tolist()
-            ]
+            dates = [datetime.strptime(one.strip(), self.date_format) for one in encoded.dictionary.tolist()]
             dates = [date.astimezone(UTC) if date.tzinfo else date for date in dates]
             return pa.array(dates, pa.timestamp("us")).cast(self.kind).take(encoded.indices)
         if self.unit:
@@ -89,152 +74,159 @@ class Reading:
             return cells.cast(self.kind)
         except pa.ArrowInvalid:
             cells = pc.utf8_trim_whitespace(cells)
-        if not pa.types.is_temporal(self.kind):
-            cells = pc.replace_substring_regex(cells, rf"^\+|[,{GROUP_MARKS}]", "")
+        if pa.types.is_temporal(self.kind):
+            for unpadded in (r"(-)(\d-)", r"(-)(\d(?:$|[ T]))", r"([ T])(\d:)"):
+                cells = pc.replace_substring_regex(cells, unpadded, r"\10\2")
+        else:
+            cells = pc.replace_substring_regex(cells, rf"^\+|[,{forms.GROUP_MARKS}]", "")
         return pc.replace_substring(cells, "−", "-").cast(self.kind)
-
-
-def marks_in(profiles: Iterable[Profile]) -> set[str]:
-    """Return the decimal marks that these columns of numbers leave no doubt about."""
-    numeric = [p for p in profiles if p.count(NUMBERS | ABSENT) == p.counts.total()]
-    return {mark for mark, form in _MARKS.items() if any(form in p.counts for p in numeric)}
 
 
 @dataclass
 class Judge:
-    """Finds the reading of one column, or `None` for text, and adds what a user should know to `notes`.
+    """Finds the reading of one column, or `None` for text, and adds what a user should know to `remarks`.
 
     Attributes:
         wanted: The type that was asked for.
-        lenient: Whether a mix of values and words is text, as it is among class names.
-        marks: The decimal marks in the whole table.
+        role: "pack" where it must give numbers, and "classes" where words among values are no surprise.
+        marks: The decimal mark of each column in the table that leaves no doubt about it.
     """
 
     name: str
     profile: Profile
     spelling: Spelling
+    date_format: str | None
     wanted: Any
-    lenient: bool
-    marks: set[str]
-    notes: list[str]
+    role: str
+    marks: list[str]
+    remarks: Remarks
 
     def reading(self) -> Reading | None:
         """Return how the column is read."""
-        profile, asked = self.profile, self.wanted.kind if self.wanted else ""
-        filled = profile.counts.total() - profile.count(ABSENT)
+        profile, asked, infers = self.profile, self.wanted.kind if self.wanted else "", self.spelling.infers
+        takes_dashes = (
+            (asked or "numbers" in infers) and self.role != "classes" and "bool" not in profile.counts
+        )
+        has_values = profile.count(ABSENT | {"dash"}) < profile.counts.total()
+        self._absent_forms = ABSENT | {"dash"} if takes_dashes and (asked or has_values) else ABSENT
+        self._absent = tuple(profile.cells(self._absent_forms))
+        filled = profile.counts.total() - profile.count(self._absent_forms)
         if asked == "M":
             return self._dates()
-        if filled and profile.counts["bool"] == filled and (asked or "numbers" in self.spelling.infers):
+        if filled and profile.counts["bool"] == filled and (asked or "numbers" in infers):
             return Reading(pa.bool_(), self._absent)
         unit = next(iter(profile.units)) if len(profile.units) == 1 else ""
         if asked and unit:
-            self.notes.append(
-                f"Column {self.name!r} is read without its {unit!r}; the numbers are as written."
-            )
-            numbers = replace(self, profile=profile.without_units())._numbers()
-            return numbers and replace(numbers, unit=unit)
+            self._note(f"is read without its {unit!r}; the numbers are as written.")
+            self.profile = profile.without_units()
+            return (numbers := self._numbers()) and replace(numbers, unit=unit)
         if asked:
             return self._numbers()
-        if 2 * profile.count(ISO_DATES | {"date"}) > filled and "dates" in self.spelling.infers:
+        if 2 * profile.count(ISO_DATES | {"date"}) > filled and "dates" in infers:
             return self._dates()
         if "code" in profile.counts:
-            if 2 * profile.count({"code", *NUMBERS}) <= filled or self.lenient:
-                return None
-            return self._kept({"code"}, "would lose its leading zero or plus as a number", "float64")
-        if 2 * profile.count(NUMBERS - {"spaced"}) > filled and "numbers" in self.spelling.infers:
+            if 2 * profile.count({"code", *NUMBERS}) > filled:
+                self._kept({"code"}, "would lose its leading zero or plus as a number")
+        elif 2 * profile.count(NUMBERS - {"spaced"}) > filled and "numbers" in infers:
             return self._numbers()
-        if 2 * profile.count({"amount", *NUMBERS}) > filled and not self.lenient:
-            if profile.count(NUMBERS) == filled:
-                return self._kept(NUMBERS, "is a number written as text", "float64")
-            if "spaced" not in profile.counts or "amount" in profile.counts:
-                return self._kept(
-                    {"amount", "word"},
-                    "has a unit or a sign that no plain number has",
-                    "float64" if unit else None,
-                )
-        if "numbers" in self.spelling.infers and set(profile.counts) == {"blank"}:
+        elif filled and profile.count(NUMBERS) == filled:
+            self._kept(NUMBERS, "is a number written as text")
+        elif "amount" in profile.counts and 2 * profile.count({"amount", *NUMBERS}) > filled:
+            self._kept({"amount"}, "has a unit or a sign that no plain number has", convertible=bool(unit))
+        elif "numbers" in infers and set(profile.counts) == {"blank"}:
             return Reading(pa.float64(), self._absent)
         return None
 
-    @property
-    def _absent(self) -> tuple[str, ...]:
-        return tuple(self.profile.absent)
+    def _first(self, among: set[str]) -> str:
+        return next(cell for form, (cell, _) in self.profile.first.items() if form in among)
 
-    def _first(self, forms: set[str]) -> tuple[str, str]:
-        return next(cell for form, cell in self.profile.first.items() if form in forms)
+    def _note(self, text: str) -> None:
+        self.remarks.notes.append(f"Column {self.name!r} {text}")
 
-    def _kept(self, forms: set[str], reason: str, dtype: str | None = None) -> Reading | None:
-        advice = f" To convert it, pass {option('dtypes', {self.name: dtype})}." if dtype else ""
-        self.notes.append(f"{self._first(forms)[0]} {reason}, so the column is kept as text.{advice}")
-        return None
-
-    def _all_are(self, forms: set[str], what: str) -> bool:
-        """Say whether every cell is missing or has one of `forms`, and refuse a few exceptions."""
-        profile = self.profile
-        if not (others := set(profile.counts) - forms - ABSENT):
-            return True
-        good, odd = profile.count(forms), profile.count(others)
-        few = 9 * odd <= good or (odd < good and len(profile.words) <= FEW_WORDS)
-        if self.wanted or (few and self.spelling.has_options and not self.lenient):
-            cell, text = self._first(others)
-            missing = f"call it missing with {option('missing', [text])}, " * self.spelling.has_options
-            raise InputError(
-                f"{cell} is not {what} ({good:,} of the column's {good + odd:,} values are). "
-                f"Correct it, {missing}or {keep_as_text(self.name)}. If the row holds units, totals or a "
-                "second header, delete it."
+    def _kept(self, among: set[str], reason: str, *, convertible: bool = True) -> None:
+        advice = f" To convert it, pass {option('dtypes', {self.name: 'float64'})}." * convertible
+        if self.role != "classes":
+            self.remarks.notes.append(
+                f"{self._first(among)} {reason}, so the column is kept as text.{advice}"
             )
-        if not self.lenient:
-            self._kept(others, f"is not {what}")
+
+    def _all_are(self, among: set[str], what: str) -> bool:
+        """Say whether every cell is missing or has one of these forms. Others are a fault if a type is asked."""
+        profile = self.profile
+        if not (others := set(profile.counts) - among - self._absent_forms):
+            if "dash" in profile.counts:
+                self._note(
+                    f"has {listing(profile.cells({'dash'}))} among its values, which is read as missing."
+                )
+            return True
+        good, odd = profile.count(among), profile.count(others)
+        firsts = [text for form, (_, text) in profile.first.items() if form in others]
+        cells = list(dict.fromkeys(firsts + profile.cells(others)))[: forms.FEW_WORDS]
+        problem = f"{self._first(others)} is not {what} ({good:,} of the column's {good + odd:,} values are)."
+        advice = (
+            f"correct cells such as {listing(cells)}, or call them missing with {option('missing', cells)}"
+        )
+        if self.name in cells and self.role != "classes":
+            raise InputError(f"{problem} The header comes again among the rows. Delete it there.")
+        if self.wanted or self.role == "pack":
+            raise InputError(f"{problem} Either {advice}.")
+        if self.role != "classes" or profile.count({"point", "comma"}):
+            self.remarks.warnings.append(f"{problem} The column is kept as text. To convert it, {advice}.")
         return False
 
     def _numbers(self) -> Reading | None:
         counts = self.profile.counts
         mark = self._decimal()
-        forms = NUMBERS - {_MARKS[_OTHER[mark]]} | ({"code"} if self.wanted else set())
-        if not self._all_are(forms, "a number"):
+        if mark is None or not self._all_are(NUMBERS - {MARKS[_OTHER[mark]]} | {"code"}, "a number"):
             return None
         if mark == "," and self.profile.count({"comma", "comma_or_group"}):
-            self.notes.append(f"Column {self.name!r} is read with a decimal comma.")
-        if (grouped := f"{_MARKS[_OTHER[mark]]}_or_group") in counts:
-            self.notes.append(f"{self._first({grouped})[0]} is read with {_OTHER[mark]!r} between thousands.")
-        whole = set(counts) <= WHOLE | ABSENT | {"code", grouped}
+            self._note("is read with a decimal comma.")
+        if (grouped := f"{MARKS[_OTHER[mark]]}_or_group") in counts:
+            self.remarks.notes.append(
+                f"{self._first({grouped})} is read with {_OTHER[mark]!r} between thousands."
+            )
+        whole = set(counts) <= WHOLE | self._absent_forms | {"code", grouped}
         if self.wanted and self.wanted.kind in "fc":
             return Reading(pa.float64(), self._absent, mark)
-        if self.profile.count(LONG) and (not whole or (self._absent and not self.lenient)):
-            raise too_long(self._first(LONG)[0], self.name)
+        if self.profile.count(LONG) and (not whole or (self._absent and self.role != "classes")):
+            raise too_long(self._first(LONG), self.name)
         if "huge" in counts and not self.wanted:
-            return self._kept({"huge"}, "is too long for 64 bits", "float64")
+            self._kept({"huge"}, "is too long for 64 bits")
+            return None
         kind = pa.float64() if not whole else pa.uint64() if "unsigned" in counts else pa.int64()
         return Reading(kind, self._absent, mark)
 
-    def _decimal(self) -> str:
+    def _decimal(self) -> str | None:
+        """Return the decimal mark, or `None` where commas part the items of lists."""
         counts, spelling = self.profile.counts, self.spelling
-        if spelling.decimal:
-            return spelling.decimal
-        if counts["point"] >= max(counts["comma"], 1):
-            return "."
+        if spelling.decimal or counts["point"] >= max(counts["comma"], 1):
+            return spelling.decimal or "."
         if counts["comma"]:
-            # Beside decimal points, "2,14" may as well be a list.
-            if spelling.semicolons or self.wanted or "." not in self.marks or counts["point"]:
+            if self.wanted or (spelling.semicolons and self.marks.count(",") > 1):
                 return ","
-            raise InputError(
-                f"{self._first({'comma'})[0]} has a comma, but other columns have decimal points. Read it as "
-                f"a number with {option('dtypes', {self.name: 'float64'})}, or {keep_as_text(self.name)}."
-            )
+            doubt = _merging(self.profile.cells({"any"}))
+            if not doubt and "." in self.marks and not spelling.semicolons and not counts["point"]:
+                doubt = "other columns have decimal points"
+            if doubt:
+                self.remarks.warnings.append(
+                    f"{self._first({'comma'})} may be a list, since {doubt}. The column is kept as text. To read "
+                    f"it with a decimal comma, pass {option('dtypes', {self.name: 'float64'})}."
+                )
+            return None if doubt else ","
         doubtful = {"point_or_group", "comma_or_group"}.intersection(counts)
-        if doubtful and len(self.marks) == 1:
-            return next(iter(self.marks))
+        if doubtful and len(set(self.marks)) == 1:
+            return self.marks[0]
         if not doubtful or (doubtful == {"point_or_group"} and not spelling.semicolons):
             return "."
         raise InputError(
-            f"{self._first(doubtful)[0]} may have a decimal mark or a thousands separator. Name the decimal "
+            f"{self._first(doubtful)} may have a decimal mark or a thousands separator. Name the decimal "
             f"mark with {option('decimal', ',')} or {option('decimal', '.')}, or {keep_as_text(self.name)}."
         )
 
     def _dates(self) -> Reading | None:
-        profile, given = self.profile, self.spelling.date_format
+        profile, given = self.profile, self.date_format
         iso = ISO_DATES.intersection(profile.counts)
-        if self.wanted and given and not iso:
+        if given and (given.startswith("%Y-%d") if iso else self.wanted):
             return self._formatted(given)
         if profile.counts["date"] > profile.count(iso):
             return self._spelled_dates() if self._all_are({"date"}, "a date of the column's form") else None
@@ -244,36 +236,27 @@ class Judge:
         if not self._all_are(iso, f"an ISO date {'with' if zoned else 'without'} a time zone"):
             return None
         if zoned:
-            self.notes.append(f"Column {self.name!r} has time zones, and is stored in UTC.")
+            self._note("has time zones, and is stored in UTC.")
         unit = max((form[4:] for form in iso), key=_UNITS.index, default="D")
-        kind = pa.date32() if unit == "D" else pa.timestamp(unit, "UTC" if zoned else None)
-        return Reading(kind, self._absent)
+        return Reading(
+            pa.date32() if unit == "D" else pa.timestamp(unit, "UTC" if zoned else None), self._absent
+        )
 
     def _spelled_dates(self) -> Reading | None:
-        formats, given = self.profile.formats or [], self.spelling.date_format
-        if given and given in formats:
-            return self._formatted(given)
+        formats, given = self.profile.formats or [], self.date_format
         # "May" fits both the short and the long name of a month, with the same result.
         readings = list({form.replace("%B", "%b"): form for form in formats}.values())
-        if len(readings) == 1:
-            self.notes.append(f"Column {self.name!r} is read as dates of the form {readings[0]}.")
+        if len(readings) == 1 and given not in formats:
+            self._note(f"is read as dates of the form {readings[0]}.")
             return self._formatted(readings[0])
         if given:
             return self._formatted(given)  # Reading then names the first cell that does not fit.
-        cell = self._first({"date"})[0]
-        if not self.spelling.has_options:
-            problem = f"{cell} is a date whose form is not certain. Write it as ISO does, like 2024-01-31."
-        elif readings:
-            choices = " or ".join(option("date_format", form) for form in readings)
-            raise InputError(
-                f"{cell} may have the day or the month first. Pass {choices}, or {keep_as_text(self.name)}."
-            )
-        else:
-            example = f"{option('date_format', '%d/%m/%y')} or {option('date_format', '%m/%d/%y')}"
-            problem = f"{cell} looks like a date, but no known form fits them all. Name one, like {example}."
-        if self.wanted:
-            raise InputError(problem)
-        self.notes.append(f"{problem} The column is kept as text.")
+        choices = " or ".join(option("date_format", form) for form in readings or ("%d/%m/%y", "%m/%d/%y"))
+        doubt = "may have the day or the month first" if readings else "looks like a date of no known form"
+        problem = f"{self._first({'date'})} {doubt}. Name its form, as in {choices}"
+        if self.wanted or (readings and "numbers" in self.spelling.infers):
+            raise InputError(f"{problem}, or {keep_as_text(self.name)}.")
+        self.remarks.notes.append(f"{problem}. The column is kept as text.")
         return None
 
     def _formatted(self, form: str) -> Reading:
@@ -282,9 +265,21 @@ class Judge:
         return Reading(kind, self._absent, date_format=form)
 
 
-def too_long(cell: str, name: str) -> InputError:
+def _merging(cells: list[str]) -> str:
+    """Say which distinct cells a decimal comma would make one number. Of many, only a sample is at hand."""
+    values: dict[str, str] = {}
+    for cell in cells:
+        if (twin := values.setdefault(re.sub(r",0*$|(,\d*[1-9])0+$", r"\1", cell), cell)) != cell:
+            return f"{twin!r} and {cell!r} would be one number"
+    fractions = {cell.partition(",")[2] for cell in cells if "," in cell}
+    uneven = len(set(map(len, fractions))) > 1 and any(digits.endswith("0") for digits in fractions)
+    return "only some cells are padded with zeros" if uneven and len(cells) >= forms.MANY_CELLS else ""
+
+
+def too_long(cell: str, name: str, *, packed: bool = False) -> InputError:
     """Return the error for a whole number that would be rounded on its way into a float."""
+    keep = "leave it out of the pack" if packed else keep_as_text(name)
     return InputError(
         f"{cell} is too long for a float, which the column's missing cells or fractions call for. Either "
-        f"{keep_as_text(name)}, or let it be rounded with {option('dtypes', {name: 'float64'})}."
+        f"{keep}, or let it be rounded with {option('dtypes', {name: 'float64'})}."
     )

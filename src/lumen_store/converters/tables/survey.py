@@ -1,7 +1,7 @@
 """The first pass: what all the values of each column are like."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any
@@ -10,10 +10,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lumen_store.converters.tables.arrays import FLOAT_EXACT, Arrow, buffers, dtype_of, row_of, unnest
-from lumen_store.converters.tables.classes import MAX_CLASSES
+from lumen_store.converters.tables.arrays import (
+    FLOAT_EXACT,
+    Arrow,
+    Block,
+    as_text,
+    buffers,
+    counted,
+    dtype_of,
+    row_of,
+    unnest,
+)
+from lumen_store.converters.tables.classes import MAX_CLASSES, class_name
 from lumen_store.converters.tables.forms import Profile, profile_of
-from lumen_store.converters.tables.messages import Place, keep_as_text
+from lumen_store.converters.tables.messages import Place
 from lumen_store.converters.tables.options import Options
 from lumen_store.converters.tables.readings import Spelling
 from lumen_store.errors import FormatError
@@ -31,13 +41,12 @@ class Summary:
         lengths: The shortest and the longest list at each depth.
         missing: Its cells, and values in lists, that are null, NaN or empty text.
         gaps: Whether an innermost value is null.
-        negative: Whether it has a whole number below zero.
+        negative: Its whole numbers below zero.
         long: Its first whole number that a float would round.
         counts: Its distinct values, where classes may be wanted and there are not too many.
         profile: The forms of its text, where that may be more than text.
-        decimals: Whether its text stands for exact decimal numbers.
-        zoned: Whether it has times with a zone.
-        conflict: Why its values can share no type but text.
+        order: The categories that it declares in order.
+        traits: What else is true of it: "decimal", "zoned", "intervals", or "mixed" if it has several types.
     """
 
     rows: int = 0
@@ -46,25 +55,20 @@ class Summary:
     lengths: list[tuple[int, int]] = field(default_factory=list)
     missing: int = 0
     gaps: bool = False
-    negative: bool = False
+    negative: int = 0
     long: str | None = None
     counts: Counter[Any] | None = field(default_factory=Counter)
     profile: Profile = field(default_factory=Profile)
-    decimals: bool = False
-    zoned: bool = False
-    conflict: str | None = None
+    order: dict[str, None] = field(default_factory=dict)
+    traits: set[str] = field(default_factory=set)
 
-    def add(self, later: "Summary", name: str) -> None:
+    def add(self, later: "Summary") -> None:
         """Take in the summary of the next rows."""
-        self.conflict = self.conflict or later.conflict
-        self.negative |= later.negative
+        self.negative += later.negative
         shallow, deep = sorted((self, later), key=lambda summary: len(summary.lengths))
         uneven = len(shallow.lengths) < len(deep.lengths)
         if not self._widen(later) or (uneven and shallow.first and self.dtype is not object):
-            self.conflict = self.conflict or (
-                f"{later.first} is not of the same kind as the column's first value ({self.first}). "
-                f"Correct it, or {keep_as_text(name)}."
-            )
+            self.traits.add("mixed")
         # Where the other part has lists, this part's nulls are empty lists.
         empty = [(0, 0)] * (shallow.gaps and uneven)
         self.gaps = deep.gaps or (shallow.gaps and not empty)
@@ -73,8 +77,8 @@ class Summary:
         self.rows += later.rows
         self.missing += later.missing
         self.first, self.long = self.first or later.first, self.long or later.long
-        self.decimals |= later.decimals
-        self.zoned |= later.zoned
+        self.order |= later.order
+        self.traits |= later.traits
         if self.counts is not None and later.counts is not None:
             self.counts.update(later.counts)
         if later.counts is None or len(self.counts or ()) > MAX_CLASSES:
@@ -90,7 +94,7 @@ class Summary:
                 self.dtype = object
             return ours is theirs
         kinds = {ours.kind, theirs.kind}
-        if (len(kinds) > 1 and not kinds <= set("iuf")) or self.zoned != later.zoned:
+        if (len(kinds) > 1 and not kinds <= set("iuf")) or "zoned" in self.traits ^ later.traits:
             return False
         self.dtype = np.result_type(ours, theirs)
         if kinds == {"i", "u"} and self.dtype.kind == "f" and not self.negative:
@@ -98,31 +102,42 @@ class Summary:
         return True
 
 
+@dataclass
 class Survey:
-    """The summaries of a table's columns. `measure` may run on any thread; `add` takes blocks in order."""
+    """The summaries of a table's columns. `measure` may run on any thread; `add` takes blocks in order.
 
-    def __init__(self, options: Options, spelling: Spelling) -> None:
-        self.options, self.spelling = options, spelling
-        self.rows = 0
-        self.columns: dict[str, Summary] = {}
-        self._roles: dict[str, tuple[bool, bool]] = {}
+    Attributes:
+        mixed: The columns that an earlier survey found to have several types. They are measured as text.
+        used: The columns to measure, or none for all.
+        inputs: The rows, and those that were left out.
+    """
 
-    def measure(self, columns: Mapping[str, Arrow], place: Place) -> dict[str, Summary]:
+    options: Options
+    spelling: Spelling
+    mixed: Collection[str]
+    used: Collection[str]
+    rows: int = 0
+    inputs: int = 0
+    columns: dict[str, Summary] = field(default_factory=dict)
+    _roles: dict[str, tuple[bool, bool]] = field(default_factory=dict)
+
+    def measure(self, block: Block) -> dict[str, Summary]:
         """Return the summaries of one block."""
-        return {name: self._summary(array, replace(place, column=name)) for name, array in columns.items()}
+        names = [name for name in block.columns if name in self.used or not self.used]
+        return {name: self._summary(block.columns[name], replace(block.place, column=name)) for name in names}
 
-    def add(self, summaries: Mapping[str, Summary], place: Place) -> None:
+    def add(self, summaries: Mapping[str, Summary], block: Block) -> None:
         """Take in the next block. A column that a block lacks is null there."""
-        total = self.rows + len(place.rows)
+        self.rows += len(block.place.rows)
+        self.inputs += len(block.place.rows) + sum(block.skipped.values())
         for name in {**self.columns, **summaries}:
-            known, block = self.columns.setdefault(name, Summary()), summaries.get(name, Summary())
-            if absent := total - known.rows - block.rows:
-                known.add(Summary(absent, missing=absent, gaps=True), name)
-            known.add(block, name)
+            known, later = self.columns.setdefault(name, Summary()), summaries.get(name) or Summary()
+            if absent := self.rows - known.rows - later.rows:
+                known.add(Summary(absent, missing=absent, gaps=True))
+            known.add(later)
             if self._needs_forms(name):
-                known.profile.add(block.profile)
-        self.rows = total
-        require_few_columns(len(self.columns), place.source)
+                known.profile.add(later.profile)
+        require_few_columns(len(self.columns), block.place.source)
 
     def _role(self, name: str) -> tuple[bool, bool]:
         if name not in self._roles:
@@ -133,6 +148,7 @@ class Survey:
         return self._role(name)[1] or name not in self.columns or not self.columns[name].profile.is_text
 
     def _summary(self, array: Arrow, place: Place) -> Summary:
+        array = as_text(array, place) if place.column in self.mixed else array
         values, lengths = unnest(array)
         summary = Summary(len(array), missing=values.null_count, gaps=values.null_count > 0)
         summary.lengths = [(int(n.min(initial=MAX_CELL_BYTES)), int(n.max(initial=0))) for n in lengths]
@@ -143,30 +159,32 @@ class Survey:
         if pa.types.is_null(values.type):
             return summary
         summary.dtype = dtype = dtype_of(values.type)
-        summary.zoned = getattr(values.type, "tz", None) is not None
+        traits = {"zoned": getattr(values.type, "tz", None), "decimal": pa.types.is_decimal(array.type)}
+        summary.traits = {name for name, holds in traits.items() if holds} | {
+            getattr(array.type, "type_name", "")
+        }
+        if getattr(array.type, "ordered", False):
+            summary.order = dict.fromkeys(map(class_name, unnest(array.dictionary)[0].to_pylist()))
         has_classes, is_cast = self._role(place.column)
-        if dtype is object or (lengths and dtype in (str, bytes)):
+        if dtype is object or "json" in summary.traits or (lengths and dtype in (str, bytes)):
             summary.dtype, summary.missing = object, array.null_count
             return summary
         if dtype is str:
-            summary.decimals = pa.types.is_decimal(array.type)
             values = values.fill_null("") if values.null_count else values
             summary.missing = len(values) - int(np.count_nonzero(np.diff(buffers(values)[0])))
-            if (self.spelling.infers or is_cast or summary.decimals) and self._needs_forms(place.column):
-                summary.profile = profile_of(values, place, self.spelling.date_format)
+            is_read = self.spelling.infers or is_cast or traits["decimal"] or place.column in self.mixed
+            if is_read and self._needs_forms(place.column):
+                summary.profile = profile_of(values, place, self.options.date_format)
         elif dtype is not bytes:
             _measure_numbers(summary, values, lengths, place)
         if has_classes and not lengths and self.columns.get(place.column, summary).counts is not None:
-            distinct, counts = pc.value_counts(values.drop_null()).flatten()
-            summary.counts = Counter(dict(zip(distinct.to_pylist(), counts.to_pylist(), strict=True)))
+            summary.counts = Counter(counted(values.drop_null()))
         return summary
 
 
 def _shown(array: Arrow, index: int, place: Place) -> str:
     # Some times have no Python value, and a nested cell can be very large.
-    simple = (
-        dtype_of(array.type) is str or pa.types.is_integer(array.type) or pa.types.is_floating(array.type)
-    )
+    simple = dtype_of(array.type) in (str, np.int64, np.float64)
     return place.cell(index, array[index].as_py()) if simple else f"{place.at(index)}: a {array.type}"
 
 
@@ -175,7 +193,7 @@ def _measure_numbers(summary: Summary, values: Arrow, lengths: list[Index], plac
         summary.missing += int(np.isnan(values.drop_null().to_numpy()).sum())
     elif summary.dtype.kind in "iu" and len(values):
         numbers = values.fill_null(0).to_numpy()
-        summary.negative = bool(numbers.min() < 0)
+        summary.negative = int(np.count_nonzero(numbers < 0))
         if (long := (numbers > FLOAT_EXACT) | (numbers < -FLOAT_EXACT)).any():
             index = int(long.argmax())
             summary.long = place.cell(row_of(index, lengths), numbers[index])
