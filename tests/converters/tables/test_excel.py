@@ -59,6 +59,14 @@ def test_rows_past_the_stated_size_are_not_lost(book, drain):
     )
 
 
+def test_numbers_typed_as_text_never_change_the_true_ones(book, drain):
+    assert drain(ExcelSource(book(Data=[["a"], ["1,5"], ["2,25"]]))).values == {"a": [1.5, 2.25]}
+    paths = book(Data=[["a", "b"], ["1,5", 1.234], ["2,25", 2.345]])
+    with pytest.warns(ls.LumenStoreWarning, match="'1,5'"):
+        assert drain(ExcelSource(paths)).values["b"] == [1.234, 2.345]
+    assert drain(ExcelSource(paths, decimal=",")).values == {"a": [1.5, 2.25], "b": [1.234, 2.345]}
+
+
 def test_a_sheet_is_picked_by_name_or_position(book, drain):
     paths = book(Notes=[["Read me"]], Data=ROWS)
     for sheet in ("data", "3", 3):

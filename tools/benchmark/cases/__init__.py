@@ -57,6 +57,7 @@ CASES = {
     "plan": Case(scaling.plan, "the order of a billion rows on 512 ranks", quick=True),
     "quality": Case(mixing.quality, "label entropy and accuracy, against a full permutation", quick=True),
     "csv": Case(converting.csv, "converting 2 GB of CSV, against pyarrow"),
+    "jsonl": Case(converting.jsonl, "converting 1 GB of JSON Lines, against pyarrow"),
     "images": Case(converting.images, "converting image folders, against Pillow"),
     "cluster": Case(cluster.cluster, "converting to many stores on Dask: the bytes that pass the caller"),
     "s3": Case(remote.s3, "S3 on loopback, with and without 30 ms a request"),

@@ -6,9 +6,17 @@ from benchmark.worker import Job
 
 
 def csv(bench: Bench) -> None:
-    rows, size = bench.rows("narrow"), int(2e9 * bench.scale)
-    bench.title = f"Converting {size / 1e9:.2g} GB of CSV"
-    file = bench.path(rows, f"-{size}.csv")
+    _table(bench, "CSV", ".csv", 2e9, at_most=2.5)
+
+
+def jsonl(bench: Bench) -> None:
+    _table(bench, "JSON Lines", ".jsonl", 1e9, at_most=3)
+
+
+def _table(bench: Bench, what: str, suffix: str, full_size: float, at_most: float) -> None:
+    rows, size = bench.rows("narrow"), int(full_size * bench.scale)
+    bench.title = f"Converting {size / 1e9:.2g} GB of {what}"
+    file = bench.path(rows, f"-{size}{suffix}")
     needs = [Job("tables:write", {"rows": rows, "file": file, "size": size})]
     jobs = {"pyarrow": Job("tables:read", {"file": file}, needs=needs)}
     for form in bench.formats:
@@ -17,7 +25,7 @@ def csv(bench: Bench) -> None:
     bench.compare(jobs)
     for form in bench.formats:
         ratio = bench(label(form), "seconds") / bench("pyarrow", "seconds")
-        bench.find(form, "time / pyarrow's time to read it", ratio, at_most=3)
+        bench.find(form, "time / pyarrow's time to read it", ratio, at_most=at_most)
         bench.find(form, "peak memory, MB", bench(label(form), "peak_mb"), at_most=1000)
 
 

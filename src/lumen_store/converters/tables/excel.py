@@ -35,9 +35,10 @@ class ExcelSource(CsvSource):
     OPTIONS = ExcelOptions
 
     def open(self) -> list[Part]:
+        self._decimal = self.options.decimal
         files = [self._as_csv(path, self.scratch(f"{number}.csv")) for number, path in enumerate(self.paths)]
         shared = {name: getattr(self.options, name) for name in ("skip_rows", "header", "missing")}
-        return self.parts_of(files, CsvOptions(delimiter=",", decimal=".", **shared))
+        return self.parts_of(files, CsvOptions(delimiter=",", decimal=self._decimal, **shared))
 
     def _as_csv(self, path: Path, target: Path) -> TextFile:
         load = require("openpyxl", "excel", "Reading a workbook").load_workbook
@@ -52,14 +53,22 @@ class ExcelSource(CsvSource):
         ):
             title, width = self._title(path, formulas.worksheets), 0
             name = f"{path}, sheet {title!r}"
-            for cells in _rows(name, formulas[title], results[title]):
-                print(json.dumps(cells), file=spool)
-                width = max(width, len(cells))
+            for row in _rows(name, formulas[title], results[title]):
+                print(json.dumps(list(map(self._text, row))), file=spool)
+                width = max(width, len(row))
             spool.seek(0)  # Only now is it known how far to pad the rows.
             csv.writer(out).writerows(
                 any(row) * (row + [""] * width)[:width] for row in map(json.loads, spool)
             )
         return TextFile(target, name)
+
+    def _text(self, value: Any) -> str:
+        if isinstance(value, float):  # Its mark must not be open to doubt.
+            self._decimal = self._decimal or "."
+            return str(value).replace(".", self._decimal)
+        if isinstance(value, datetime) and value.time() == time():
+            value = value.date()
+        return "" if value is None else str(value).strip(" \t")
 
     def _title(self, path: Path, sheets: list[Any]) -> str:
         titles, asked = [sheet.title for sheet in sheets], self.options.sheet
@@ -84,8 +93,8 @@ class ExcelSource(CsvSource):
         return str(found[0])
 
 
-def _rows(name: str, formulas: Any, results: Any) -> Iterator[list[str]]:
-    """Yield each row as text. The saved results are parsed only as far as there are formulas."""
+def _rows(name: str, formulas: Any, results: Any) -> Iterator[list[Any]]:
+    """Yield the values of each row. The saved results are parsed only as far as there are formulas."""
     results.reset_dimensions()
     saved, passed = results.iter_rows(), 0
     for number, row in enumerate(formulas.iter_rows()):
@@ -98,10 +107,4 @@ def _rows(name: str, formulas: Any, results: Any) -> Iterator[list[str]]:
                 f"{name}: the formula in {unsaved[0]} has no saved result. "
                 "Open the workbook in a spreadsheet, and save it."
             )
-        yield [_text(cell.value) for cell in row]
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, datetime) and value.time() == time():
-        value = value.date()
-    return "" if value is None else str(value).strip(" \t")
+        yield [cell.value for cell in row]

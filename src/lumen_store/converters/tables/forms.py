@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -85,6 +86,9 @@ def form_of(cell: str) -> str:
     return form
 
 
+_cached_form = lru_cache(1 << 12)(form_of)
+
+
 @dataclass
 class Profile:
     """The forms in a column of text.
@@ -144,8 +148,8 @@ class Profile:
 def profile_of(cells: Arrow, place: Place, date_format: str | None) -> Profile:
     """Return the profile of strings without nulls."""
     profile, firsts = Profile(), dict[str, int]()
-    for text, count, among in _samples(cells):
-        profile.counts[form := form_of(text)] += count
+    for form, text, count, among in _samples(cells):
+        profile.counts[form] += count
         if form not in firsts:
             firsts[form] = pc.index(among, text).as_py()
         if form == "amount":
@@ -173,8 +177,8 @@ def _all_fit(dates: list[str], form: str) -> bool:
         return False
 
 
-def _samples(cells: Arrow) -> Iterator[tuple[str, int, Arrow]]:
-    """Yield texts that have the cells' forms, each with its count and an array that has it in its row.
+def _samples(cells: Arrow) -> Iterator[tuple[str, str, int, Arrow]]:
+    """Yield forms, each with a text that has it, its count, and an array that has the text in its rows.
 
     Most forms show in a cell's shape, where each digit but a leading zero is 9, and a column has few shapes.
     """
@@ -188,12 +192,14 @@ def _samples(cells: Arrow) -> Iterator[tuple[str, int, Arrow]]:
     shapes = pa.Array.from_buffers(cells.type, len(cells), [None, pa.py_buffer(edges), pa.py_buffer(masked)])
     others = []
     for shape, count in counted(shapes).items():
-        if (form := form_of(shape)) in LONG:
-            yield pc.max(cells.filter(pc.equal(shapes, shape))).as_py(), count, cells
+        form = _cached_form(shape) if len(shape) < 64 else "word"  # Longer ones are judged as they are.
+        if form in LONG:
+            largest = pc.max(cells.filter(pc.equal(shapes, shape))).as_py()
+            yield form_of(largest), largest, count, cells
         elif form in NUMBERS or form in ISO_DATES or form == "code":
-            yield shape, count, shapes
+            yield form, shape, count, shapes
         else:
             others.append(shape)
     if others:
         rest = cells.filter(pc.is_in(shapes, pa.array(others, cells.type)))
-        yield from ((cell, count, cells) for cell, count in counted(rest).items())
+        yield from ((form_of(cell), cell, count, cells) for cell, count in counted(rest).items())

@@ -69,7 +69,8 @@ def is_second_header(upper: list[str], below: list[list[str]], missing: list[str
         return worded and "word" not in map(kind_of, column)
 
     typed = [i for i in kinds_of(body) if kind_of(lower[i]) != "absent" and lower[i] not in missing]
-    return len(typed) > 1 and all(map(is_name, typed)) and not _recurs(lower, body, 1)
+    is_alone = len(typed) == sum(map(bool, lower)) == 1 < len(lower)  # As the one unit in a row is.
+    return (len(typed) > 1 or is_alone) and all(map(is_name, typed)) and not _recurs(lower, body, 1)
 
 
 def joined(upper: list[str], lower: list[str]) -> list[str]:

@@ -193,6 +193,7 @@ class GridOptions(Options):
 
     skip_rows: int | None = None
     header: bool | None = None
+    decimal: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -200,6 +201,8 @@ class GridOptions(Options):
             raise InputError(
                 f"header={self.header!r} must be True or False. To pass over rows, use skip_rows."
             )
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"{option('decimal', self.decimal)} must be '.' or ','.")
         self.skip_rows = None if self.skip_rows is None else whole_number("skip_rows", self.skip_rows, 0)
 
 
@@ -208,7 +211,6 @@ class CsvOptions(GridOptions):
     """Those of delimited text."""
 
     delimiter: str | None = None
-    decimal: str | None = None
     encoding: str | None = None
     quotes: bool | None = None
 
@@ -220,5 +222,3 @@ class CsvOptions(GridOptions):
                 raise InputError(
                     f"{option('delimiter', self.delimiter)} must be one ASCII character, or 'tab'."
                 )
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f"{option('decimal', self.decimal)} must be '.' or ','.")
