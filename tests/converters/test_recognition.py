@@ -110,6 +110,16 @@ def test_splits_that_cannot_be_kept_are_not_joined_in_silence(tmp_path, other, h
         assert list(ls.convert(tables, tmp_path / "out.zarr").columns) == [header.decode()]
 
 
+@pytest.mark.parametrize("columns", [None, ["image", "split"]])
+def test_a_path_may_use_the_split_of_a_table(tmp_path, columns):
+    tables = [write(tmp_path / f"{part}.csv", b"id\n1\n") for part in ("train", "test")]
+    pixels = [picture(tmp_path / part / "1.png").tolist() for part in ("train", "test")]
+    _, _, rows = converted(
+        tables, tmp_path / "out.zarr", images={"image": "{split}/{id}.png"}, columns=columns
+    )
+    assert (rows["image"].tolist(), rows["split"].tolist()) == (pixels, [0, 1])
+
+
 def test_tables_beside_archives_of_images_need_a_choice(tmp_path):
     picture(image := tmp_path / "a.png")
     write(tmp_path / "shards" / "00000.parquet", parquet([1]))

@@ -76,6 +76,7 @@ def test_classes_that_differ_in_case_are_never_settled_in_silence(labels):
 
 def test_a_label_of_measurements_keeps_its_values(labels):
     assert labels(["0.5", "2"]).values["label"] == [0.5, 2]
+    assert labels(["0.5", "--"]).values["label"] == [0.5, None]
     assert labels(["5", "2"], dtypes={"label": "int8"}).info.columns["label"] == Column("int8")
     versions = labels(["1.10", "1.1", "NA", "10", "2"], categorical="k")
     assert versions.info.columns["label"].classes == ("1.1", "1.10", "2", "10")

@@ -134,7 +134,9 @@ class TableFiles(FileRows):
         self._spelled = {
             name: self._label if name == "label" and self._label else name
             for name in sorted(plain)
-            if isinstance(self._table, CsvSource) and self._info.columns[name].dtype not in (str, bytes)
+            if isinstance(self._table, CsvSource)
+            and self._info.columns[name].dtype not in (str, bytes)
+            and name in self._table.plan.outputs  # Unlike a `split` that comes from the files' names.
         }
         self._spellings = self._as_text(list(self._spelled.values())) if self._spelled else None
 
@@ -142,7 +144,9 @@ class TableFiles(FileRows):
         if self._spellings:
             for batch in outputs(self._spellings.batches(), None, threaded=False):
                 if not isinstance(batch, Skipped):
-                    columns = (_values(Column(str), cells) for cells in batch.values())
+                    columns = (
+                        _values(Column(str), cells) for cells in list(batch.values())[: len(self._spelled)]
+                    )
                     yield from (
                         dict(zip(self._spelled, row, strict=True)) for row in zip(*columns, strict=True)
                     )

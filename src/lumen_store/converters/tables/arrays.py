@@ -18,7 +18,7 @@ Arrow: TypeAlias = Any  # An Arrow array; pyarrow ships no types.
 
 FLOAT_EXACT = 1 << 53  # Every whole number up to this has a float64.
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
-_FAMILIES = (bool | np.bool_, Number, str, bytes, datetime, date, list | tuple | set | np.ndarray, object)
+_FAMILIES = (bool | np.bool_, Number, str | bytes, datetime, date, list | tuple | set | np.ndarray, object)
 
 # Text that stands for something else: lists of text or objects, values of several kinds, pandas' intervals.
 JSON_TEXT = pa.opaque(pa.large_string(), "json", "lumen-store")

@@ -81,6 +81,15 @@ class Dialect:
         around = rf"(?<![^{edge}])[{pad}]++|(?<![{pad}])[{pad}]++(?![^{edge}])"
         return re.sub(f"{self._quoted if self.quotes else '(?!)()()'}|{around}".encode(), rb"\1\2", data)
 
+    def sound(self, data: bytes) -> bytes:
+        """Return rows in which a cell with a stray quote, as a title may have, is quoted as it stands."""
+
+        def quoted(cell: re.Match[bytes]) -> bytes:
+            return b'"%s"' % cell[3].replace(b'"', b'""') if cell[3] else cell[0]
+
+        stray = rf'{self._quoted.removesuffix("?")}|(?<![^{self._edge}])("[^{self._edge}]*+)'
+        return re.sub(stray.encode(), quoted, data) if self.quotes and b'"' in data else data
+
     def cells(self, data: bytes | memoryview, width: int) -> tuple[list[Arrow], list[Any]]:
         """Return columns of text, and the rows of other widths. In one column, an empty line is null."""
         names, others = list(map(str, range(width))), []
@@ -173,11 +182,11 @@ class Runs:
                 yield from self._cut(stream)
 
     def _cut(self, stream: IO[bytes]) -> Iterator[tuple[memoryview, Cut]]:
-        # Work is done column by column, so a wide table needs more rows at once.
-        size = min(max(BLOCK_BYTES, self.width << 15), 4 * BLOCK_BYTES)
         row, rest, more = self.first_row, b"", b"start"
         while more:
-            more = stream.read(max(size if self._cuts else size // 8, len(rest)))
+            # Work is done column by column, so a wide table needs more rows at once.
+            size = max(BLOCK_BYTES if self._cuts else BLOCK_BYTES // 8, self.width << 15)
+            more = stream.read(max(min(size, 4 * BLOCK_BYTES), len(rest)))
             data = self.dialect.unescaped(rest + (more or b"\n" * bool(rest)))
             ends, tidy = self.dialect.row_ends(data, self.file.name, row)
             cut = Cut(int(ends[-1]) + 1 if len(ends) else 0, range(row, row + len(ends)), tidy)

@@ -120,7 +120,8 @@ def _head(file: TextFile, skip_rows: int) -> tuple[list[str], int]:
 
 def _rows(lines: list[str], dialect: Dialect, skipped: int = 0) -> list[_Row]:
     """Return the first rows that are not blank. Arrow tells their widths, then parses those of each width."""
-    [single], wider = dialect.cells(dialect.unpadded(dialect.unescaped("".join(lines).encode())), 1)
+    data = dialect.sound(dialect.unescaped("".join(lines).encode()))
+    [single], wider = dialect.cells(dialect.unpadded(data), 1)
     texts = [(1, cell or "") for cell in single.to_pylist()]
     for row in wider:
         texts.insert(row.number - 1, (row.actual_columns, row.text))

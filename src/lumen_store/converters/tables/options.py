@@ -103,6 +103,7 @@ class Options:
     missing: Any = None
 
     def __post_init__(self) -> None:
+        self.added: set[str] = set()  # The columns that the driver makes by itself.
         if not isinstance(self.label, str | None):
             raise InputError(f"label={self.label!r} must be the name of one column.")
         for argument, given in (("pack", self.pack), ("dtypes", self.dtypes)):
@@ -158,7 +159,7 @@ class Options:
         usual = [name for name in names if name not in left_out]
         kept = usual
         if self.columns is not None:
-            made = {*aliases, *self.pack}.difference(names)
+            made = {*aliases, *self.pack, *self.added}.difference(names)
             kept = find("columns", [name for name in self.columns if name not in made], names)
         categorical = find("categorical", self.categorical, kept, usual)
         pools = [[name for name in pool if name not in labels] for pool in (kept, usual)]

@@ -104,9 +104,8 @@ class Judge:
     def reading(self) -> Reading | None:
         """Return how the column is read."""
         profile, asked, infers = self.profile, self.wanted.kind if self.wanted else "", self.spelling.infers
-        takes_dashes = (
-            (asked or "numbers" in infers) and self.role != "classes" and "bool" not in profile.counts
-        )
+        is_measured = self.role != "classes" or profile.count({"point", "comma"})
+        takes_dashes = (asked or "numbers" in infers) and is_measured and "bool" not in profile.counts
         has_values = profile.count(ABSENT | {"dash"}) < profile.counts.total()
         self._absent_forms = ABSENT | {"dash"} if takes_dashes and (asked or has_values) else ABSENT
         self._absent = tuple(profile.cells(self._absent_forms))

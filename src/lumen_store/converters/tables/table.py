@@ -80,6 +80,8 @@ class Table:
         """Read all rows, and return the columns that hold them."""
         self.parts = self.open()
         self.names = list(dict.fromkeys(name for part in self.parts for name in part.names))
+        splits = {part.split for part in self.parts}
+        self.options.added = {"split"} if len(splits - {None}) > 1 else set()
         unnamed = {name for part in self.parts for name in part.unnamed}
         # Mistakes in the options are reported before the long read.
         used = self.options.choose(self.names, self.where).inputs if self.names else []
@@ -96,14 +98,13 @@ class Table:
         if planner.faults:
             raise refusal(self._faults(planner.faults))
         self.split_values: dict[str | None, int] = {}
-        splits = {part.split for part in self.parts}
-        if len(splits - {None}) > 1 and (None in splits or "split" in info.columns):
+        if self.options.added and (None in splits or "split" in info.columns):
             cause = "some have other names" if None in splits else "the table has a column of that name"
             self.remarks.warnings.append(
                 f"{self.where}: parts named like splits were joined with no `split` column for them, since "
                 f"{cause}. To keep test rows out of training, convert each to its own store."
             )
-        elif len(splits - {None}) > 1:
+        elif self.options.added:
             column, values = split_column(map(str, splits))
             self.split_values.update(values.items())
             info = replace(info, columns={**info.columns, "split": column})
