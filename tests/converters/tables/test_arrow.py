@@ -132,6 +132,13 @@ def test_parquet_files_share_the_type_that_holds_them_all(tmp_path, drain):
     assert drain(ParquetSource(paths, dtypes={"a": str})).values["a"] == ["1", "0.5", "x"]
 
 
+def test_a_file_with_no_rows_has_no_say_in_the_types(tmp_path, drain):
+    paths = [tmp_path / "a.parquet", tmp_path / "b.parquet"]
+    for path, cells in zip(paths, [pa.array([], pa.string()), pa.array([1], pa.int8())], strict=True):
+        pq.write_table(pa.table({"x": cells}), path)
+    assert drain(ParquetSource(paths)).types == {"x": "int8"}
+
+
 def test_each_row_group_is_a_piece_that_can_run_again(tmp_path):
     pq.write_table(pa.table({"x": range(5)}), tmp_path / "t.parquet", row_group_size=2)
     source = ParquetSource([tmp_path / "t.parquet"])

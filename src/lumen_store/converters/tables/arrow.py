@@ -17,15 +17,15 @@ import pyarrow.parquet as pq
 from lumen_store.converters.source import Output, Piece
 from lumen_store.converters.tables import blocks
 from lumen_store.converters.tables.arrays import Block, unnest, without
-from lumen_store.converters.tables.cells import Plan
 from lumen_store.converters.tables.frames import class_names, exported, flat_columns, range_index
-from lumen_store.converters.tables.messages import CHOOSE_COLUMNS, NO_NAME, Place
+from lumen_store.converters.tables.messages import NO_NAME, Place
 from lumen_store.converters.tables.survey import Survey, require_few_columns
-from lumen_store.converters.tables.table import Chunk, Part, Table, batch_of, reading
+from lumen_store.converters.tables.table import Chunk, Part, Table, reading
 from lumen_store.errors import InputError
-from lumen_store.schema import listing
+from lumen_store.schema import Batch, listing
 
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _PANDAS_INDEX = "__index_level_0__"
 _MAX_BLOCK_ROWS = 1 << 16
 _MAX_MILLISECONDS = (1 << 63) // 10**6  # As nanoseconds, more would not fit 64 bits.
@@ -48,17 +48,6 @@ class _Batches:
     keys: Mapping[str, Any] = field(default_factory=dict)
     first_row: int = 0
 
-    def part(self, split: str | None) -> Part:
-        with reading(self.source):
-            names = [name for name, _ in self._columns(self._no_rows(), 0)]
-            classes = class_names(self.schema)
-        require_few_columns(len(names), self.source)
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise InputError(f"{self.source} has several columns named {listing(repeated)}. Rename them.")
-        return Part(
-            self.source, self.chunks, names, [_PANDAS_INDEX] * (_PANDAS_INDEX in names), split, classes
-        )
-
     def chunks(self, names: Collection[str]) -> Iterator[Chunk]:
         outer = {name[:i] for name in names for i, letter in enumerate(f"{name}.") if letter == "."}
         row = self.first_row
@@ -66,25 +55,16 @@ class _Batches:
             for batch in self.read([name for name in self.schema.names if (name or NO_NAME) in outer]):
                 step = _block_rows(batch.num_rows, batch.get_total_buffer_size())
                 for start in range(0, batch.num_rows, step):
-                    yield [self._block(batch.slice(start, step), row + start)]
-                row += batch.num_rows
-            if not row:
-                yield [self._block(self._no_rows(), 0)]  # For its types.
+                    rows = range(row + 1, row + 1 + len(some := batch.slice(start, step)))
+                    yield [Block(dict(self.columns(some, row)), Place(self.source, rows))]
+                    row += len(rows)
 
-    def _no_rows(self) -> Any:
-        return pa.record_batch([pa.nulls(0, one.type) for one in self.schema], self.schema)
-
-    def _block(self, batch: Any, row: int) -> Block:
-        return Block(
-            dict(self._columns(batch, row)), Place(self.source, range(row + 1, row + 1 + len(batch)))
-        )
-
-    def _columns(self, batch: Any, row: int) -> Iterator[tuple[str, Any]]:
+    def columns(self, batch: Any, row: int) -> Iterator[tuple[str, Any]]:
         yield from flat_columns(batch.schema, batch.columns)
-        yield from (
-            (name, pa.array(each[row : row + len(batch)], pa.int64())) for name, each in self.index.items()
-        )
-        yield from ((name, pa.repeat(value, len(batch))) for name, value in self.keys.items())
+        for name, counted in self.index.items():
+            yield name, pa.array(counted[row : row + len(batch)], pa.int64())
+        for name, value in self.keys.items():
+            yield name, pa.repeat(value, len(batch))
 
 
 class ArrowSource(Table):
@@ -96,33 +76,43 @@ class ArrowSource(Table):
 
     def open(self) -> list[Part]:
         if self.paths:
-            return [
-                _file(path, str(path)).part(split)
-                for path, split in zip(self.paths, self.splits, strict=True)
-            ]
+            return [self._part(_file(path, str(path)), split) for path, split in self.splits.items()]
         if isinstance(self._data, Mapping):
             return [
-                _hub(rows, f"The split {str(name)!r}").part(str(name)) for name, rows in self._data.items()
+                self._part(_hub(rows, f"The split '{key}'"), str(key)) for key, rows in self._data.items()
             ]
-        if not hasattr(self._data, "__arrow_c_stream__") or hasattr(self._data, "with_format"):
-            return [_hub(self._data, self.where).part(None)]
+        if hasattr(type(self._data), "with_format"):
+            return [self._part(_hub(self._data, self.where))]
         with reading(self.where):
             if isinstance(table := exported(self._data), pa.Table):
                 index = range_index(table.schema, len(table))
-                return [_Batches(self.where, table.schema, lambda _: table.to_batches(), index).part(None)]
+                return [self._part(_Batches(self.where, table.schema, lambda _: table.to_batches(), index))]
             # A stream may be readable only once, so both passes read a copy.
             stream, copy = pa.RecordBatchReader.from_stream(table), self.scratch("stream.arrow")
             with stream, pa.ipc.new_stream(str(copy), stream.schema) as writer:
                 for batch in stream:
                     writer.write_batch(batch)
-        return [_file(copy, self.where).part(None)]
+        return [self._part(_file(copy, self.where))]
 
     def spare(self, survey: Survey) -> list[str]:
+        if not survey.rows:
+            survey.add(survey.measure(self._no_rows), self._no_rows)  # For its types.
         if _PANDAS_INDEX in self.names and self.options.columns is None:
-            self.remarks.notes.append(
-                f"The unnamed pandas index, {_PANDAS_INDEX!r}, is left out. To keep it, name it in {CHOOSE_COLUMNS}."
-            )
+            self.remarks.notes.append(f"The unnamed pandas index, {_PANDAS_INDEX!r}, is left out.")
         return [_PANDAS_INDEX]
+
+    def _part(self, rows: _Batches, split: str | None = None) -> Part:
+        with reading(rows.source):
+            empty = pa.record_batch([pa.nulls(0, one.type) for one in rows.schema], rows.schema)
+            columns, classes = list(rows.columns(empty, 0)), class_names(rows.schema)
+        self._no_rows, names = (
+            Block(dict(columns), Place(rows.source, range(0))),
+            [name for name, _ in columns],
+        )
+        require_few_columns(len(names), rows.source)
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise InputError(f"{rows.source} has several columns named {listing(repeated)}. Rename them.")
+        return Part(rows.source, rows.chunks, names, {_PANDAS_INDEX} & set(names), split, classes)
 
 
 class ParquetSource(ArrowSource):
@@ -133,15 +123,15 @@ class ParquetSource(ArrowSource):
         unit = "us" if any(map(_has_far_times, self.paths)) else "ns"
         if unit == "us":
             self.remarks.notes.append(
-                "Some of Spark's times lie outside 1677 to 2262, so all are kept to the microsecond."
+                "Spark's times are kept in microseconds, since some lie far from today."
             )
-        for path, keys, split in zip(self.paths, _folder_keys(self.paths), self.splits, strict=True):
+        for (path, split), keys in zip(self.splits.items(), _folder_keys(self.paths), strict=True):
             with reading(path), pq.ParquetFile(path, coerce_int96_timestamp_unit=unit) as file:
                 schema, metadata = file.schema_arrow, file.metadata
                 index = range_index(schema, metadata.num_rows)
             keys = {name: value for name, value in keys.items() if name not in schema.names}
             rows = _Batches(str(path), schema, partial(_row_group, path.absolute(), unit, None), index, keys)
-            whole, first = rows.part(split), 0
+            whole, first = self._part(rows, split), 0
             parts += [whole] * (not metadata.num_row_groups)
             for group in range(metadata.num_row_groups):
                 some = replace(rows, read=partial(_row_group, path.absolute(), unit, group), first_row=first)
@@ -152,22 +142,12 @@ class ParquetSource(ArrowSource):
     def batches(self) -> Iterator[Output | Piece]:
         """Yield a piece for each row group."""
         for part in self.parts:
-            yield partial(
-                _converted,
-                part,
-                self.used,
-                self.options.missing,
-                self.plan,
-                self.split_values.get(part.split),
-            )
+            yield partial(_converted, part, self.used, self.options.missing, self.converter(part))
         self.require_unchanged()
 
 
-def _converted(
-    part: Part, names: set[str], missing: list[str], plan: Plan, split: int | None
-) -> Iterator[Output]:
-    found = (without(block, missing) for chunk in part.chunks(names) for block in chunk)
-    return filter(None, (batch_of(plan, split, block) for block in found))
+def _converted(part: Part, names: set[str], missing: list[str], convert: Callable[[Block], Batch]) -> Any:
+    return filter(None, (convert(without(block, missing)) for chunk in part.chunks(names) for block in chunk))
 
 
 def _block_rows(rows: int, size: int) -> int:
@@ -200,12 +180,8 @@ def _file(path: Path, source: str) -> _Batches:
 
     with reading(source), pa.OSFile(str(path)) as file:
         schema = opened(file).schema
-        return _Batches(
-            source,
-            schema,
-            read,
-            range_index(schema, sum(map(len, read([]))) if schema.pandas_metadata else 0),
-        )
+        rows = sum(map(len, read([]))) if schema.pandas_metadata else 0
+        return _Batches(source, schema, read, range_index(schema, rows))
 
 
 def _row_group(path: Path, unit: str, group: int | None, fields: list[str]) -> Iterator[Any]:
@@ -213,9 +189,8 @@ def _row_group(path: Path, unit: str, group: int | None, fields: list[str]) -> I
     with pq.ParquetFile(path, coerce_int96_timestamp_unit=unit, **settings) as file:
         if group is not None:
             metadata = file.metadata.row_group(group)
-            yield from file.iter_batches(
-                _block_rows(metadata.num_rows, metadata.total_byte_size), [group], fields
-            )
+            step = _block_rows(metadata.num_rows, metadata.total_byte_size)
+            yield from file.iter_batches(step, [group], fields)
 
 
 def _has_far_times(path: Path) -> bool:
@@ -223,13 +198,10 @@ def _has_far_times(path: Path) -> bool:
     with reading(path), pq.ParquetFile(path, coerce_int96_timestamp_unit="ms") as file:
         leaves = [column.path for column in file.schema if column.physical_type == "INT96"]
         for batch in file.iter_batches(columns=leaves) if leaves else ():
-            for _, array in flat_columns(batch.schema, batch.columns):
-                times = unnest(array)[0]
-                if (
-                    pa.types.is_timestamp(times.type)
-                    and (pc.max(pc.abs(times.cast(pa.int64()))).as_py() or 0) >= _MAX_MILLISECONDS
-                ):
-                    return True
+            values = (unnest(array)[0] for _, array in flat_columns(batch.schema, batch.columns))
+            times = [one.cast(pa.int64()) for one in values if pa.types.is_timestamp(one.type)]
+            if any((pc.max(pc.abs(one)).as_py() or 0) >= _MAX_MILLISECONDS for one in times):
+                return True
     return False
 
 
@@ -240,7 +212,5 @@ def _folder_keys(paths: list[Path]) -> list[dict[str, Any]]:
         folders = list(takewhile(lambda name: "=" in name[1:], reversed(path.parent.parts)))
         pairs = (unquote(name).split("=", 1) for name in reversed(folders))
         found.append({key: None if value == _NULL_FOLDER else value for key, value in pairs})
-    texts = {
-        k for keys in found for k, v in keys.items() if v and not re.fullmatch(r"0|-?[1-9][0-9]{0,17}", v)
-    }
+    texts = {k for keys in found for k, v in keys.items() if v and not _NUMBER.fullmatch(v)}
     return [{k: v if k in texts else int(v) if v else None for k, v in keys.items()} for keys in found]

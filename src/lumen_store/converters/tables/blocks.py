@@ -43,22 +43,15 @@ class TextFile:
             ) from error
         try:
             with unpacked(self.path) as raw:
-                yield (
-                    raw
-                    if name == "utf-8"
-                    else pa.transcoding_input_stream(pa.PythonFile(raw, "r"), name, "utf-8")
-                )
+                is_utf8 = name == "utf-8"
+                yield raw if is_utf8 else pa.transcoding_input_stream(pa.PythonFile(raw, "r"), name, "utf-8")
         except UnicodeError as error:
             near = ""
             if isinstance(error, UnicodeDecodeError):
                 near = f" near {bytes(error.object[max(error.start - 20, 0) : error.end + 10])!r}"
-            usual = [
-                option("encoding", other)
-                for other in ("utf-8", "cp1252", "utf-16", "mac-roman")
-                if other != name
-            ]
+            usual = [option("encoding", one) for one in ("utf-8", "cp1252", "utf-16") if one != name]
             raise InputError(
-                f"{self.name} is not {name.upper()} text{near}. Name its encoding, such as {' or '.join(usual[:2])}."
+                f"{self.name} is not {name.upper()} text{near}. Name its encoding, such as {' or '.join(usual)}."
             ) from error
 
 
@@ -103,15 +96,10 @@ class Dialect:
         parse = pyarrow.csv.ParseOptions(ignore_empty_lines=False, invalid_row_handler=set_aside)
         parse.delimiter, parse.quote_char = self.delimiter, self.quotes and '"'
         convert = pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string()))
-        convert.null_values, convert.strings_can_be_null, convert.quoted_strings_can_be_null = (
-            [""],
-            width == 1,
-            False,
-        )
+        convert.null_values, convert.quoted_strings_can_be_null = [""], False
+        convert.strings_can_be_null = width == 1
         table = pyarrow.csv.read_csv(pa.py_buffer(data or b"\n"), read, parse, convert)
-        return [
-            one.chunk(0) if one.num_chunks == 1 else one.combine_chunks() for one in table.columns
-        ], others
+        return [column.chunk(0) for column in table.combine_chunks().columns], others
 
     def row_ends(self, data: bytes, source: str, row: int) -> tuple[Index, bool]:
         """Return the last byte of each whole row, and whether no space touches a quote at a cell's edge."""
@@ -173,12 +161,9 @@ class Runs:
         with self.file.open() as stream:
             for at in range(0, self.start, BLOCK_BYTES):
                 stream.read(min(BLOCK_BYTES, self.start - at))
-            if self._cuts:
-                yield from (
-                    (self.dialect.unescaped(stream.read(cut.size).ljust(cut.size, b"\n")), cut)
-                    for cut in self._cuts
-                )
-            else:
+            for cut in self._cuts:
+                yield self.dialect.unescaped(stream.read(cut.size).ljust(cut.size, b"\n")), cut
+            if not self._cuts:
                 yield from self._cut(stream)
 
     def _cut(self, stream: IO[bytes]) -> Iterator[tuple[memoryview, Cut]]:

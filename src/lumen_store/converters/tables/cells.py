@@ -45,21 +45,15 @@ class Recipe:
             return np.array([*codes, MISSING_CLASS], np.int64)[indices]
         if is_string(self.column):
             values = values if dtype_of(values.type) in (str, bytes) else as_text(values, place)
-            edges, data = buffers(
-                values.cast(pa.large_binary()).fill_null(b"") if values.null_count else values
-            )
+            edges, data = buffers(values.fill_null("") if values.null_count else values)
             return Ragged(data[edges[0] : edges[-1]], edges.astype(np.int64) - edges[0])
         if self.reading and values.null_count < len(values):
             values = self.reading.read(values, place)
         if len(lengths) < len(self.column.shape):  # Nulls stand where other blocks have lists.
             values, lengths = values[:0], [*lengths, np.zeros(len(values), np.int64)]
-        classes = self.column.classes
-        numbers = _cast(
-            values.cast(pa.int64()).fill_null(MISSING_CLASS) if classes else values,
-            self.column.dtype,
-            lengths,
-            place,
-        )
+        if classes := self.column.classes:
+            values = values.cast(pa.int64()).fill_null(MISSING_CLASS)
+        numbers = _cast(values, self.column.dtype, lengths, place)
         if classes and (wrong := (numbers < MISSING_CLASS) | (numbers >= len(classes))).any():
             advice = f"Keep the plain numbers with {option('dtypes', {self.name: 'int64'})}."
             problem = f"is not the number of one of the column's {len(classes):,} classes. {advice}"

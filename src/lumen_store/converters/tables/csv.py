@@ -43,7 +43,7 @@ class CsvSource(Table):
         self._origins = {file.name: {0, 1} if counted else set() for file in files}
         return [
             Part(file.name, partial(_chunks, layout), layout.names, layout.unnamed, split)
-            for file, layout, split in zip(files, layouts, self.splits, strict=True)
+            for file, layout, split in zip(files, layouts, self.splits.values(), strict=True)
         ]
 
     def see(self, block: Block) -> None:
@@ -70,12 +70,8 @@ class CsvSource(Table):
                     f"{place.source}: the last row, {place.rows[0]}, starts with {first!r} and looks like "
                     f"totals. Delete it, or if it is data, pass {option('dtypes', {name: 'str'})}."
                 )
-        spare = [
-            name
-            for part in self.parts
-            for name in part.unnamed
-            if survey.columns[name].missing == survey.rows
-        ]
+        unnamed = {name for part in self.parts for name in part.unnamed}
+        spare = [name for name in unnamed if survey.columns[name].missing == survey.rows]
         if all(self._origins.values()) and self.options.columns is None:
             spare.append(self.names[0])
             self.remarks.notes.append(
@@ -107,15 +103,11 @@ def _blocks(layout: Layout, data: bytes | memoryview, cut: Cut) -> Iterator[Bloc
         raise InputError(f"{source}: the rows from {cut.rows[0]} on can't be told apart with certainty.")
     rows = np.delete(cut.rows, [row.number - 1 for row in others]) if others else cut.rows
     if not padded:
-        arrays = [
-            pc.ascii_trim(cells, " \t") if buffers(cells)[1].min() <= ord(" ") else cells for cells in arrays
-        ]
-    blank = (
-        arrays[0].is_null().to_numpy(zero_copy_only=False) if len(arrays) == 1 else np.ones(len(rows), bool)
-    )
-    for cells in arrays if len(arrays) > 1 else ():
+        arrays = [pc.ascii_trim(one, " \t") if buffers(one)[1].min() <= ord(" ") else one for one in arrays]
+    blank = np.ones(len(rows), bool)
+    for cells in arrays:
         if blank.any():
-            blank &= np.diff(buffers(cells)[0]) == 0
+            blank &= np.diff(buffers(cells)[0]) == 0 if len(arrays) > 1 else np.asarray(cells.is_null())
     if blank.any():
         arrays, rows = [cells.filter(~blank) for cells in arrays], np.asarray(rows)[~blank]
     skipped = {"blank rows": len(cut.rows) - len(rows) - comments, "comments": comments}

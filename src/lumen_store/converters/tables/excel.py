@@ -57,9 +57,8 @@ class ExcelSource(CsvSource):
                 print(json.dumps(list(map(self._text, row))), file=spool)
                 width = max(width, len(row))
             spool.seek(0)  # Only now is it known how far to pad the rows.
-            csv.writer(out).writerows(
-                any(row) * (row + [""] * width)[:width] for row in map(json.loads, spool)
-            )
+            rows = map(json.loads, spool)
+            csv.writer(out).writerows((row + [""] * width)[:width] if any(row) else [] for row in rows)
         return TextFile(target, name)
 
     def _text(self, value: Any) -> str:
@@ -76,9 +75,7 @@ class ExcelSource(CsvSource):
             sheet.reset_dimensions()  # Some writers state too few rows, and the others would be lost.
         if asked is None:
             shown = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-            found = [
-                one.title for one in shown if any(v is not None for row in one.values for v in row)
-            ] or titles[:1]
+            found = [one.title for one in shown if any(set(row) - {None} for row in one.values)] or titles[:1]
         else:
             found = [title for title in titles if folded(title) == folded(str(asked))]
             found = found or [title for number, title in enumerate(titles, 1) if str(number) == str(asked)]
@@ -100,11 +97,9 @@ def _rows(name: str, formulas: Any, results: Any) -> Iterator[list[Any]]:
     for number, row in enumerate(formulas.iter_rows()):
         if places := [place for place, cell in enumerate(row) if cell.data_type == "f"]:
             row, passed = next(islice(saved, number - passed, None)), number + 1
-        if unsaved := [
-            row[at].coordinate for at in places if row[at].value is None and row[at].data_type == "n"
-        ]:
+        if unsaved := [row[at] for at in places if row[at].value is None and row[at].data_type == "n"]:
             raise InputError(
-                f"{name}: the formula in {unsaved[0]} has no saved result. "
+                f"{name}: the formula in {unsaved[0].coordinate} has no saved result. "
                 "Open the workbook in a spreadsheet, and save it."
             )
         yield [cell.value for cell in row]

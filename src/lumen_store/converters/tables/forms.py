@@ -184,11 +184,10 @@ def _samples(cells: Arrow) -> Iterator[tuple[str, str, int, Arrow]]:
     """
     edges, data = buffers(cells)
     digits = data - ord("0") < 10
-    inner = np.concatenate(([False], digits))
-    inner[edges] = False
-    masked = np.maximum(
-        data, (digits & (inner[:-1] | (data != ord("0")))).view(np.uint8) * np.uint8(ord("9"))
-    )
+    follows_digit = np.concatenate(([False], digits))
+    follows_digit[edges] = False
+    is_masked = digits & (follows_digit[:-1] | (data != ord("0")))
+    masked = np.maximum(data, is_masked.view(np.uint8) * np.uint8(ord("9")))
     shapes = pa.Array.from_buffers(cells.type, len(cells), [None, pa.py_buffer(edges), pa.py_buffer(masked)])
     others = []
     for shape, count in counted(shapes).items():

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -17,16 +17,16 @@ from lumen_store.errors import InputError
 _BRACKETS = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}
 
 
-def flat_columns(
-    fields: Iterable[Any], arrays: Iterable[Arrow], outer: str = ""
-) -> Iterator[tuple[str, Arrow]]:
+def flat_columns(fields: Any, arrays: list[Arrow], outer: str = "") -> Iterator[tuple[str, Arrow]]:
     """Yield columns by name, with each field of a struct as the column `outer.inner`."""
     for field, array in zip(fields, arrays, strict=True):
         name = outer + field.name or NO_NAME
         kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
         # Until pandas is imported, its types are only names in a field's metadata.
+        metadata = field.metadata or {}
         extension, about = (
-            (field.metadata or {}).get(b"ARROW:extension:" + key, b"") for key in (b"name", b"metadata")
+            metadata.get(b"ARROW:extension:name"),
+            metadata.get(b"ARROW:extension:metadata", ""),
         )
         if isinstance(kind, pa.ExtensionType):
             extension, about = kind.extension_name.encode(), kind.__arrow_ext_serialize__()
@@ -58,15 +58,11 @@ def _periods(name: str, ordinals: Arrow, frequency: str) -> Arrow:
 
 def range_index(schema: Any, rows: int) -> dict[str, range]:
     """Return a named range index, which pandas keeps only as its bounds. They are stale if rows were cut since."""
-    indexes = [
-        one for one in (schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(one, dict)
-    ]
-    found = {
-        str(one["name"]): range(one["start"], one["stop"], one["step"]) for one in indexes if one["name"]
-    }
-    return {
-        name: values for name, values in found.items() if len(values) == rows and name not in schema.names
-    }
+    for index in (schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index["name"] and str(index["name"]) not in schema.names:
+            values = range(index["start"], index["stop"], index["step"])
+            return {str(index["name"]): values} if len(values) == rows else {}
+    return {}
 
 
 def class_names(schema: Any) -> dict[str, list[str]]:
@@ -118,9 +114,7 @@ def _is_frame(data: Any, library: str) -> bool:
 def _odd_cells(column: Any) -> list[Any] | None:
     if column.dtype != object and column.dtype.kind != "c" and not str(column.dtype).startswith("Sparse"):
         return None
-    cells = [
-        None if absent else cell for cell, absent in zip(column.tolist(), column.isna().tolist(), strict=True)
-    ]
+    cells = [None if gap else cell for cell, gap in zip(column.tolist(), column.isna(), strict=True)]
     with suppress(ValueError, TypeError, OverflowError, pa.ArrowException):
         if is_one_kind(cells) and pa.array(column).type:
             return None

@@ -45,9 +45,8 @@ def is_header(cells: list[str], body: list[list[str]]) -> bool | None:
     named = [i for i in typed if i not in values and cells[i][0].isalpha()]
     if _is_series(top) and not all(map(_is_series, below)):
         fractions = not any(form_of(cell) in WHOLE for cell in below[0])
-        years = all(map(_is_year, top)) and (
-            fractions or not any(_is_year(cell) for row in below for cell in row)
-        )
+        has_years = any(_is_year(cell) for row in below for cell in row)
+        years = all(map(_is_year, top)) and (fractions or not has_years)
         usual = len(top) > 1 and (years or (top[0] == "0" and (fractions or len(top) > 3)))
         return len(values) < len(typed) or not cells[0] or usual or None
     if len(values) == len(typed):

@@ -48,7 +48,7 @@ class JsonSource(Table):
         files = [TextFile(path, str(path), self.options.encoding) for path in self.paths]
         return [
             Part(file.name, partial(self._chunks, Runs(file, Dialect(quotes=False))), split=split)
-            for file, split in zip(files, self.splits, strict=True)
+            for file, split in zip(files, self.splits.values(), strict=True)
         ]
 
     def spare(self, survey: Survey) -> list[str]:
@@ -103,15 +103,11 @@ class JsonSource(Table):
         for name in names:
             values = [record.get(name) for record in rows.values()]
             try:
-                columns[name or NO_NAME] = (
-                    arrays.spelled(values) if name in self._texts else from_values(values)
-                )
+                columns[name or NO_NAME] = (arrays.spelled if name in self._texts else from_values)(values)
             except UnicodeError as error:
-                index, problem = (
-                    arrays.first_failure(from_values, values),
-                    "has half a character. Correct it.",
-                )
-                raise replace(place, column=name).error(index, ascii(values[index]), problem) from error
+                at = arrays.first_failure(from_values, values)
+                cell = replace(place, column=name).cell(at, ascii(values[at]))
+                raise InputError(f"{cell} has half a character. Correct it.") from error
         return Block(columns, place)
 
 
@@ -137,9 +133,8 @@ def _items(source: str, text: str, more: IO[str]) -> Iterator[_Records]:
         except (ValueError, RecursionError) as error:  # The item may only be cut off.
             yield items
             text, at, items = text[at:], 0, []
-            if len(text) > blocks.MAX_ROW_BYTES or not (
-                read := more.read(max(blocks.BLOCK_BYTES, len(text)))
-            ):
+            read = more.read(max(blocks.BLOCK_BYTES, len(text)))
+            if not read or len(text) > blocks.MAX_ROW_BYTES:
                 raise _no_object(source, number, text, error) from error
             text += read
     yield items

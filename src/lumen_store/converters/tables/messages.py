@@ -70,9 +70,9 @@ class Remarks:
 
 def _first_few(remarks: list[str]) -> list[str]:
     lines = list(dict.fromkeys(remarks))
-    return lines[:_MAX_LINES] + [f"{len(lines) - _MAX_LINES:,} more are left out."] * (
-        len(lines) > _MAX_LINES
-    )
+    if len(lines) > _MAX_LINES:
+        lines[_MAX_LINES:] = [f"{len(lines) - _MAX_LINES:,} more are left out."]
+    return lines
 
 
 def refusal(faults: Mapping[str, str]) -> InputError:

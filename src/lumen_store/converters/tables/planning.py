@@ -1,5 +1,6 @@
 """Settle the store's columns from a survey and the options."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,15 +20,7 @@ from lumen_store.converters.tables.options import Choice
 from lumen_store.converters.tables.readings import MARKS, Judge, Reading, Spelling, too_long
 from lumen_store.converters.tables.survey import Survey
 from lumen_store.errors import InputError
-from lumen_store.schema import (
-    MISSING_CLASS,
-    Column,
-    dtype_name,
-    fixed_shape,
-    is_identifier,
-    is_variable,
-    listing,
-)
+from lumen_store.schema import MISSING_CLASS, Column, is_identifier, is_variable, listing
 
 _FLOAT = np.dtype(np.float64)
 
@@ -56,9 +49,7 @@ class Planner:
             recipes = []
             for name in names:
                 try:
-                    recipes.append(
-                        self._member(name, output) if output in choice.packs else self._recipe(name)
-                    )
+                    recipes.append(self._recipe(name, "pack" if output in choice.packs else ""))
                 except InputError as error:
                     self.faults[name] = str(error)
             if recipes and output in choice.packs:
@@ -68,9 +59,7 @@ class Planner:
                 if (order := list(summaries[names[0]].order)) and columns[output].classes:
                     orders[output] = order
                 elif order:
-                    self._note(
-                        f"Column {output!r} has categories in order. To keep it, name them in classes= (--classes)."
-                    )
+                    self._note(f"The categories of {output!r} have an order, which classes= can keep.")
             if output.endswith(".bytes") and f"{output[:-6]}.path" in choice.outputs:
                 advice = "encoded=True (--encoded) or size= (--size) makes one column of it"
                 self._note(f"{output[:-6]!r} holds files. If they are images, {advice}.")
@@ -78,45 +67,37 @@ class Planner:
         missing = {name: count for name, count in missing.items() if count}
         return Plan(outputs), SourceInfo(columns, self.survey.inputs, missing=missing, class_orders=orders)
 
-    def _member(self, name: str, output: str) -> Recipe:
-        recipe = self._recipe(name, "pack")
-        if is_variable(recipe.column) or recipe.column.dtype.kind in "Mm":
-            advice = f", or if it holds classes, pass {option('categorical', [name])}" * (
-                not recipe.column.shape
-            )
-            if (
-                self.survey.columns[name].profile.count({"amount", "code", *NUMBERS})
-                and name not in self.choice.dtypes
-            ):
-                advice += f", or if it holds amounts, {option('dtypes', {name: 'float64'})}"
-            raise InputError(
-                f"{self.where}: pack (--pack) joins numbers into {output!r}, but column {name!r} is "
-                f"{recipe.column}. Leave it out of the pack{advice}."
-            )
-        return recipe
-
     def _pack(self, output: str, recipes: list[Recipe]) -> tuple[Column, list[Recipe]]:
-        dtype, names = np.result_type(*{one.column.dtype for one in recipes}), [one.name for one in recipes]
+        for recipe in recipes:
+            if is_variable(recipe.column) or recipe.column.dtype.kind in "Mm":
+                self.faults[recipe.name] = self._no_member(recipe, output)
+        recipes = [recipe for recipe in recipes if recipe.name not in self.faults]
+        dtype, names = np.result_type(bool, *{r.column.dtype for r in recipes}), [r.name for r in recipes]
         for recipe in recipes:
             summary = self.survey.columns[recipe.name]
-            spelled = (cell for form, (cell, _) in summary.profile.first.items() if form in LONG)
-            if (
-                (long := summary.long or next(spelled, None))
-                and dtype.kind == "f"
-                and recipe.column.dtype.kind in "iu"
-            ):
-                self.faults[recipe.name] = str(too_long(long, output, packed=True))
+            long = [
+                summary.long,
+                *(cell for form, (cell, _) in summary.profile.first.items() if form in LONG),
+            ]
+            if any(long) and dtype.kind == "f" and recipe.column.dtype.kind in "iu":
+                self.faults[recipe.name] = str(too_long(next(filter(None, long)), output, packed=True))
         self._note(f"{output!r} is made of {listing(names)}.")
-        if identifiers := list(filter(is_identifier, names)):
-            self._note(
-                f"{listing(identifiers)} in {output!r} may only number the rows; a model can learn that."
-            )
+        if ids := list(filter(is_identifier, names)):
+            self._note(f"{listing(ids)} in {output!r} may only number the rows; a model can learn that.")
         if coded := [recipe.name for recipe in recipes if recipe.column.classes]:
-            self._note(
-                f"In {output!r}, {listing(coded)} is only a class's number, or -1. For one-hot, keep it apart."
-            )
-        width = sum(int(np.prod(fixed_shape(recipe.column))) for recipe in recipes)
+            advice = "For one-hot, keep it apart."
+            self._note(f"In {output!r}, {listing(coded)} is only a class's number, or -1. {advice}")
+        width = sum(math.prod(size or 0 for size in recipe.column.shape) for recipe in recipes)
         return Column(dtype, width), [replace(one, column=Column(dtype, one.column.shape)) for one in recipes]
+
+    def _no_member(self, recipe: Recipe, output: str) -> str:
+        name, advice = recipe.name, ["Leave it out of the pack"]
+        if self.survey.columns[name].profile.count({"amount", "code", *NUMBERS}):
+            advice.append(f"if it holds amounts, pass {option('dtypes', {name: 'float64'})}")
+        if not recipe.column.shape:
+            advice.append(f"if it holds classes, pass {option('categorical', [name])}")
+        problem = f"pack (--pack) joins numbers into {output!r}, but column {name!r} is {recipe.column}"
+        return f"{self.where}: {problem}. {'; or '.join(advice)}."
 
     def _recipe(self, name: str, role: str = "") -> Recipe:
         summary, wanted = self.survey.columns[name], self.choice.dtypes.get(name)
@@ -146,9 +127,7 @@ class Planner:
             if summary.long and wanted.kind == "f":
                 raise too_long(summary.long, name)
         elif dtype is not None and _family(dtype) != _family(wanted):
-            raise InputError(
-                f"{summary.first} can't become {dtype_name(Column(wanted))}, as dtypes (--dtypes) asks."
-            )
+            raise InputError(f"{summary.first} can't become {wanted}, as dtypes (--dtypes) asks.")
         if "zoned" in summary.traits:
             self._note(f"Column {name!r} has a time zone, and is stored in UTC.")
         return Recipe(name, Column(wanted, shape), reading, textual=mixed)
@@ -159,26 +138,13 @@ class Planner:
         spelling = Spelling(("numbers", "dates")) if mixed or "decimal" in summary.traits else survey.spelling
         if role == "pack" and wanted is None and set(summary.profile.counts) <= ABSENT:
             wanted = _FLOAT
-        judge = Judge(
-            name,
-            summary.profile,
-            spelling,
-            survey.options.date_format,
-            wanted,
-            role,
-            self._marks,
-            self.remarks,
-        )
-        reading = judge.reading()
+        spelling = replace(spelling, date_format=survey.options.date_format, marks=self._marks)
+        reading = Judge(name, summary.profile, spelling, wanted, role, self.remarks).reading()
         if mixed and reading:
-            self._note(
-                f"Column {name!r} holds values of several types, which are read as a CSV file's cells are."
-            )
+            self._note(f"Column {name!r} has values of several types, and is read as in a CSV file.")
         elif mixed and len(warnings) == warned:
-            examples = listing(text[:40] for _, text in summary.profile.first.values() if text)
-            warnings.append(
-                f"{self.where}: no type holds column {name!r}, which has {examples}. It is kept as text."
-            )
+            cells = listing(text[:40] for _, text in summary.profile.first.values() if text)
+            warnings.append(f"{self.where}: no type holds column {name!r} ({cells}), so it is kept as text.")
         return reading
 
     def _classes(self, name: str, reading: Reading | None, categorical: bool) -> Recipe | None:
@@ -194,9 +160,7 @@ class Planner:
         )
         if summary.lengths or summary.dtype in (object, bytes) or (floats and not categorical):
             if categorical:
-                raise InputError(
-                    f"{where} can't have classes, since its cells are not single names or numbers."
-                )
+                raise InputError(f"{where} can't have classes, since its cells are not names or numbers.")
             advice = f" For classes, pass {option('categorical', [name])}." * (floats and not summary.lengths)
             self._note(f"The label {name!r} does not hold classes, and keeps its values.{advice}")
             return None
@@ -212,9 +176,8 @@ class Planner:
         ignore_case, intervals = self.survey.options.ignore_case, "intervals" in summary.traits
         classes, numbers = number_classes(totals, where, ignore_case, self.remarks.notes, intervals=intervals)
         codes = {value: numbers.get(values[value], MISSING_CLASS) for value in counts}
-        self._missing[name] = summary.rows - sum(
-            counts[v] for v, code in codes.items() if code != MISSING_CLASS
-        )
+        known = sum(count for value, count in counts.items() if codes[value] != MISSING_CLASS)
+        self._missing[name] = summary.rows - known
         return Recipe(name, Column(np.int64, classes=classes), codes=codes)
 
 

@@ -1,6 +1,7 @@
 """Decide from a column's forms how its text is read, and read it so."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -28,11 +29,15 @@ class Spelling:
         infers: What its strings may turn out to be without being asked: "numbers", "dates".
         decimal: The decimal mark, if it is known.
         semicolons: Whether cells are parted as they are where a decimal comma is usual.
+        date_format: The format of dates that are not ISO's, if it is known.
+        marks: The decimal mark of each column that leaves no doubt about it.
     """
 
     infers: tuple[str, ...] = ()
     decimal: str | None = "."
     semicolons: bool = False
+    date_format: str | None = None
+    marks: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -89,16 +94,13 @@ class Judge:
     Attributes:
         wanted: The type that was asked for.
         role: "pack" where it must give numbers, and "classes" where words among values are no surprise.
-        marks: The decimal mark of each column in the table that leaves no doubt about it.
     """
 
     name: str
     profile: Profile
     spelling: Spelling
-    date_format: str | None
     wanted: Any
     role: str
-    marks: list[str]
     remarks: Remarks
 
     def reading(self) -> Reading | None:
@@ -154,9 +156,7 @@ class Judge:
         profile = self.profile
         if not (others := set(profile.counts) - among - self._absent_forms):
             if "dash" in profile.counts:
-                self._note(
-                    f"has {listing(profile.cells({'dash'}))} among its values, which is read as missing."
-                )
+                self._note(f"has the dash {listing(profile.cells({'dash'}))}, which is read as missing.")
             return True
         good, odd = profile.count(among), profile.count(others)
         firsts = [text for form, (_, text) in profile.first.items() if form in others]
@@ -201,10 +201,10 @@ class Judge:
         if spelling.decimal or counts["point"] >= max(counts["comma"], 1):
             return spelling.decimal or "."
         if counts["comma"]:
-            if self.wanted or (spelling.semicolons and self.marks.count(",") > 1):
+            if self.wanted or (spelling.semicolons and spelling.marks.count(",") > 1):
                 return ","
             doubt = _merging(self.profile.cells({"any"}))
-            if not doubt and "." in self.marks and not spelling.semicolons and not counts["point"]:
+            if not doubt and "." in spelling.marks and not spelling.semicolons and not counts["point"]:
                 doubt = "other columns have decimal points"
             if doubt:
                 self.remarks.warnings.append(
@@ -213,8 +213,8 @@ class Judge:
                 )
             return None if doubt else ","
         doubtful = {"point_or_group", "comma_or_group"}.intersection(counts)
-        if doubtful and len(set(self.marks)) == 1:
-            return self.marks[0]
+        if doubtful and len(set(spelling.marks)) == 1:
+            return spelling.marks[0]
         if not doubtful or (doubtful == {"point_or_group"} and not spelling.semicolons):
             return "."
         raise InputError(
@@ -223,7 +223,7 @@ class Judge:
         )
 
     def _dates(self) -> Reading | None:
-        profile, given = self.profile, self.date_format
+        profile, given = self.profile, self.spelling.date_format
         iso = ISO_DATES.intersection(profile.counts)
         if given and (given.startswith("%Y-%d") if iso else self.wanted):
             return self._formatted(given)
@@ -237,12 +237,11 @@ class Judge:
         if zoned:
             self._note("has time zones, and is stored in UTC.")
         unit = max((form[4:] for form in iso), key=_UNITS.index, default="D")
-        return Reading(
-            pa.date32() if unit == "D" else pa.timestamp(unit, "UTC" if zoned else None), self._absent
-        )
+        kind = pa.date32() if unit == "D" else pa.timestamp(unit, "UTC" if zoned else None)
+        return Reading(kind, self._absent)
 
     def _spelled_dates(self) -> Reading | None:
-        formats, given = self.profile.formats or [], self.date_format
+        formats, given = self.profile.formats or [], self.spelling.date_format
         # "May" fits both the short and the long name of a month, with the same result.
         readings = list({form.replace("%B", "%b"): form for form in formats}.values())
         if len(readings) == 1 and given not in formats:

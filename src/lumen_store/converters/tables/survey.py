@@ -10,17 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lumen_store.converters.tables.arrays import (
-    FLOAT_EXACT,
-    Arrow,
-    Block,
-    as_text,
-    buffers,
-    counted,
-    dtype_of,
-    row_of,
-    unnest,
-)
+from lumen_store.converters.tables import arrays
+from lumen_store.converters.tables.arrays import FLOAT_EXACT, Arrow, Block, dtype_of, row_of, unnest
 from lumen_store.converters.tables.classes import MAX_CLASSES, class_name
 from lumen_store.converters.tables.forms import Profile, profile_of
 from lumen_store.converters.tables.messages import Place
@@ -148,7 +139,7 @@ class Survey:
         return self._role(name)[1] or name not in self.columns or not self.columns[name].profile.is_text
 
     def _summary(self, array: Arrow, place: Place) -> Summary:
-        array = as_text(array, place) if place.column in self.mixed else array
+        array = arrays.as_text(array, place) if place.column in self.mixed else array
         values, lengths = unnest(array)
         summary = Summary(len(array), missing=values.null_count, gaps=values.null_count > 0)
         summary.lengths = [(int(n.min(initial=MAX_CELL_BYTES)), int(n.max(initial=0))) for n in lengths]
@@ -160,9 +151,8 @@ class Survey:
             return summary
         summary.dtype = dtype = dtype_of(values.type)
         traits = {"zoned": getattr(values.type, "tz", None), "decimal": pa.types.is_decimal(array.type)}
-        summary.traits = {name for name, holds in traits.items() if holds} | {
-            getattr(array.type, "type_name", "")
-        }
+        summary.traits = {name for name, holds in traits.items() if holds}
+        summary.traits.add(getattr(array.type, "type_name", ""))  # That of the text in `arrays`.
         if getattr(array.type, "ordered", False):
             summary.order = dict.fromkeys(map(class_name, unnest(array.dictionary)[0].to_pylist()))
         has_classes, is_cast = self._role(place.column)
@@ -171,14 +161,14 @@ class Survey:
             return summary
         if dtype is str:
             values = values.fill_null("") if values.null_count else values
-            summary.missing = len(values) - int(np.count_nonzero(np.diff(buffers(values)[0])))
+            summary.missing = len(values) - int(np.count_nonzero(np.diff(arrays.buffers(values)[0])))
             is_read = self.spelling.infers or is_cast or traits["decimal"] or place.column in self.mixed
             if is_read and self._needs_forms(place.column):
                 summary.profile = profile_of(values, place, self.options.date_format)
         elif dtype is not bytes:
             _measure_numbers(summary, values, lengths, place)
         if has_classes and not lengths and self.columns.get(place.column, summary).counts is not None:
-            summary.counts = Counter(counted(values.drop_null()))
+            summary.counts = Counter(arrays.counted(values.drop_null()))
         return summary
 
 

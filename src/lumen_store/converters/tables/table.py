@@ -48,7 +48,7 @@ class Part:
     source: str
     chunks: Callable[[Collection[str]], Iterable[Chunk]]
     names: Sequence[str] = ()
-    unnamed: Sequence[str] = ()
+    unnamed: Collection[str] = ()
     split: str | None = None
     classes: dict[str, list[str]] = field(default_factory=dict)
 
@@ -62,7 +62,7 @@ class Table:
         self.options, self.paths = self.OPTIONS(**options), list(map(Path, paths))
         self.where = "".join(map(str, paths[:1])) + f" and {len(paths) - 1:,} more" * (len(paths) > 1)
         self.remarks, self.spelling = Remarks(), Spelling()
-        self.splits = splits_of(self.paths)
+        self.splits = dict(zip(self.paths, splits_of(self.paths), strict=True))
         self._stamps = list(map(_stamp, self.paths))
 
     def open(self) -> list[Part]:
@@ -116,14 +116,17 @@ class Table:
         skipped: Counter[tuple[str, str]] = Counter()
         try:
             for part in self.parts:
-                convert = partial(batch_of, self.plan, self.split_values.get(part.split))
-                for block, batch in self._in_threads(convert, [part]):
+                for block, batch in self._in_threads(self.converter(part), [part]):
                     skipped.update({(part.source, reason): n for reason, n in block.skipped.items() if n})
                     yield from [batch] if batch else []
         except InputError as error:
             raise (refusal(faults) if (faults := self._faults({})) else error) from None
         yield from (Skipped(source, reason, count) for (source, reason), count in skipped.items())
         self.require_unchanged()
+
+    def converter(self, part: Part) -> Callable[[Block], Batch]:
+        """Return what turns a part's blocks into batches, which can be pickled."""
+        return partial(_batch_of, self.plan, self.split_values.get(part.split))
 
     def scratch(self, name: str) -> Path:
         """Return a path for a file that lasts as long as this driver."""
@@ -185,8 +188,7 @@ class Table:
                 yield from pending.popleft().result()
 
 
-def batch_of(plan: Plan, split: int | None, block: Block) -> Batch:
-    """Return a block as a batch, with the value of its split if it has one."""
+def _batch_of(plan: Plan, split: int | None, block: Block) -> Batch:
     if not (count := len(block.place.rows)):
         return {}
     return plan.batch(block) | ({} if split is None else {"split": np.full(count, split, np.int8)})
