@@ -159,6 +159,8 @@ def test_a_doubtful_file_is_refused_with_the_flag_that_reads_it(read, text, mess
         ("a,b\n1,2\n3,4,5\n6,7\n8,9\n", "row 3, '3,4,5', has 3 cells"),
         ("id,name,note\n1,a,x\n2,b, c,\n3,d,\n4,e,\n", "row 3, '2,b, c,', has 4 cells"),
         ("id,price\n1,2,5\n2,3,25\n", "row 2, '1,2,5', has 3 cells"),
+        ("By\tme\n\n1\t2\t3\n4\t5\t6\n", "row 3.*has 3 cells"),
+        ("150,4,setosa,versicolor,virginica\n5.1,3.5,1.4,0.2,0\n4.9,3,1.4,0.2,0\n", "names or data"),
         ("a,b,c\n1,2\n3,4\n", "row 2, '1,2', has 2 cells"),
         ("t,v\n1,2\n3,4\nt,v\n5,6\n", "row 4: 't' is not a number.*header comes again"),
         (bz2.compress(CLEAN.encode())[:-9], "cut short"),

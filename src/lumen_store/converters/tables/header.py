@@ -51,7 +51,8 @@ def is_header(cells: list[str], body: list[list[str]]) -> bool | None:
         return len(values) < len(typed) or not cells[0] or usual or None
     if len(values) == len(typed):
         return False
-    return (len(named) > 1 and len(named) >= len(values) and not _recurs(cells, body, 1)) or None
+    mostly_names = len(named) >= max(len(values), 2) and named[0] < values[0]
+    return (mostly_names and not _recurs(cells, body, 1)) or None
 
 
 def is_second_header(upper: list[str], below: list[list[str]], missing: list[str]) -> bool:

@@ -193,10 +193,16 @@ def _with_commented_header(rows: list[_Row], width: int, dialect: Dialect) -> li
 def _first_cells(rows: list[_Row], width: int, delimiter: str) -> list[str]:
     """Return the first row, as wide as the table. If they can't agree, reading reports the row that differs."""
     cells, body = rows[0].cells, _body(rows[1:], width)
-    # R's write.table gives the row names no cell in the header. An unquoted comma may be a decimal one.
+    # R's write.table gives the row names no cell in the header.
     if len(cells) == width - 1 and any(row[-1] for row in body):
-        distinct = delimiter != "," and len({row[0] for row in body}) == len(body) > 1 and kinds_of(body)
-        return ["", *cells] if distinct or all(row.first_line.startswith('"') for row in rows) else cells
+        firsts = [row[0] for row in body]
+        are_names = len(set(firsts)) == len(firsts) > 1 and all(
+            c.isdigit() or kind_of(c) == "word" for c in firsts
+        )
+        is_bare = (
+            delimiter.isspace() and rows[1].number == rows[0].number + 1 and are_names and kinds_of(body)
+        )
+        return ["", *cells] if is_bare or all(row.first_line.startswith('"') for row in rows) else cells
     if rows[0].extent > width or any(any(row[len(cells) :]) for row in body):
         return cells
     return (cells + [""] * width)[:width]

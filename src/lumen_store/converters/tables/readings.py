@@ -168,7 +168,10 @@ class Judge:
         if self.name in cells and self.role != "classes":
             raise InputError(f"{problem} The header comes again among the rows. Delete it there.")
         if self.wanted or self.role == "pack":
-            raise InputError(f"{problem} Either {advice}.")
+            other = (
+                "choose another type with dtypes (--dtypes)" if self.wanted else "leave it out of the pack"
+            )
+            raise InputError(f"{problem} You can {f'{advice}, or ' * bool(good)}{other}.")
         if self.role != "classes" or profile.count({"point", "comma"}):
             self.remarks.warnings.append(f"{problem} The column is kept as text. To convert it, {advice}.")
         return False
