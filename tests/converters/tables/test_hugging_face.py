@@ -16,6 +16,11 @@ def rows(labels, names=NAMES):
     return datasets.Dataset.from_dict(columns, features)
 
 
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+
+
 @pytest.fixture
 def parts():
     return datasets.DatasetDict(test=rows([-1, -1]), train=rows([0, 2, 3]), extra=rows([2]))
