@@ -184,7 +184,7 @@ def test_a_broken_file_is_refused_with_its_row_and_cause(read, text, message):
         ),
         ("Survey\n\nq,a,a,b,b\n,x,y,x,y\n", ["q", "a x", "a y", "b x", "b y"]),
         ("q,t,v,m,n\n,s,m/s,kg,\n", ["q", "t s", "v m/s", "m kg", "n"]),
-        ("q,t,v,m,n\n,s,,,\n", ["q", "t s", "v", "m", "n"]),
+        ("q,t,v,m,n\n,s,,,-\n", ["q", "t s", "v", "m", "n"]),
         ("q,GDP,,Debt,\n,2019,2020,2019,2020\n", ["q", "GDP 2019", "GDP 2020", "Debt 2019", "Debt 2020"]),
     ],
 )

@@ -69,7 +69,8 @@ def is_second_header(upper: list[str], below: list[list[str]], missing: list[str
         return worded and "word" not in map(kind_of, column)
 
     typed = [i for i in kinds_of(body) if kind_of(lower[i]) != "absent" and lower[i] not in missing]
-    is_alone = len(typed) == sum(map(bool, lower)) == 1 < len(lower)  # As the one unit in a row is.
+    filled = sum(kind_of(cell) != "absent" for cell in lower)
+    is_alone = len(typed) == filled == 1 < len(lower)  # As the one unit in a row is.
     return (len(typed) > 1 or is_alone) and all(map(is_name, typed)) and not _recurs(lower, body, 1)
 
 
@@ -78,7 +79,7 @@ def joined(upper: list[str], lower: list[str]) -> list[str]:
     names, span = [], ""
     for up, low in zip(upper, lower, strict=True):
         span = up or span
-        names.append(f"{span} {low}".strip() if low else up)
+        names.append(f"{span} {low}".strip() if low.strip("-") else up)
     return names
 
 
