@@ -12,7 +12,7 @@ from support.faults import PowerLoss, intercepted, killed_at
 from support.stores import contents, numbered, write
 
 import lumen_store as ls
-from lumen_store.converters import resuming
+from lumen_store.converters import packed, resuming
 from lumen_store.converters.images import rows as image_rows
 from lumen_store.writer.resumable import Resumable
 
@@ -102,8 +102,15 @@ def test_images_whose_size_was_guessed_wrongly_resume(path, tmp_path, monkeypatc
 
 def test_arrays_go_on_without_reading_their_start_again(path, tmp_path, monkeypatch):
     monkeypatch.setattr("lumen_store.converters.packed.BATCH_BYTES", 80)
-    np.savez(file := tmp_path / "a.npz", x_train=np.arange(55), x_test=np.arange(30))
+    np.save(file := tmp_path / "a.npy", np.arange(85))
     assert_resumes(lambda: file, path, 7)
+    sizes, read = [], packed.read_exactly
+    interrupted(file, other := path.with_stem("other"), 7)
+    monkeypatch.setattr(
+        packed, "read_exactly", lambda *arguments: (sizes.append(arguments[1]), read(*arguments))[1]
+    )
+    ls.convert(file, other, resume=True)
+    assert sizes[1:] == [80, 80, 40]
 
 
 def test_another_source_or_option_is_refused_and_loses_nothing(path, tmp_path):

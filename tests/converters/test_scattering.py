@@ -89,6 +89,13 @@ def test_a_store_is_divided_among_workers_with_its_marks(pattern, tmp_path, mapp
     assert_same(pattern, tmp_path / "one.zarr")
 
 
+def test_an_array_in_a_file_is_divided_among_workers(pattern, tmp_path):
+    np.save(tmp_path / "a.npy", values := np.arange(3003).reshape(-1, 3))
+    with Watched() as pool:
+        ls.convert(tmp_path / "a.npy", pattern, executor=pool)
+    assert (ls.open(pattern)["data"][:].tolist(), pool.tasks > 8) == (values.tolist(), True)
+
+
 def test_rows_that_are_in_memory_are_written_here(pattern):
     ls.convert(numbered(900), pattern)
     assert plain(ls.open(pattern)[:]) == plain(numbered(900))

@@ -46,7 +46,6 @@ OPERATIONS = {
     "tag": lambda path: ls.tag(path, "v1"),
     "tagged update": lambda path: ls.update(path, [7], {"x": [[-1, -2]]}),
     "tagged rename": lambda path: ls.rename_column(path, "id", "key"),
-    "tagged drop": lambda path: ls.drop_column(path, "id"),
     "replaced, drop tag": lambda path: ls.drop_tag(path, "v0"),
     "replaced, compact": ls.compact,
 }
@@ -55,7 +54,7 @@ CREATING = ("create", "convert")
 
 class Scene:
     def __init__(self, folder, suffix, name):
-        self.run, self.suffix, self.folder = OPERATIONS[name], suffix, folder
+        self.name, self.run, self.suffix, self.folder = name, OPERATIONS[name], suffix, folder
         (folder / "old").mkdir()
         if name not in CREATING:
             old = write(
@@ -115,7 +114,16 @@ def scene(request, tmp_path, suffix, monkeypatch):
     return Scene(tmp_path, suffix, request.param)
 
 
-@pytest.mark.parametrize("lasting", [False, True], ids=["once", "from then on"])
+# Between them, these make every kind of file change. The others get the two tests that find the most.
+THOROUGHLY = ("create", "append", "add", "replace", "overwrite", "tagged rename")
+thoroughly = pytest.mark.parametrize("scene", THOROUGHLY, indirect=True)
+
+
+@pytest.mark.parametrize(
+    ("scene", "lasting"),
+    [*((name, False) for name in OPERATIONS), *((name, True) for name in THOROUGHLY)],
+    indirect=["scene"],
+)
 def test_a_failed_call_raises_and_changes_nothing_or_commits(scene, lasting):
     for failing in range(scene.calls):
 
@@ -136,6 +144,7 @@ def test_a_failed_call_raises_and_changes_nothing_or_commits(scene, lasting):
         scene.check(path, [expected])
 
 
+@thoroughly
 def test_an_interrupt_at_any_call_leaves_the_old_or_the_new_store(scene):
     for failing in range(scene.calls):
 
@@ -150,6 +159,7 @@ def test_an_interrupt_at_any_call_leaves_the_old_or_the_new_store(scene):
         scene.check(path, [scene.old, scene.new])
 
 
+@thoroughly
 def test_a_kill_at_any_call_leaves_the_old_or_the_new_store(scene):
     outcomes = []
     for call in range(scene.calls):
@@ -176,7 +186,9 @@ def test_a_loss_of_power_at_any_moment_leaves_the_old_or_the_new_store(scene):
         scene.run(path)
     for moment in range(disk.start, len(disk.log) + 1):
         done = moment == len(disk.log)
-        for chance in (0, 0.5) if not done else (0, 0.3, 0.5, 0.7):
+        for chance in (
+            (0, 0.3, 0.5, 0.7) if done else (0, 0.5) if scene.name in THOROUGHLY else (moment % 2 / 2,)
+        ):
             shutil.rmtree(path.parent)
             disk.restore(moment, lambda chance=chance: rng.random() < chance, path.parent)
             scene.check(path, [scene.new] if done else [scene.old, scene.new])

@@ -14,6 +14,7 @@ from typer import Option
 import lumen_store as ls
 from lumen_store.cli.options import DecodeCf, Sidecar, StorageOptions, Tag, names, pairs, reading, settings
 from lumen_store.cli.output import complain, say
+from lumen_store.converters.drivers import KINDS
 from lumen_store.extras import require
 
 Text = str | None
@@ -25,12 +26,12 @@ def convert(
         list[str],
         typer.Argument(metavar="SOURCE", help="Files, folders, patterns, or iris, mnist or fashion-mnist."),
     ],
-    dest: Annotated[str, typer.Argument(metavar="DEST", help="The new store: .zarr, .h5 or .hdf5.")],
+    dest: Annotated[
+        str, typer.Argument(metavar="DEST", help="The store: .zarr, .h5 or .hdf5. With a *, many stores.")
+    ],
     kind: Annotated[
         Text,
-        Option(
-            help="csv, parquet, jsonl, iris, images, webdataset, idx, cifar10, npy, cw or store. Default: recognised."
-        ),
+        Option(help=f"One of {', '.join(KINDS)}. Default: recognised."),
     ] = None,
     compression: Annotated[
         Texts, Option(metavar="CODEC", help="lz4, zstd or gzip, or COLUMN=CODEC,...")
@@ -58,14 +59,18 @@ def convert(
         bool | None, Option("--ignore-case/--no-ignore-case", help="Tables: `Cat` and `cat` are one class.")
     ] = None,
     delimiter: Annotated[Text, Option(metavar="CHAR", help="CSV: what separates cells, or `tab`.")] = None,
-    decimal: Annotated[Text, Option(metavar="CHAR", help="CSV: the decimal mark.")] = None,
-    skip_rows: Annotated[int | None, Option(min=0, metavar="N", help="CSV: lines above the table.")] = None,
-    header: Annotated[
-        bool | None, Option("--header/--no-header", help="CSV: the first row holds names.")
+    decimal: Annotated[Text, Option(metavar="CHAR", help="Tables: the decimal mark.")] = None,
+    skip_rows: Annotated[
+        int | None, Option(min=0, metavar="N", help="Tables: lines above the table.")
     ] = None,
-    encoding: Annotated[Text, Option(metavar="NAME", help="CSV: the text encoding. Default: UTF-8.")] = None,
-    date_format: Annotated[Text, Option(metavar="FORMAT", help="CSV: dates, such as %d.%m.%Y.")] = None,
-    missing: Annotated[Texts, Option(metavar="A,B", help="CSV: cells that mean no value.")] = None,
+    header: Annotated[
+        bool | None, Option("--header/--no-header", help="Tables: the first row holds names.")
+    ] = None,
+    encoding: Annotated[
+        Text, Option(metavar="NAME", help="Text tables: the encoding. Default: UTF-8.")
+    ] = None,
+    date_format: Annotated[Text, Option(metavar="FORMAT", help="Tables: dates, such as %d.%m.%Y.")] = None,
+    missing: Annotated[Texts, Option(metavar="A,B", help="Tables: cells that mean no value.")] = None,
     quotes: Annotated[bool | None, Option("--quotes/--no-quotes", help='CSV: " encloses a cell.')] = None,
     sheet: Annotated[Text, Option(metavar="NAME", help="Workbooks: the sheet, by name or number.")] = None,
     layout: Annotated[

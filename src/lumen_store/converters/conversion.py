@@ -9,7 +9,7 @@ from lumen_store.converters import appending
 from lumen_store.converters.drivers import identify
 from lumen_store.converters.execution import check_executor
 from lumen_store.converters.job import Job, marks_of
-from lumen_store.converters.reclassing import Classes
+from lumen_store.converters.reclassing import Classes, checked
 from lumen_store.converters.report import ConvertReport
 from lumen_store.converters.resuming import CannotResume, Checkpoints
 from lumen_store.converters.scattering import scatter
@@ -42,8 +42,9 @@ def convert(
             existing path wins), a dict of arrays, a data frame, a `Dataset` or a `Source`.
         dest: The store: `.zarr`, `.h5` or `.hdf5`. With a `*` in it, many stores, each of which one worker of
             the executor writes; `open` takes the same pattern.
-        kind: What the paths hold, where it should not be recognised: `"csv"`, `"parquet"`, `"jsonl"`,
-            `"iris"`, `"images"`, `"webdataset"`, `"idx"`, `"cifar10"`, `"npy"`, `"cw"` or `"store"`.
+        kind: What the paths hold, where it should not be recognised: `"csv"`, `"excel"`, `"json"`,
+            `"jsonl"`, `"parquet"`, `"arrow"`, `"iris"`, `"images"`, `"webdataset"`,
+            `"idx"`, `"cifar10"`, `"npy"`, `"cw"` or `"store"`.
         compression: `None`, `"lz4"`, `"zstd"`, `"gzip"`, or a dict of them by column.
         overwrite: Replace a store at `dest`.
         append: Add the rows to the store at `dest`. Classes are matched by name, and new ones go at the end. A
@@ -71,7 +72,11 @@ def convert(
         sidecar = [local_path(options["sidecar"])] if options.get("sidecar") else []
         for place in [dest, *matches(dest)] if is_pattern(dest) else [dest]:
             _check_apart([*request.paths, *sidecar], place)
-        job = Job(request, options, os.fspath(dest), compression, classes or {}, progress, executor)
+        # The column that label= names is called `label` in the store.
+        classes = {
+            "label" if name == options.get("label") else name: own for name, own in checked(classes).items()
+        }
+        job = Job(request, options, os.fspath(dest), compression, classes, progress, executor)
         if append:
             return appending.append(job)
         return (scatter if is_pattern(dest) else _create)(job, overwrite=overwrite, resume=resume)

@@ -13,19 +13,14 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from lumen_store.errors import FormatError, InputError, LumenStoreError
+from lumen_store.formats.address import natural
 from lumen_store.schema import listing
 
 BATCH_BYTES = 8 << 20
 MAX_INFLATION = 1032  # No deflate stream grows by more.
 
-_DIGITS = re.compile(r"[0-9]+")
 _FILES_RECORDED = 100
 _ABOUT_DATA = re.compile(r"readme|licen[cs]e|index$|.*\.(names|md|pdf|html?)$", re.IGNORECASE)
-
-
-def natural(name: str) -> tuple[str, str]:
-    """Return a sort key under which `part-2` comes before `part-10`."""
-    return _DIGITS.sub(lambda digits: digits[0].zfill(20), name), name
 
 
 def is_hidden(name: str) -> bool:

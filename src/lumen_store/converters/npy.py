@@ -53,10 +53,17 @@ class NpySource:
                 f"Give .npy files or .npz files, not both: {listing(p.name for p in self._paths)}."
             )
         self._parts = Parts(parts)
+        self.can_seek, self.row_bytes = (
+            not archives,
+            self._parts.row_bytes,
+        )  # A zip member is read from its start.
         return SourceInfo(self._parts.columns, self._parts.rows, notes=notes)
 
     def batches(self) -> Iterator[Batch]:
         return self._parts.batches()
+
+    def batches_from(self, start: int, stop: int | None) -> Iterator[Batch]:
+        return self._parts.batches(start, stop)
 
     def _parts_of(self, arrays: dict[str, Packed], split: str | None, notes: list[str]) -> list[Part]:
         if self._wanted is not None:

@@ -47,20 +47,23 @@ class Packed:
         except InputError as error:
             raise FormatError(f"{self.name}: {error}") from error
 
-    def blocks(self, step: int | None = None) -> Iterator[Array]:
-        """Yield `step` rows at a time."""
-        rows, step = self.shape[0], step or max(1, BATCH_BYTES // self.row_bytes)
+    def blocks(self, step: int | None = None, rows: range | None = None) -> Iterator[Array]:
+        """Yield all rows, or some, `step` at a time."""
+        total, step = self.shape[0], step or max(1, BATCH_BYTES // self.row_bytes)
+        rows = range(total) if rows is None else rows
         with self.open() as stream:
             read_exactly(stream, self.offset, self.name, "its header")
-            for start in range(0, rows, step):
-                count = min(step, rows - start)
-                what = f"rows {start:,}-{start + count - 1:,} of {rows:,}"
+            if rows.start:
+                stream.seek(self.offset + rows.start * self.row_bytes)
+            for start in rows[::step]:
+                count = min(step, rows.stop - start)
+                what = f"rows {start:,}-{start + count - 1:,} of {total:,}"
                 data = read_exactly(stream, count * self.row_bytes, self.name, what)
                 block = np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
                 yield block.astype(self.dtype.newbyteorder("="), copy=False)
             # This read is also what makes gzip and zip test their checksum.
-            if stream.read(1):
-                raise InputError(f"{self.name} has more data than the {rows:,} rows that its header claims.")
+            if rows.stop == total and stream.read(1):
+                raise InputError(f"{self.name} has more data than the {total:,} rows that its header claims.")
 
 
 @dataclass(frozen=True)
@@ -97,12 +100,19 @@ class Parts:
             self.columns["split"], self._values = split_column(str(part.split) for part in parts)
         self._parts = sorted(parts, key=lambda part: self._values.get(str(part.split), 0))
 
-    def batches(self) -> Iterator[Batch]:
-        """Yield every row once, in order."""
+    @property
+    def row_bytes(self) -> int:
+        return sum(array.row_bytes for array in self._parts[0].arrays.values())
+
+    def batches(self, start: int = 0, stop: int | None = None) -> Iterator[Batch]:
+        """Yield all rows, or some, in order."""
+        step, first, stop = max(1, BATCH_BYTES // self.row_bytes), 0, self.rows if stop is None else stop
         for part in self._parts:
-            step = max(1, BATCH_BYTES // sum(array.row_bytes for array in part.arrays.values()))
+            rows, first = range(max(start - first, 0), min(stop - first, part.rows)), first + part.rows
+            if not rows and part.rows:
+                continue
             # Strict, so that every array is read to its end and checked there.
-            for blocks in zip(*(array.blocks(step) for array in part.arrays.values()), strict=True):
+            for blocks in zip(*(array.blocks(step, rows) for array in part.arrays.values()), strict=True):
                 batch = dict(zip(part.arrays, blocks, strict=True))
                 if self._values:
                     batch["split"] = np.full(len(blocks[0]), self._values[str(part.split)], np.int8)

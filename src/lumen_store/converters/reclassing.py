@@ -14,12 +14,17 @@ from lumen_store.writer.matching import renumbered
 Classes = Mapping[str, Sequence[Any]]
 
 
-def with_classes(info: SourceInfo, classes: Classes) -> SourceInfo:
-    """Return what a source holds once it has the given classes."""
-    if not isinstance(classes, Mapping):
+def checked(classes: Classes | None) -> Classes:
+    """Return the user's argument as a dict."""
+    if not isinstance(classes, Mapping | None):
         raise InputError(
             f"classes={classes!r:.80} must be a dict by column, such as {{'grade': ['low', 'high']}}."
         )
+    return classes or {}
+
+
+def with_classes(info: SourceInfo, classes: Classes) -> SourceInfo:
+    """Return what a source holds once it has the given classes."""
     columns = dict(info.columns)
     for name in require_columns(list(classes), columns, "classes="):
         old = columns[name]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from lumen_store.converters.files import natural
+from lumen_store.formats.address import natural
 from lumen_store.schema import Column
 
 _ORDER = ("train", "dev", "val", "valid", "validation", "eval", "test")

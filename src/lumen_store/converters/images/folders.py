@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lumen_store.converters.archives import InCompressedTar, Member, OnDisk, is_archive, members
-from lumen_store.converters.files import natural, printable, walk
+from lumen_store.converters.files import printable, walk
 from lumen_store.converters.images import layouts
 from lumen_store.converters.images.templates import Template
 from lumen_store.converters.images.unpacking import Unpacked, unpacked
 from lumen_store.converters.source import Skipped
 from lumen_store.converters.splits import split_name
 from lumen_store.errors import InputError
+from lumen_store.formats.address import natural
 from lumen_store.pictures.pixels import has_image_suffix, is_image
 from lumen_store.schema import listing
 
