@@ -53,10 +53,8 @@ class NpySource:
                 f"Give .npy files or .npz files, not both: {listing(p.name for p in self._paths)}."
             )
         self._parts = Parts(parts)
-        self.can_seek, self.row_bytes = (
-            not archives,
-            self._parts.row_bytes,
-        )  # A zip member is read from its start.
+        self.can_seek = not archives  # A zip member is read from its start.
+        self.row_bytes = self._parts.row_bytes
         return SourceInfo(self._parts.columns, self._parts.rows, notes=notes)
 
     def batches(self) -> Iterator[Batch]:
@@ -94,7 +92,7 @@ class NpySource:
 class _ByColumns(Packed):
     """An array in Fortran order, whose rows can only be gathered through a map."""
 
-    def blocks(self, step: int | None = None) -> Iterator[Array]:
+    def blocks(self, step: int | None = None, rows: range | None = None) -> Iterator[Array]:
         step = step or max(1, files.BATCH_BYTES // self.row_bytes)
         with ExitStack() as stack:
             stream = stack.enter_context(self.open())
@@ -103,7 +101,9 @@ class _ByColumns(Packed):
                 shutil.copyfileobj(member, stream)
             if stream.seek(0, io.SEEK_END) != self.offset + self.shape[0] * self.row_bytes:
                 raise InputError(f"{self.name} does not hold the shape {self.shape} that its header claims.")
-            array = np.memmap(stream, self.dtype, "r", self.offset, self.shape, "F")
+            array: Array = np.memmap(stream, self.dtype, "r", self.offset, self.shape, "F")
+        if rows is not None:
+            array = array[rows.start : rows.stop]
         for start in range(0, len(array), step):
             yield np.array(array[start : start + step], self.dtype.newbyteorder("="), order="C")
 

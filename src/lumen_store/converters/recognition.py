@@ -16,6 +16,7 @@ from lumen_store.converters.idx import has_idx_magic, has_idx_name
 from lumen_store.converters.known import NAMES
 from lumen_store.errors import FormatError, InputError, NotFoundError, warn
 from lumen_store.formats import detect
+from lumen_store.formats.address import natural
 from lumen_store.schema import listing
 
 _SUFFIXES = {
@@ -45,9 +46,7 @@ def expand(names: Sequence[str | os.PathLike[str]]) -> list[Path]:
     """Return the paths that exist under these names or patterns."""
     paths: list[Path] = []
     for name in (os.path.expanduser(name) for name in names):
-        matches = (
-            [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True), key=files.natural)
-        )
+        matches = [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True), key=natural)
         if not matches:
             raise NotFoundError(
                 f"There is no file or folder {name!r}, and it is not a known dataset ({listing(NAMES)})."
