@@ -129,6 +129,13 @@ def text_grid(shape: tuple[int, ...]) -> Column:
     return column
 
 
+def foreign_column(dtype: Any, shape: tuple[int, ...]) -> Column:
+    """Return a column whose cells may be too large to read whole, as those of other tools' files may be."""
+    column = Column(dtype)
+    vars(column)["shape"] = _checked_shape(shape)
+    return column
+
+
 def is_identifier(name: str) -> bool:
     """Say whether a column's name suggests that it only tells rows apart."""
     return re.fullmatch(r"(.*[\s_.-])?id|idx|index|row|path|file_?name", name, re.IGNORECASE) is not None
