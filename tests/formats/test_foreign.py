@@ -71,7 +71,7 @@ ZARR_LAYOUTS = {
     "index at the start": (sharded("start", BytesCodec(), GzipCodec()), "fast"),
     "transposed in the shard": (sharded("end", TransposeCodec(order=(1, 0)), BytesCodec()), "library"),
     "transposed": ({"filters": TransposeCodec(order=(1, 0))}, "library"),
-    "tiles": ({"chunks": (4, 4)}, "library"),
+    "tiles": ({"chunks": (4, 4)}, "fast"),
     "v2": ({"zarr_format": 2, "compressors": numcodecs.Zlib()}, "fast"),
     "v2 big-endian": ({"zarr_format": 2, "dtype": ">i4"}, "fast"),
     "v2 Fortran": ({"zarr_format": 2, "order": "F"}, "library"),
@@ -128,9 +128,11 @@ HDF5_LAYOUTS = {
     "big-endian": ({"dtype": ">i4"}, "fast"),
     "chunked": ({"chunks": (4, 6), "maxshape": (None, 6)}, "fast"),
     "gzip": ({"chunks": (4, 6), "compression": "gzip"}, "fast"),
-    "shuffled": ({"chunks": (4, 6), "compression": "gzip", "shuffle": True}, "library"),
+    "shuffled": ({"chunks": (4, 6), "compression": "gzip", "shuffle": True}, "fast"),
     "lzf": ({"chunks": (4, 6), "compression": "lzf"}, "library"),
-    "tiles": ({"chunks": (4, 4)}, "library"),
+    "tiles": ({"chunks": (4, 4)}, "fast"),
+    "shuffled alone": ({"chunks": (4, 6), "shuffle": True}, "library"),
+    "tiles, second axis unlimited": ({"chunks": (4, 4), "maxshape": (23, None)}, "library"),
     "second axis unlimited": ({"chunks": (4, 6), "maxshape": (23, None)}, "library"),
 }
 

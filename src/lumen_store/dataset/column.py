@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,14 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from lumen_store.classes import class_numbers, warn_if_ambiguous
 from lumen_store.dataset.batch import collate
 from lumen_store.dataset.conform import infer_column
-from lumen_store.dataset.node import Node
-from lumen_store.dataset.reading import scan, take
+from lumen_store.dataset.node import Leaf, Node
+from lumen_store.dataset.reading import by_segment, scan, take
 from lumen_store.dataset.rowsets import one_row, row_numbers
 from lumen_store.errors import InputError, RowIndexError
-from lumen_store.ragged import Ragged
-from lumen_store.schema import MISSING_CLASS, Column, is_string, require_columns
-from lumen_store.spans import Array, Index
+from lumen_store.ragged import Ragged, interleave
+from lumen_store.schema import MISSING_CLASS, Column, is_string, is_variable, require_columns
+from lumen_store.spans import Array, Index, distinct
+from lumen_store.storage.array import Part
 
 _EQUALITIES = (np.equal, np.not_equal)
 _COMPARISONS = (*_EQUALITIES, np.less, np.less_equal, np.greater, np.greater_equal)
@@ -33,8 +34,78 @@ def column_named(node: Node, name: str) -> Column:
     return infer_column(name, sample[name])
 
 
+def _split_index(index: Sequence[Any], shape: tuple[int, ...]) -> tuple[Part, list[Any]] | None:
+    """Return the part of a cell that an index touches, and the index that gives the same from that part.
+
+    Returns `None` for an index that NumPy will refuse, and for a lone boolean.
+    """
+    items: list[Any] = []
+    for item in index:
+        if item is None or item is Ellipsis or isinstance(item, slice) or type(item) is int:
+            items.append(item)
+        elif (array := np.asarray(item)).dtype == bool and array.ndim:
+            items.append(array)
+        elif array.dtype.kind in "iu" or not array.size:
+            items.append(array.astype(np.int64))
+        else:
+            return None
+    widths = [
+        item.ndim
+        if isinstance(item, np.ndarray) and item.dtype == bool
+        else item is not None and item is not ...
+        for item in items
+    ]
+    if (unnamed := len(shape) - sum(widths)) < 0 or sum(item is Ellipsis for item in items) > 1:
+        return None
+    part: list[range | Index] = []
+    within: list[Any] = []
+    for item, width in zip(items, widths, strict=True):
+        sizes = shape[len(part) : len(part) + (unnamed if item is Ellipsis else width)]
+        if not width:
+            part += map(range, sizes)
+            within.append(item)
+            continue
+        is_mask = isinstance(item, np.ndarray) and item.dtype == bool
+        if is_mask and item.shape != sizes:
+            raise RowIndexError(f"A mask of shape {item.shape} does not fit axes of the lengths {sizes}.")
+        for one, size in zip(item.nonzero() if is_mask else [item], sizes, strict=True):
+            positions, again = _split_axis(one, size, len(part) + 1)
+            part.append(positions)
+            within.append(again)
+    return (*part, *map(range, shape[len(part) :])), within
+
+
+def _split_axis(item: slice | int | Array, size: int, axis: int) -> tuple[range | Index, Any]:
+    if isinstance(item, slice):
+        positions = range(size)[item]
+        return (positions, slice(None)) if positions.step > 0 else (positions[::-1], slice(None, None, -1))
+    for end in (item,) if isinstance(item, int) else (item.min(), item.max()) if item.size else ():
+        if not -size <= end < size:
+            raise RowIndexError(f"Index {end:,} is out of range for axis {axis}, whose length is {size:,}.")
+    if isinstance(item, int):
+        return range(item % size, item % size + 1), 0
+    rising, places = np.unique(np.where(item < 0, item + size, item), return_inverse=True)
+    return rising, places.reshape(item.shape)
+
+
+def _take_part(node: Node, name: str, positions: Index, part: Part) -> Array | None:
+    """Return the same part of some cells, if the view hands them on as a store has them."""
+    view = node.resolve((name,))
+    if view.steps or any(view.segments.steps) or not node.columns:
+        return None
+    if not all(shape := (len(positions), *map(len, part))):
+        return np.empty(shape, node.columns[name].dtype)
+    found, segments = [], by_segment(view.segments, view.rows.lookup(positions))
+    for number, _, rows in segments:
+        table, (rising, order) = view.segments[number].table, distinct(rows)
+        if not isinstance(table, Leaf) or (cells := table.read_part(name, rising, part)) is None:
+            return None
+        found.append(cells if order is None else cells[order])
+    return np.asarray(interleave(found, [places for _, places, _ in segments]))
+
+
 class ColumnArray(NDArrayOperatorsMixin):
-    """Reads only the rows that are indexed. A variable axis is `None` in `shape`."""
+    """Reads only the rows, and the parts of fixed cells, that are indexed. A variable axis is `None` in `shape`."""
 
     def __init__(self, node: Node, name: str) -> None:
         column = column_named(node, name)
@@ -59,16 +130,22 @@ class ColumnArray(NDArrayOperatorsMixin):
         if isinstance(first, slice):
             start, stop, step = first.indices(len(self))
             view = self._node.mapped_slice(self._name, start, stop) if step == 1 and start < stop else None
-            cells, again = self._take(np.arange(start, stop, step)) if view is None else view, slice(None)
+            if view is not None:
+                return view[(slice(None), *rest)]
+            rows, again = np.arange(start, stop, step), slice(None)
         elif np.ndim(first) == 0:
-            cells, again = self._take(row_numbers(one_row(first), len(self))), 0
+            rows, again = row_numbers(one_row(first), len(self)), 0
         else:
             given = np.asarray(first)
             rows = row_numbers(given if given.dtype == bool else given.reshape(-1), len(self))
-            cells = self._take(rows)
             if given.ndim == 1 and not rest:
-                return cells
+                return self._take(rows)
             again = np.arange(len(rows)).reshape(-1 if given.dtype == bool else given.shape)
+        if rest and not is_variable(self._column) and (split := _split_index(rest, self.shape[1:])):
+            part, within = split
+            if (found := _take_part(self._node, self._name, rows, part)) is not None:
+                return found[(again, *within)]
+        cells = self._take(rows)
         if not isinstance(cells, Ragged):
             return cells[(again, *rest)]
         if rest and not isinstance(again, int):

@@ -12,7 +12,8 @@ from lumen_store.dataset.resolved import Names, Resolved, Table
 from lumen_store.errors import ColumnNotFoundError, InputError
 from lumen_store.plan.budget import Geometry
 from lumen_store.schema import Bounds, Column, require_columns
-from lumen_store.spans import Array
+from lumen_store.spans import Array, Index
+from lumen_store.storage.array import Part
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,10 @@ class Leaf(Node, Table):
 
     def geometry(self, columns: Names) -> Geometry:
         return Geometry()
+
+    def read_part(self, name: str, rows: Index, part: Part) -> Array | None:
+        """Return the same part of some rising rows' cells, if that can be had without the whole cells."""
+        return None
 
     def named(self, columns: Names) -> tuple[str, ...]:
         """Return the names that `columns` stands for."""

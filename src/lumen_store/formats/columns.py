@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from lumen_store.errors import CorruptStoreError
+from lumen_store.formats.parts import cut_out, read_inside_cells
 from lumen_store.ragged import Ragged
-from lumen_store.schema import Bounds, Cells, Column
-from lumen_store.spans import Array, Index, distinct, edges_of, gather_spans, is_sorted, merge
-from lumen_store.storage.array import StoredArray
+from lumen_store.schema import Bounds, Cells, Column, fixed_shape
+from lumen_store.spans import (
+    Array,
+    Index,
+    distinct,
+    edges_of,
+    expand,
+    gather_spans,
+    group_edges,
+    is_sorted,
+    merge,
+)
+from lumen_store.storage.array import Part, StoredArray
 from lumen_store.storage.context import ONE_THREAD, ReadContext
 from lumen_store.storage.mapped import WIDE_ROW_BYTES, MappedArray
 from lumen_store.storage.sources import FlatCells, InMemory, RowSource
 
 _OFFSETS_GAP = 8  # Offsets that lie this close are read together.
+_BLOCK_SLABS = 4  # Work for several threads.
 
 
 @dataclass(frozen=True)
@@ -27,6 +41,7 @@ class Facts:
         row_bytes: The mean size of a row in memory.
         chunk_rows: The rows that are stored, and decoded, together.
         split_rows: A chunk holds only part of each of its rows.
+        caution: What to warn of when the column is opened.
         bounds: `None` where they were not recorded.
         digest: A checksum of all of its content, where one was recorded.
     """
@@ -38,6 +53,7 @@ class Facts:
     bounds: Bounds | None = None
     digest: int | None = None
     split_rows: bool = False
+    caution: str = ""
 
 
 class StoredColumn(RowSource):
@@ -84,6 +100,26 @@ class StoredColumn(RowSource):
             return self.read(*spans, context)
         return InMemory(self.read(*spans, replace(context, memory=None))).take(order, context)
 
+    def read_part(self, rows: Index, part: Part, context: ReadContext) -> Array:
+        """Return the same part of some fixed cells. `rows` rise, and there is at least one."""
+        out = np.empty((len(rows), *map(len, part)), self.facts.column.dtype)
+        for block in blocks_of(rows, self.facts, _BLOCK_SLABS * context.slab_bytes):
+            cells = self.take(rows[block], context)
+            assert isinstance(cells, np.ndarray)
+            out[block] = cut_out(cells, part)
+        return out
+
+    def sample(self, rows: Index, context: ReadContext) -> Cells:
+        """Return what tells some rows from other data, however the store was opened."""
+        return self.take(rows, context)
+
+
+def blocks_of(rows: Index, facts: Facts, size: float) -> list[slice]:
+    """Cut rising rows into blocks of about `size` bytes, or more so that no chunk is in two."""
+    chunks = group_edges(np.diff(rows // facts.chunk_rows) != 0)
+    edges = chunks[group_edges(np.diff(chunks[:-1] * facts.row_bytes // size) != 0)]
+    return [slice(*pair) for pair in pairwise(edges.tolist())]
+
 
 def native(values: Array) -> Array:
     """Return values in this machine's byte order."""
@@ -124,6 +160,53 @@ class FixedColumn(StoredColumn):
         if len(rows) and (mapped := self._data.mapped(context)):
             return native(mapped.take(rows, context))
         return self.read(rows, rows + 1, context) if self._wide else super().take(rows, context)
+
+    def read_part(self, rows: Index, part: Part, context: ReadContext) -> Array:
+        if not self._wide:
+            return super().read_part(rows, part, context)
+        out = np.empty((len(rows), *map(len, part)), self.facts.column.dtype)
+        if mapped := self._data.mapped(context):
+            for place, row in enumerate(rows.tolist()):
+                cell = mapped.view(row, row + 1)
+                assert cell is not None
+                out[place : place + 1] = cut_out(cell, part)
+        else:
+            read_inside_cells(self._data, rows, part, out, context)
+        return out
+
+
+class ConvertedColumn(StoredColumn):
+    """A column of fixed cells, each of which `convert` makes from that of another column."""
+
+    def __init__(self, facts: Facts, source: StoredColumn, convert: Callable[[Array], Array]) -> None:
+        super().__init__(facts)
+        self._source, self._convert = source, convert
+
+    def configure(self, access: str) -> None:
+        self._source.configure(access)
+
+    def stored_bytes(self) -> int:
+        return self._source.stored_bytes()
+
+    def slow_reason(self) -> str | None:
+        return self._source.slow_reason()
+
+    def is_cached(self, rows: Index) -> bool:
+        return self._source.is_cached(rows)
+
+    def read(self, starts: Index, stops: Index, context: ReadContext) -> Array:
+        column, rows = self.facts.column, expand(starts, stops - starts)
+        out = context.empty((len(rows), *fixed_shape(column)), column.dtype)
+        aside = replace(context, memory=None)
+
+        def convert(block: slice) -> None:
+            cells, target = self._source.take(rows[block], aside), out[block]
+            assert isinstance(cells, np.ndarray)
+            aside.fill(target, lambda some: np.copyto(target[some], self._convert(cells[some])))
+
+        widest = max(self.facts, self._source.facts, key=lambda facts: facts.row_bytes)
+        context.run(convert, blocks_of(rows, widest, context.slab_bytes) if out.size else [])
+        return out
 
 
 class VariableColumn(StoredColumn, FlatCells):

@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lumen_store.errors import NotFoundError, StoreChangedError
-from lumen_store.formats import anndata
+from lumen_store.formats import anndata, cf
 from lumen_store.formats.columns import StoredColumn
-from lumen_store.formats.foreign import ForeignColumn, choose
+from lumen_store.formats.foreign import GROUPS_REMEDY, ForeignArray, ForeignColumn, choose, sample_groups
 from lumen_store.formats.protocol import Format
+from lumen_store.schema import listing
 from lumen_store.storage.volume import LocalVolume, Volume
 
 
@@ -51,16 +52,49 @@ def open_foreign(
             f"There is no Zarr store at {volume.address}. Check the address and storage_options."
         )
     arrays = anndata.composed(volume, format, arrays, attrs)
-    # A sidecar says which of the arrays make the table.
-    fitting = [array for array in arrays if array.rows == length] if length is not None and not names else []
+    if decode_cf:
+        arrays = cf.as_xarray_sees(arrays)
+    fitting = _fitting(arrays, length) if length is not None and not names else []
+    if decode_cf and not names:
+        arrays = cf.along_one_axis(arrays, fitting or arrays)
+        fitting = _fitting(arrays, length) if fitting else []
     chosen = choose(volume.address, fitting or arrays, names)
     rows = chosen[0].rows or 0
     shown = tuple(array.name for array in chosen)
     # Other arrays of this length stay within reach, for `where` and for marks.
     others = [array for array in arrays if array.name not in shown]
-    usable = [array for array in others if array.column and array.rows == rows]
-    columns: dict[str, StoredColumn] = {
-        a.name: (a.compose or ForeignColumn)(volume.address, a, confirm) for a in (*chosen, *usable)
-    }
-    left_out = {} if names else {array.name: array.refusal or "it has another length" for array in others}
+    usable = [array for array in others if array.column and array.rows == rows and not array.is_oversized]
+    columns: dict[str, StoredColumn] = {}
+    for array in (*chosen, *usable):
+        if array.name not in columns:
+            stored = (array.compose or ForeignColumn)(volume.address, array, confirm)
+            columns[array.name] = cf.decoded(volume.address, array, stored) if decode_cf else stored
+
+    def caution(names: Sequence[str], message: str) -> None:
+        for name in names:
+            columns[name].facts = replace(columns[name].facts, caution=message)
+
+    if not names and "encoding-type" not in attrs and (groups := sample_groups(chosen)):
+        caution(
+            shown,
+            f"{volume.address}: the {len(groups):,} groups {listing(groups, most=3)} hold the same arrays, and each "
+            f"array was made a column of {rows:,} rows. {GROUPS_REMEDY} If they are columns, name them in columns=.",
+        )
+    elif not decode_cf:
+        packed = [array.name for array in chosen if cf.is_packed(array.encoding or {})]
+        caution(packed, cf.packed_caution(volume.address, packed))
+    left_out = {} if names else {array.name: _why_left_out(array, rows) for array in others}
     return ForeignTable(rows, columns, shown, attrs, left_out)
+
+
+def _fitting(arrays: Sequence[ForeignArray], length: int | None) -> list[ForeignArray]:
+    """Return the arrays that a sidecar of some length makes a table of."""
+    fitting = [array for array in arrays if array.rows == length]
+    # Release 1.0 passed over fields and oversized cells here, and seeded orders depend on the columns.
+    return [array for array in fitting if not (array.field or array.is_oversized)] or fitting
+
+
+def _why_left_out(array: ForeignArray, rows: int) -> str:
+    return array.refusal or (
+        "it is shown only if columns= names it" if array.rows == rows else "it has another length"
+    )

@@ -10,7 +10,7 @@ import numpy as np
 from lumen_store.dataset.node import Identity, Leaf
 from lumen_store.dataset.resolved import Held, Names
 from lumen_store.dataset.stats import scan_bounds
-from lumen_store.errors import InputError, StoreChangedError
+from lumen_store.errors import InputError, StoreChangedError, warn
 from lumen_store.formats.columns import StoredColumn
 from lumen_store.formats.manifest import Manifest
 from lumen_store.formats.opening import open_table
@@ -19,7 +19,8 @@ from lumen_store.plan.budget import Geometry
 from lumen_store.plan.cover import cover, gaps_are_small
 from lumen_store.schema import Bounds, element_dtype, is_variable, require_columns
 from lumen_store.spans import Array, Index, distinct, expand, merge
-from lumen_store.storage.context import ReadContext
+from lumen_store.storage.array import Part
+from lumen_store.storage.context import DEFAULT, ReadContext
 from lumen_store.storage.sources import FlatCells, InMemory
 
 _COSTLY_CHUNK_BYTES = 32 << 10
@@ -28,7 +29,10 @@ _PROBED_COLUMNS = 4
 
 
 class StoreNode(Leaf):
-    """All rows of a snapshot. It pickles by reference, as the `options` that it was opened with."""
+    """All rows of a snapshot. It pickles by reference, as the `options` that it was opened with.
+
+    Only `open` gives those at the start, and so only its caller is warned of columns that may mislead.
+    """
 
     is_plain = True
 
@@ -39,6 +43,10 @@ class StoreNode(Leaf):
         self._closed = [False]  # Shared with the copies that `showing` makes.
         self._rows, self.marks, self.attrs = table.rows, table.marks, table.attrs
         self.columns = {name: table.columns[name].facts.column for name in table.shown}
+        if options is not None:
+            for caution in dict.fromkeys(table.columns[name].facts.caution for name in table.shown):
+                if caution:
+                    warn(caution)
 
     def __len__(self) -> int:
         return self._rows
@@ -92,6 +100,9 @@ class StoreNode(Leaf):
 
     def mapped_slice(self, name: str, start: int, stop: int) -> Array | None:
         return self._stored((name,))[name].view(start, stop)
+
+    def read_part(self, name: str, rows: Index, part: Part) -> Array:
+        return self._stored((name,))[name].read_part(rows, part, DEFAULT)
 
     @property
     def origin(self) -> Hashable:
@@ -159,5 +170,6 @@ def _reopen(
     table = open_table(location, states=states, **options)
     if table.rows != rows or len(table.manifests) != len(states):
         raise StoreChangedError(f"{location} was replaced after this dataset was pickled.")
-    node = StoreNode(table, access, options)
+    node = StoreNode(table, access)
+    node.options = options
     return node if shown is None else node.showing(shown)

@@ -1,8 +1,10 @@
 """The read engine: one chunked array, whatever its format and wherever it is."""
 
 import errno
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,6 +14,9 @@ from lumen_store.storage.context import STREAMING, ReadContext
 from lumen_store.storage.fetch import ChunkError, Fetch
 from lumen_store.storage.layout import ArraySpec, Layout
 from lumen_store.storage.mapped import MappedArray
+
+Part: TypeAlias = tuple[range | Index, ...]
+"""Part of a cell: for each of its axes, at least one position, rising."""
 
 
 @dataclass(frozen=True)
@@ -102,14 +107,23 @@ class StoredArray:
 
     def read(self, starts: Index, stops: Index, context: ReadContext) -> Array:
         """Return spans of rows end to end. Any order is right; sorted is fast."""
+        return self._read(self.spec, starts, stops, context)
+
+    def read_inside(self, axes: int, starts: Index, stops: Index, context: ReadContext) -> Array:
+        """Read an uncompressed, unverified array as if the first `axes` axes of its cells were rows too."""
         spec = self.spec
+        each = math.prod(spec.cell[:axes])
+        finer = replace(spec, rows=spec.rows * each, cell=spec.cell[axes:], chunk_rows=spec.chunk_rows * each)
+        return self._read(finer, starts, stops, context)
+
+    def _read(self, spec: ArraySpec, starts: Index, stops: Index, context: ReadContext) -> Array:
         filled = stops > starts
         starts, stops = starts[filled], stops[filled]
         count = int((stops - starts).sum())
         out = context.allocate(count * spec.row_bytes)
-        if len(out) and (mapped := self.mapped(context)):
+        if len(out) and spec is self.spec and (mapped := self.mapped(context)):
             mapped.copy(starts, stops, out)
-        elif len(out) and (error := self._fetch_confirmed(starts, stops, out, context)):
+        elif len(out) and (error := self._fetch_confirmed(spec, starts, stops, out, context)):
             raise self._damage(error)
         return np.ndarray((count, *spec.cell), spec.dtype, out)
 
@@ -117,7 +131,9 @@ class StoredArray:
         """Read some rows, and return what is wrong with the first bad chunk among them."""
         out = STREAMING.allocate(len(rows) * self.spec.row_bytes)
         try:
-            error = self._fetch_confirmed(np.array([rows.start]), np.array([rows.stop]), out, STREAMING)
+            error = self._fetch_confirmed(
+                self.spec, np.array([rows.start]), np.array([rows.stop]), out, STREAMING
+            )
         except StorageError as failure:
             if getattr(failure.__cause__, "errno", None) != errno.EIO:
                 raise
@@ -129,21 +145,20 @@ class StoredArray:
         return f"{error.fault} ({name})" if name else error.fault
 
     def _damage(self, error: ChunkError) -> CorruptStoreError:
-        layout, first = self.layout, error.chunk * self.spec.chunk_rows
-        last = min(first + self.spec.chunk_rows, self.spec.rows) - 1
+        layout, rows = self.layout, self.spec.rows_in(error.chunk)
         return CorruptStoreError(
-            f"{self._label}, {self._unit} {first:,}-{last:,}: {self._fault(error)}.\nThe file changed after it was "
-            f"written. Run `lumen-store verify {layout.volume.address}` to list all damage."
+            f"{self._label}, {self._unit} {rows.start:,}-{rows.stop - 1:,}: {self._fault(error)}.\nThe file "
+            f"changed after it was written. Run `lumen-store verify {layout.volume.address}` to list all damage."
         )
 
     def _fetch_confirmed(
-        self, starts: Index, stops: Index, out: Array, context: ReadContext
+        self, spec: ArraySpec, starts: Index, stops: Index, out: Array, context: ReadContext
     ) -> ChunkError | None:
         """Read, and return a fault only if it is in a layout that no commit has outdated."""
         while True:
             state = self._state()
             try:
-                self._fetch(state, starts, stops, out, context)
+                self._fetch(state, Fetch(spec, state.layout, starts, stops, out, state.block, context))
             except ChunkError as error:
                 # An append may have rewritten the last chunk.
                 if not (state.layout.moved() or state.layout.outdated()):
@@ -161,8 +176,7 @@ class StoredArray:
             loaded = self._loaded = _Loaded(layout, layout.volume.direct_alignment(name) if direct else 0)
         return loaded
 
-    def _fetch(self, state: _Loaded, starts: Index, stops: Index, out: Array, context: ReadContext) -> None:
-        fetch = Fetch(self.spec, state.layout, starts, stops, out, state.block, context)
+    def _fetch(self, state: _Loaded, fetch: Fetch) -> None:
         try:
             if self.spec.codec or (self.verify and state.layout.checksums is not None):
                 fetch.read_chunks()

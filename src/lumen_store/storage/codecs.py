@@ -10,6 +10,7 @@ from lumen_store.spans import Bytes
 
 # "gzip" and "zlib" are one method in two frames: Zarr uses the first, HDF5 the second.
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
+_GZIP_MAGIC = b"\x1f\x8b"
 _BLOSC_SIZES = struct.Struct("<4xI4xI")
 
 GZIP_LEVEL = 4
@@ -36,26 +37,46 @@ def encode(codec: str, data: Bytes, item_size: int) -> bytes:
     return bytes(blosc.compress(data.view(f"V{item_size}"), b"lz4", BLOSC_LEVEL, blosc.SHUFFLE, 0))
 
 
-def decode(codec: str, data: Bytes, out: Bytes) -> None:
-    """Decompress one chunk, which must fill `out` exactly. Raises `ValueError` if it doesn't."""
-    # numcodecs accepts too large a buffer and reads past a short input, so sizes are checked first.
+def decode(codec: str, data: Bytes, out: Bytes, shuffled_size: int = 1) -> None:
+    """Decompress one chunk, which must fill `out` exactly. Raises `ValueError` if it doesn't.
+
+    Args:
+        shuffled_size: The size of a value, if the chunk passed HDF5's shuffle filter.
+    """
     try:
-        if codec == "blosc":
-            _expect(_BLOSC_SIZES.unpack_from(data.data) == (len(out), len(data)))
-            _library("blosc").decompress(data, out)
-        elif codec == "zstd" and (size := _zstd_size(data[:18].tobytes())) is not None:
-            _expect(size == len(out))
-            _library("zstd").decompress(data, out)
-        elif codec == "zstd":
-            # With no size in the frame, numcodecs itself requires that the buffer is filled.
-            _library("zstd").decompress(data, out)
-        else:
-            stream = zlib.decompressobj(_WINDOW_BITS[codec])
-            plain = stream.decompress(data.data, len(out) + 1)
-            _expect(stream.eof and len(plain) == len(out))
-            out[:] = np.frombuffer(plain, np.uint8)
-    except (RuntimeError, IndexError, struct.error, zlib.error) as error:
+        plain = _decompressed(codec, data, out if shuffled_size == 1 else np.empty_like(out))
+    except (RuntimeError, IndexError, OSError, struct.error, zlib.error) as error:
         raise ValueError(f"the {codec} data is broken ({error})") from error
+    if plain is not out:
+        # A transposed copy would step through only a value's few bytes in its inner loop.
+        for byte, plane in enumerate(plain.reshape(shuffled_size, -1)):
+            out[byte::shuffled_size] = plane
+
+
+def _decompressed(codec: str, data: Bytes, out: Bytes) -> Bytes:
+    """Return as many bytes as `out` has, in it where the library can put them there."""
+    if codec in _WINDOW_BITS:
+        return _inflated(codec, data, len(out))
+    # numcodecs accepts too large a buffer and reads past a short input, so sizes are checked first.
+    if codec == "blosc":
+        _expect(_BLOSC_SIZES.unpack_from(data.data) == (len(out), len(data)))
+    elif _zstd_size(data[:18].tobytes()) != len(out):
+        import pyarrow  # It takes any frames, and requires that they add up to the size.
+
+        return np.frombuffer(pyarrow.decompress(data, len(out), "zstd"), np.uint8)
+    _library(codec).decompress(data, out)
+    return out
+
+
+def _inflated(codec: str, data: Bytes, size: int) -> Bytes:
+    members, rest, left = list[bytes](), data.data, size
+    while not members or (codec == "gzip" and rest[:2] == _GZIP_MAGIC):
+        stream = zlib.decompressobj(_WINDOW_BITS[codec])
+        members.append(stream.decompress(rest, left + 1))
+        rest, left = memoryview(stream.unused_data), left - len(members[-1])
+        _expect(stream.eof and left >= 0)
+    _expect(not left)
+    return np.frombuffer(b"".join(members), np.uint8)
 
 
 _LIBRARIES: dict[str, Any] = {}
@@ -77,7 +98,7 @@ def _expect(sizes_agree: bool) -> None:
 def _zstd_size(header: bytes) -> int | None:
     """Return the size that a frame declares, if it declares one (RFC 8878, section 3.1.1.1)."""
     if header[:4] != b"\x28\xb5\x2f\xfd":
-        raise ValueError("the data is not a zstd frame")
+        return None
     flags = header[4]
     single_segment = flags >> 5 & 1
     width = (single_segment, 2, 4, 8)[flags >> 6]

@@ -89,7 +89,7 @@ class Fetch:
         chunks = self._chunks[groups[:-1]]
         whole = (np.diff(groups) == 1) & (self._lengths[groups[:-1]] == spec.chunk_bytes)
         targets = np.where(whole, self._places[groups[:-1]], -1)
-        size = spec.chunk_bytes
+        size, shuffled_size = spec.chunk_bytes, spec.dtype.itemsize if spec.shuffled else 1
 
         def read_slab(slab: tuple[int, int]) -> None:
             mine = slice(*slab)
@@ -108,8 +108,9 @@ class Fetch:
                 for number, data, a, b in zip(
                     numbers.tolist(), stored, targets[mine].tolist(), at.tolist(), strict=True
                 ):
+                    target = out[a : a + size] if a >= 0 else plain[b : b + size]
                     try:
-                        codecs.decode(spec.codec, data, out[a : a + size] if a >= 0 else plain[b : b + size])
+                        codecs.decode(spec.codec, data, target, shuffled_size)
                     except ValueError as error:
                         raise ChunkError(number, str(error)) from error
             if aside.any():

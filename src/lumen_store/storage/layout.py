@@ -14,9 +14,19 @@ from lumen_store.spans import Array, Index, ceil_div
 from lumen_store.storage.volume import Volume
 
 
+def grid_of(shape: tuple[int, ...], chunk: tuple[int, ...]) -> tuple[int, ...]:
+    """Return how many chunks lie along each axis."""
+    return tuple(map(ceil_div, shape, chunk))
+
+
 @dataclass(frozen=True)
 class ArraySpec:
-    """An array, rows first and in C order, cut into chunks of whole rows that are all of full size."""
+    """An array, rows first and in C order, cut into chunks of whole rows that are all of full size.
+
+    Attributes:
+        shuffled: Before compression, a chunk was sorted into the first bytes of its values, the second, and so on.
+        tiles_of: Its rows are the tiles, in C order, of an array of this shape.
+    """
 
     dtype: np.dtype[Any]
     rows: int
@@ -24,6 +34,17 @@ class ArraySpec:
     chunk_rows: int
     codec: str | None
     shard_chunks: int = 1
+    shuffled: bool = False
+    tiles_of: tuple[int, ...] | None = None
+
+    @classmethod
+    def chunked(
+        cls, dtype: np.dtype[Any], shape: tuple[int, ...], chunk: tuple[int, ...], codec: str | None
+    ) -> "ArraySpec":
+        """Describe an array with chunks of any shape. Where they split its rows, each counts as a row."""
+        if chunk[1:] == shape[1:]:
+            return cls(dtype, shape[0], shape[1:], chunk[0], codec)
+        return cls(dtype, math.prod(grid_of(shape, chunk)), chunk, 1, codec, tiles_of=shape)
 
     @cached_property
     def row_bytes(self) -> int:
@@ -39,6 +60,14 @@ class ArraySpec:
     def chunks(self) -> int:
         """How many chunks hold rows."""
         return ceil_div(self.rows, self.chunk_rows) if self.row_bytes else 0
+
+    def rows_in(self, chunk: int) -> range:
+        """Return the rows, as the user counts them, of which a chunk holds values."""
+        rows, step = self.rows, self.chunk_rows
+        if self.tiles_of:
+            rows, step = self.tiles_of[0], self.cell[0]
+            chunk //= math.prod(grid_of(self.tiles_of, self.cell)[1:])
+        return range(chunk * step, min((chunk + 1) * step, rows))
 
     def check_limits(self, label: str) -> None:
         """Refuse sizes that no real array has."""
@@ -81,7 +110,7 @@ class Layout:
 
     def drop_impossible(self, spec: ArraySpec, sizes: Index) -> None:
         """Mark as unreadable the chunks that pass the end of their file, or have an impossible length."""
-        most = spec.chunk_bytes + spec.chunk_bytes // 64 + 1024
+        most = 2 * spec.chunk_bytes + 1024  # A chunk may be many frames, each with a header.
         wrong = (self.lengths != spec.chunk_bytes) if spec.codec is None else (self.lengths > most)
         wrong = (self.lengths != 0) & (wrong | (self.lengths < 0) | (self.offsets < 0))
         cut_off = (self.lengths > 0) & (self.offsets > sizes[self.files] - self.lengths)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Self, TypeVar
 
 import numpy as np
 
-from lumen_store.errors import FormatError, StoreChangedError
+from lumen_store.errors import FormatError, StorageError, StoreChangedError
 from lumen_store.spans import Bytes, Index, edges_of
 from lumen_store.storage import journal, system
 from lumen_store.storage.draft import overlay
@@ -59,7 +59,7 @@ class Volume(ABC):
 
     @abstractmethod
     def listing(self, folder: str) -> dict[str, int]:
-        """Return the lengths of all files at any depth in a folder."""
+        """Return the lengths of the files at any depth in a folder. Hidden ones may be left out."""
 
     @abstractmethod
     def subfolders(self, folder: str) -> list[str]:
@@ -171,8 +171,7 @@ class LocalVolume(Volume):
     def listing(self, folder: str) -> dict[str, int]:
         def walk() -> dict[str, int]:
             top = self._locate(folder)
-            paths = [os.path.join(parent, name) for parent, _, names in os.walk(top) for name in names]
-            found = {Path(folder, os.path.relpath(p, top)).as_posix(): os.stat(p).st_size for p in paths}
+            found = dict(self._files_in(top, f"{folder}/" if folder else "", ()))
             if top != self._locate(folder):
                 raise FileNotFoundError(top)
             return found
@@ -183,9 +182,44 @@ class LocalVolume(Volume):
                 sizes[name] = size
         return sizes
 
+    def _files_in(
+        self, path: str, prefix: str, above: tuple[os.stat_result, ...]
+    ) -> Iterator[tuple[str, int]]:
+        """Yield names and sizes, through links. A chunk that went unseen would read as the fill value."""
+        try:
+            status = os.stat(path)
+            if any(os.path.samestat(status, other) for other in above):
+                return
+            with os.scandir(path) as found:
+                entries = list(found)
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except OSError as error:
+            raise self._unreadable(prefix, error) from error
+        for entry in entries:
+            try:
+                if entry.is_dir():
+                    yield from self._files_in(entry.path, f"{prefix}{entry.name}/", (*above, status))
+                elif not entry.name.startswith("."):
+                    yield prefix + entry.name, entry.stat().st_size
+            except OSError as error:
+                moved = isinstance(error, FileNotFoundError) and not entry.is_symlink()
+                if moved or isinstance(error, StorageError):
+                    raise
+                raise self._unreadable(prefix + entry.name, error) from error
+
+    def _unreadable(self, name: str, error: OSError) -> StorageError:
+        return StorageError(
+            f"{self.address}: {name} can't be read ({error.strerror}). Check its permissions and, if it is a "
+            "link, that its target is there."
+        )
+
     def subfolders(self, folder: str) -> list[str]:
-        with os.scandir(self._locate(folder)) as entries:
-            return sorted(entry.name for entry in entries if entry.is_dir())
+        try:
+            with os.scandir(self._locate(folder)) as entries:
+                return sorted(entry.name for entry in entries if entry.is_dir())
+        except PermissionError as error:
+            raise self._unreadable(folder, error) from error
 
     def read(
         self,

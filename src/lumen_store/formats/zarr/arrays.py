@@ -1,21 +1,38 @@
 """The arrays of another tool's Zarr store, v2 or v3."""
 
+import base64
 import math
 import os
+import re
+import struct
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from lumen_store.errors import CorruptStoreError, FormatError
-from lumen_store.formats.foreign import ForeignArray, Unproven, column_for
+from lumen_store.formats.foreign import (
+    CF_ATTRIBUTES,
+    GROUPS_REMEDY,
+    MOST_CHUNKS,
+    ForeignArray,
+    Unproven,
+    column_for,
+    fields_of,
+    pick_field,
+    readable,
+)
+from lumen_store.formats.parts import outer_sum
 from lumen_store.formats.zarr.metadata import ROOT, read_json
 from lumen_store.formats.zarr.shards import ShardIndex, file_layout
 from lumen_store.limits import MAX_COLUMNS
-from lumen_store.storage.layout import ArraySpec, Layout
+from lumen_store.spans import Index
+from lumen_store.storage.layout import ArraySpec, Layout, grid_of
 from lumen_store.storage.remote import RemoteVolume
 from lumen_store.storage.volume import LocalVolume, Volume
 
@@ -26,23 +43,43 @@ _SAFE_CODECS = frozenset(
 )
 _OUR_CODECS = ("blosc", "gzip", "zlib", "zstd")
 _MAX_DEPTH = 16
-_MAX_FILES = 1 << 22
+
+REFUSALS = (ArithmeticError, AttributeError, ImportError, LookupError, RuntimeError, TypeError, ValueError)
+"""What zarr-python raises for metadata that it doesn't know. That refuses one array, and not its store."""
+
+
+def walk(volume: Volume) -> Iterator[tuple[str, dict[str, Any] | ForeignArray]]:
+    """Yield every node's path and metadata, level by level, or its refusal if that can't be read."""
+    folders = [""]
+    for folder in folders:
+        prefix = f"{folder}/" if folder else ""
+        try:
+            document = read_json(volume, prefix + ROOT) or read_json(volume, f"{prefix}.zarray") or {}
+        except (PermissionError, CorruptStoreError) as error:
+            if not folder:
+                raise
+            reason = f"its metadata can't be read ({error.__cause__ or error.strerror or 'it is not Zarr metadata'})"
+            yield folder, ForeignArray(readable(folder), -1, refusal=reason)
+            continue
+        yield folder, document
+        if "shape" not in document and folder.count("/") < _MAX_DEPTH:
+            folders += [prefix + name for name in volume.subfolders(folder) if not name.startswith(".")]
 
 
 def foreign(volume: Volume) -> tuple[list[ForeignArray], dict[str, Any]]:
     """Return a store's arrays and its root attributes."""
     arrays: list[ForeignArray] = []
-    folders = [""]
-    for folder in folders:
-        prefix = f"{folder}/" if folder else ""
-        document = read_json(volume, prefix + ROOT) or read_json(volume, f"{prefix}.zarray") or {}
-        if "shape" in document:
-            arrays.append(_describe(volume, folder, document))
-        elif folder.count("/") < _MAX_DEPTH:
-            folders += [prefix + name for name in volume.subfolders(folder) if not name.startswith(".")]
-        if len(folders) > MAX_COLUMNS:
+    for count, (path, node) in enumerate(walk(volume), 1):
+        if isinstance(node, ForeignArray):
+            arrays.append(node)
+        elif "shape" in node:
+            try:
+                arrays += _describe(volume, path, node)
+            except REFUSALS as error:
+                arrays.append(ForeignArray(readable(path or "data"), -1, refusal=str(error)))
+        if count > MAX_COLUMNS:
             raise FormatError(
-                f"{volume.address} has more than {MAX_COLUMNS:,} nodes. Open one of its groups."
+                f"{volume.address} has more than {MAX_COLUMNS:,} nodes. Open one of its groups. {GROUPS_REMEDY}"
             )
     return arrays, attributes(volume, [""])[0]
 
@@ -70,44 +107,58 @@ def _codec_names(document: dict[str, Any]) -> Iterator[str]:
             yield str(codec)
 
 
-def _describe(volume: Volume, path: str, document: dict[str, Any]) -> ForeignArray:
-    name = path or "data"
-    try:
-        codecs = list(_codec_names(document))
-        if unsafe := [codec for codec in codecs if codec not in _SAFE_CODECS]:
-            raise ValueError(
-                f"its codec {unsafe[0]!r} is not known to be safe, and pickled data is never loaded"
-            )
-        library = _Library(volume, path, document)
-        array = library.array()
-        if not array.shape:
-            return ForeignArray(name, None, refusal="it has no rows")
-        dtype = np.dtype(bytes if "vlen-bytes" in codecs else str if "vlen-utf8" in codecs else array.dtype)
-        compression = next((codec for codec in codecs if codec in (*_OUR_CODECS, "bz2", "lz4", "lzma")), None)
-        axes = document.get("dimension_names") or array.attrs.get("_ARRAY_DIMENSIONS")
-        return ForeignArray(
-            name,
-            array.shape[0],
-            column_for(dtype, array.shape[1:]),
-            chunks=array.chunks,
-            compression=compression,
-            is_axis=axes == [path.rpartition("/")[2]],
-            measure=lambda: sum(volume.listing(path).values()),
-            prove=partial(_prove, volume, path, document, array),
-            library=library.reading,
+def _describe(volume: Volume, path: str, document: dict[str, Any]) -> list[ForeignArray]:
+    """Return an array, or one for each field of a compound type."""
+    name, library = readable(path or "data"), Library(volume, path, document)
+    array = library.array()
+    if not array.shape:
+        return [ForeignArray(name, None, refusal="it has no rows")]
+    axes = library.axes()
+    whole = ForeignArray(
+        name,
+        array.shape[0],
+        chunks=array.chunks,
+        compression=next(
+            (one for one in library.codecs if one in (*_OUR_CODECS, "bz2", "lz4", "lzma")), None
+        ),
+        is_axis=axes == [path.rpartition("/")[2]],
+        prove=partial(_prove, volume, path, document, library),
+        encoding=library.encoding(),
+        first_axis=partial(str, (axes and axes[0]) or ""),
+    )
+    return [
+        replace(
+            whole,
+            name=".".join((name, *field)),
+            column=column_for(dtype, (*array.shape[1:], *shape)),
+            field=field,
+            measure=partial(_measure, volume, path, dtype.itemsize / array.dtype.itemsize if field else 1),
+            library=partial(library.reading, field),
         )
-    except (ArithmeticError, AttributeError, ImportError, LookupError, TypeError, ValueError) as error:
-        return ForeignArray(name, -1, refusal=str(error))
+        for field, dtype, shape in fields_of(library.dtype())
+    ]
 
 
-class _Library:
+def _measure(volume: Volume, path: str, share: float) -> int:
+    return int(sum(volume.listing(path).values()) * share)
+
+
+class Library:
     """zarr-python's own array, made from the metadata that was checked and not read again."""
 
     def __init__(self, volume: Volume, path: str, document: dict[str, Any]) -> None:
         self._volume, self._path, self._document = volume, path, document
         self._arrays: dict[int, Any] = {}
+        self.codecs = list(_codec_names(document))
+        if unsafe := [codec for codec in self.codecs if codec not in _SAFE_CODECS]:
+            raise ValueError(
+                f"its codec {unsafe[0]!r} is not known to be safe, and pickled data is never loaded"
+            )
+        if (grid := document.get("chunk_grid", {}).get("name", "regular")) != "regular":
+            raise ValueError(f"its chunk grid is {grid!r}; save it with chunks of one shape")
 
     def array(self) -> Any:
+        """Return the array."""
         # Anew in a forked child, where a remote store must refuse.
         if (process := os.getpid()) not in self._arrays:
             import zarr
@@ -126,53 +177,119 @@ class _Library:
                 self._arrays[process] = zarr.Array.from_dict(StorePath(store, self._path), document)
         return self._arrays[process]
 
+    def dtype(self) -> np.dtype[Any]:
+        """Return the type of its values."""
+        codecs = self.codecs
+        return np.dtype(
+            bytes if "vlen-bytes" in codecs else str if "vlen-utf8" in codecs else self.array().dtype
+        )
+
+    def axes(self) -> Any:
+        """Return the names of its axes, if it has any."""
+        return self._document.get("dimension_names") or self.array().attrs.get("_ARRAY_DIMENSIONS")
+
+    def encoding(self) -> dict[str, Any]:
+        """Return its CF attributes, with the fill value taken from where xarray puts it."""
+        array = self.array()
+        if array.dtype.kind not in "iuf":
+            return {}
+        found = {name: value for name, value in array.attrs.items() if name in CF_ATTRIBUTES}
+        if (
+            self._document.get("zarr_format") == 2
+            and self.axes()
+            and self._document["fill_value"] is not None
+        ):
+            found["_FillValue"] = array.fill_value
+        elif isinstance(fill := found.get("_FillValue"), str):
+            with suppress(ValueError, struct.error):  # JSON has no NaN, so a float is its bytes in base 64.
+                found["_FillValue"] = struct.unpack("<d", base64.b64decode(fill))[0]
+        return found
+
+    def shard_index(self) -> ShardIndex | None:
+        """Return the form of its shards' indexes, if it has shards and the form is a plain one."""
+        if not (array := self.array()).shards:
+            return None
+        settings = self._document["codecs"][0]["configuration"]
+        framing = [codec["name"] for codec in settings["index_codecs"]]
+        if framing not in (["bytes"], ["bytes", "crc32c"]) or _byte_order(settings["index_codecs"][0]) != "<":
+            return None
+        count = math.prod(array.shards) // math.prod(array.chunks)
+        return ShardIndex(count, settings.get("index_location") == "start", len(framing) == 2)
+
+    def check_files(self) -> None:
+        """Raise for what zarr-python would read as fill values: a broken link, or a shard that is cut short."""
+        volume, prefix = self._volume, f"{self._path}/" if self._path else ""
+        sizes = volume.listing(self._path)
+        if index := self.shard_index():
+            shards = {
+                key: size
+                for key, size in sizes.items()
+                if _is_chunk_key(self.array(), key.removeprefix(prefix))
+            }
+            for name, result in index.read(volume, shards):
+                if isinstance(result, ValueError):
+                    raise CorruptStoreError(f"{volume.address}: {name}: {result}. Restore it from a copy.")
+
     @contextmanager
-    def reading(self) -> Iterator[Callable[[slice], Any]]:
-        yield self.array().__getitem__
+    def reading(self, field: tuple[str, ...]) -> Iterator[Callable[[Any], Any]]:
+        """Yield the function that indexes the array, or one of its fields."""
+        yield lambda index: pick_field(field, self.array()[index])
 
 
-def _prove(volume: Volume, path: str, document: dict[str, Any], array: Any) -> tuple[ArraySpec, Layout]:
-    prefix = f"{path}/" if path else ""
-    sizes = volume.listing(path)
-    index, stages, dtype = None, document.get("codecs"), np.dtype(array.dtype)
-    outer = array.shards or array.chunks
+def _prove(volume: Volume, path: str, document: dict[str, Any], library: Library) -> tuple[ArraySpec, Layout]:
+    array, index, prefix = library.array(), library.shard_index(), f"{path}/" if path else ""
+    try:
+        spec = _plain_spec(document, array, index)
+    except Unproven:
+        library.check_files()
+        raise
+    files = grid_of(array.shape, array.shards or array.chunks)
+    keys = [prefix + array.metadata.encode_chunk_key(place) for place in product(*map(range, files))]
+    slots = _slots(array) if index and spec.chunks else None
+    layout, dtype = file_layout(volume, spec, keys, volume.listing(path), index, slots), spec.dtype
+    missing = "NaT" if dtype.kind in "Mm" else 0
+    layout.fill = np.array(missing if array.fill_value is None else array.fill_value).astype(dtype)
+    return spec, layout
+
+
+def _plain_spec(document: dict[str, Any], array: Any, index: ShardIndex | None) -> ArraySpec:
+    stages, dtype = document.get("codecs"), np.dtype(array.dtype)
     if stages is None:
         if document.get("filters") or (document["order"] != "C" and array.ndim > 1):
             raise Unproven("it has filters or is in Fortran order")
         names = [document["compressor"]["id"]] if document["compressor"] else []
     else:
-        if array.shards:
-            settings = stages[0]["configuration"]
-            framing = [codec["name"] for codec in settings["index_codecs"]]
-            if (
-                framing not in (["bytes"], ["bytes", "crc32c"])
-                or _byte_order(settings["index_codecs"][0]) != "<"
-            ):
-                raise Unproven("its shard indexes are encoded")
-            count = math.prod(outer) // math.prod(array.chunks)
-            index = ShardIndex(count, settings.get("index_location") == "start", len(framing) == 2)
-            stages = settings["codecs"]
+        if array.shards and not index:
+            raise Unproven("its shard indexes are encoded")
+        stages = stages[0]["configuration"]["codecs"] if index else stages
         names = [codec["name"].removeprefix("numcodecs.") for codec in stages]
         if names[0] == "bytes":
             dtype, names = dtype.newbyteorder(_byte_order(stages[0])), names[1:]
         else:
             names.append("")  # Whatever turns the array into bytes, it isn't a plain copy.
+    if len(names) > 1 or not set(names) <= set(_OUR_CODECS) or dtype.kind not in "biufcMm":
+        raise Unproven("its type or codecs need zarr")
+    spec = ArraySpec.chunked(dtype, array.shape, array.chunks, names[0] if names else None)
+    files = math.prod(grid_of(array.shape, array.shards or array.chunks))
+    if (spec.chunks if spec.tiles_of else files) > MOST_CHUNKS:
+        raise Unproven("it has too many chunks to list")
+    return spec
 
-    files = -(-array.shape[0] // outer[0])
-    plain = len(names) < 2 and all(name in _OUR_CODECS for name in names) and dtype.kind in "biufcMm"
-    if not plain or not outer[1:] == array.chunks[1:] == array.shape[1:] or files > _MAX_FILES:
-        # zarr-python reads a shard that is cut short as fill values.
-        shards = {name: size for name, size in sizes.items() if not name.endswith(ROOT)}
-        for name, result in index.read(volume, shards) if index else ():
-            if isinstance(result, ValueError):
-                raise CorruptStoreError(f"{volume.address}: {name}: {result}. Restore it from a copy.")
-        raise Unproven("its chunks don't hold whole rows" if plain else "its type or codecs need zarr")
 
-    spec = ArraySpec(dtype, array.shape[0], array.shape[1:], array.chunks[0], names[0] if names else None)
-    keys = [prefix + array.metadata.encode_chunk_key((i, *[0] * len(spec.cell))) for i in range(files)]
-    layout = file_layout(volume, spec, keys, sizes, index)
-    layout.fill = np.array(0 if array.fill_value is None else array.fill_value).astype(dtype)
-    return spec, layout
+def _is_chunk_key(array: Any, name: str) -> bool:
+    """Say whether a name is that of a chunk file, and not of a stray file or an object store's folder marker."""
+    place = tuple(map(int, re.findall("[0-9]+", name)))
+    return len(place) == array.ndim and name == str(array.metadata.encode_chunk_key(place))
+
+
+def _slots(array: Any) -> Index:
+    """Return the place of each chunk among the entries of all shards' indexes, both in C order."""
+    each, files = grid_of(array.shards, array.chunks), grid_of(array.shape, array.shards)
+    by_axis = []
+    for axis, count in enumerate(grid_of(array.shape, array.chunks)):
+        file, inner = np.divmod(np.arange(count), each[axis])
+        by_axis.append(file * math.prod((*files[axis + 1 :], *each)) + inner * math.prod(each[axis + 1 :]))
+    return outer_sum(by_axis)
 
 
 def _byte_order(codec: dict[str, Any]) -> Any:

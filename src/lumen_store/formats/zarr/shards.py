@@ -66,9 +66,17 @@ class ShardIndex:
 
 
 def file_layout(
-    volume: Volume, spec: ArraySpec, names: Sequence[str], sizes: Mapping[str, int], index: ShardIndex | None
+    volume: Volume,
+    spec: ArraySpec,
+    names: Sequence[str],
+    sizes: Mapping[str, int],
+    index: ShardIndex | None,
+    slots: Index | None = None,
 ) -> Layout:
-    """Locate an array's chunks in the files `names`, of which those in `sizes` exist."""
+    """Locate an array's chunks in the files `names`, of which those in `sizes` exist.
+
+    `slots` has the place of each chunk among the entries of all the files, where that isn't its number.
+    """
     each = index.chunks if index else 1
     entries = np.zeros((len(names), each, 2), np.int64)
     found = np.array([sizes.get(name, -1) for name in names], np.int64)
@@ -82,7 +90,8 @@ def file_layout(
                 faults[numbers[name]] = str(result)
             else:
                 entries[numbers[name]] = result
-    offsets, lengths = entries.reshape(-1, 2)[: spec.chunks].T
-    layout = Layout(volume, names, np.arange(spec.chunks) // each, offsets, lengths, faults)
+    slots = np.arange(spec.chunks) if slots is None else slots
+    offsets, lengths = entries.reshape(-1, 2)[slots].T
+    layout = Layout(volume, names, slots // each, offsets, lengths, faults)
     layout.drop_impossible(spec, found)
     return layout
