@@ -1,22 +1,35 @@
 """Datasets as sources: any `Dataset`, or a store at a path."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from lumen_store.converters.carrying import CarriedMarks
+from lumen_store.converters.fetched import Fetched
+from lumen_store.converters.groups import GroupRows
 from lumen_store.converters.source import SourceInfo
 from lumen_store.dataset import Dataset, collate
-from lumen_store.dataset.base import node_of
+from lumen_store.dataset.base import View, node_of
 from lumen_store.dataset.conform import infer_column
 from lumen_store.dataset.memory import Arrays
-from lumen_store.dataset.reading import scan
-from lumen_store.errors import InputError
+from lumen_store.dataset.node import Node
+from lumen_store.dataset.reading import scan, take
+from lumen_store.errors import FormatError, InputError
 from lumen_store.formats.address import Address
+from lumen_store.limits import MAX_CELL_BYTES
+from lumen_store.plan.budget import Geometry
 from lumen_store.reader import Reader
 from lumen_store.reader import open as open_store
 from lumen_store.reader.store import StoreNode
-from lumen_store.schema import Batch, listing
+from lumen_store.schema import Batch, cell_bytes, listing
+from lumen_store.spans import ceil_div
+from lumen_store.storage.context import STREAMING
+
+_LARGE_CHUNK_BYTES = 4 << 20
+_MOST_BLOCK_BYTES = 256 << 20
 
 
 class DatasetSource:
@@ -26,7 +39,7 @@ class DatasetSource:
         self._node = node = node_of(dataset)
         self._carried = CarriedMarks(node)
         # Arrays have no checksums, so only comparing all their rows shows that they are the same.
-        self.can_seek = not isinstance(node, Arrays)
+        self.can_seek = not isinstance(node, Arrays | Fetched)
 
     @property
     def marks(self) -> dict[str, dict[str, Any]]:
@@ -45,7 +58,15 @@ class DatasetSource:
             columns = {
                 name: self._carried.column(name) or infer_column(name, cells) for name, cells in first.items()
             }
-        info = SourceInfo(columns, len(node), node.attrs)
+        for name, column in columns.items():
+            if (size := cell_bytes(column)) > MAX_CELL_BYTES:
+                raise FormatError(
+                    f"A cell of {name!r} takes {size:,} bytes; the limit is {MAX_CELL_BYTES:,}. Read parts of it "
+                    "where it is, or pick the other arrays with columns=[...] (--columns)."
+                )
+        info = SourceInfo(
+            columns, len(node), node.attrs, notes=node.notes if isinstance(node, Fetched) else ()
+        )
         if not isinstance(node, StoreNode):
             return info
         table = node.table
@@ -60,13 +81,28 @@ class DatasetSource:
         return self.batches_from(0, None)
 
     def batches_from(self, start: int, stop: int | None) -> Iterator[Batch]:
-        for first, items in scan(self._node, start=start, stop=stop):
+        for first, items in _blocks(self._node, start, stop):
             if not isinstance(batch := collate(items), Mapping):
                 raise InputError(
                     "Each row of a dataset must be a dict by column name. Make it one with `map`."
                 )
             self._carried.compare(first, batch)
             yield dict(batch)
+
+
+def _blocks(node: Node, start: int, stop: int | None) -> Iterator[tuple[int, Any]]:
+    """Do as `scan` does. Where the rows that are decoded together are large, blocks follow them."""
+    geometry = node.geometry(None) if node.is_plain else Geometry()
+    unit, size = geometry.chunk_rows, geometry.chunk_rows * geometry.row_bytes
+    if not geometry.whole_chunks or size < _LARGE_CHUNK_BYTES:
+        yield from scan(node, start=start, stop=stop)
+        return
+    step = ceil_div(unit, math.ceil(size / _MOST_BLOCK_BYTES))
+    stop = len(node) if stop is None else min(stop, len(node))
+    while start < stop:
+        end = min(start + step, start - start % unit + unit, stop)
+        yield start, take(node, np.arange(start, end), None, STREAMING)
+        start = end
 
 
 class StoreSource(DatasetSource):
@@ -80,7 +116,22 @@ class StoreSource(DatasetSource):
         sidecar: Address | None = None,
         storage_options: Mapping[str, Any] | None = None,
         tag: str | None = None,
+        decode_cf: bool = False,
+        rows: str | None = None,
     ) -> None:
+        if rows not in (None, "groups"):
+            raise InputError(
+                f'rows={rows!r} must be "groups". Without it, the rows lie along the first axis.'
+            )
+        if rows:
+            if sidecar is not None or tag is not None:
+                raise InputError('rows="groups" makes new rows, so it goes with neither sidecar= nor tag=.')
+            if len(paths) > 1:
+                raise InputError(
+                    'rows="groups" takes one file. Convert the first, and add the others with append=True.'
+                )
+            super().__init__(View(GroupRows(paths[0], columns, storage_options, decode_cf=decode_cf)))
+            return
         # Verified, or damaged bytes would get new checksums and pass for sound.
         reader = open_store(
             paths if len(paths) > 1 else paths[0],
@@ -89,6 +140,7 @@ class StoreSource(DatasetSource):
             sidecar=sidecar,
             storage_options=storage_options,
             tag=tag,
+            decode_cf=decode_cf,
         )
         node = node_of(reader)
         assert isinstance(node, StoreNode)
