@@ -105,3 +105,19 @@ def test_a_forked_child_is_told_to_spawn_and_does_not_hang(s3, published):
     child.join(20)
     child.kill()
     assert child.exitcode == 0
+
+
+def test_tiles_and_odd_names_read_past_folder_markers(s3, tmp_path):
+    x, names = np.arange(1, 241).reshape(10, 4, 6), ["température", "x[0]"]
+    for name, options in zip(
+        names, ({}, {"filters": zarr.codecs.TransposeCodec(order=(2, 1, 0))}), strict=True
+    ):
+        zarr.create_array(
+            tmp_path / "odd.zarr", name=name, data=x, chunks=(5, 2, 3), shards=(5, 4, 6), **options
+        )
+    url = s3.upload(tmp_path / "odd.zarr")
+    for folder in ("", "x[0]/", "x[0]/c/", "x[0]/c/0/0/", "température/c/"):
+        s3.client.put_object(Bucket=url.split("/")[2], Key=f"odd.zarr/{folder}", Body=b"")
+    store = ls.open(url, storage_options=s3.storage_options)
+    for name in names:
+        assert np.array_equal(store[name][:], x) and np.array_equal(store[name][7, 1:3, 4], x[7, 1:3, 4])

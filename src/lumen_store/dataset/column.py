@@ -14,6 +14,7 @@ from lumen_store.dataset.batch import collate
 from lumen_store.dataset.conform import infer_column
 from lumen_store.dataset.node import Leaf, Node
 from lumen_store.dataset.reading import by_segment, scan, take
+from lumen_store.dataset.resolved import Resolved
 from lumen_store.dataset.rowsets import one_row, row_numbers
 from lumen_store.errors import InputError, RowIndexError
 from lumen_store.ragged import Ragged, interleave
@@ -88,16 +89,16 @@ def _split_axis(item: slice | int | Array, size: int, axis: int) -> tuple[range 
     return rising, places.reshape(item.shape)
 
 
-def _take_part(node: Node, name: str, positions: Index, part: Part) -> Array | None:
+def _take_part(view: Resolved, name: str, positions: Index, part: Part) -> Array | None:
     """Return the same part of some cells, if the view hands them on as a store has them."""
-    view = node.resolve((name,))
-    if view.steps or any(view.segments.steps) or not node.columns:
+    if view.steps or any(view.segments.steps):
         return None
-    if not all(shape := (len(positions), *map(len, part))):
-        return np.empty(shape, node.columns[name].dtype)
     found, segments = [], by_segment(view.segments, view.rows.lookup(positions))
     for number, _, rows in segments:
-        table, (rising, order) = view.segments[number].table, distinct(rows)
+        table, (rising, order) = (
+            view.segments[number].table,
+            distinct(rows) if len(rows) > 1 else (rows, None),
+        )
         if not isinstance(table, Leaf) or (cells := table.read_part(name, rising, part)) is None:
             return None
         found.append(cells if order is None else cells[order])
@@ -112,8 +113,12 @@ class ColumnArray(NDArrayOperatorsMixin):
         self._node, self._name, self._column = node, name, column
         self.shape: tuple[Any, ...] = (len(node), *column.shape)
         self.ndim = len(self.shape)
+        self._view: Resolved | None = None
         text = np.dtypes.StringDType() if column.dtype is str else np.dtype(object)
         self.dtype: np.dtype[Any] = text if is_string(column) else column.dtype
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_view": None}
 
     def __len__(self) -> int:
         return len(self._node)
@@ -141,9 +146,13 @@ class ColumnArray(NDArrayOperatorsMixin):
             if given.ndim == 1 and not rest:
                 return self._take(rows)
             again = np.arange(len(rows)).reshape(-1 if given.dtype == bool else given.shape)
-        if rest and not is_variable(self._column) and (split := _split_index(rest, self.shape[1:])):
+        is_numbers = rest and self._node.is_plain and not is_variable(self._column)
+        if is_numbers and (split := _split_index(rest, self.shape[1:])):
             part, within = split
-            if (found := _take_part(self._node, self._name, rows, part)) is not None:
+            if not all(shape := (len(rows), *map(len, part))):
+                return np.empty(shape, self.dtype)[(again, *within)]
+            self._view = self._view or self._node.resolve((self._name,))
+            if (found := _take_part(self._view, self._name, rows, part)) is not None:
                 return found[(again, *within)]
         cells = self._take(rows)
         if not isinstance(cells, Ragged):

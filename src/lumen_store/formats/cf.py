@@ -147,10 +147,11 @@ class Decoder:
         )
 
 
-def _decoded(values: Array, encoding: Mapping[str, Any], time_unit: Any) -> Array:
+def _decoded(values: Array, encoding: Mapping[str, Any], time_unit: str | None) -> Array:
     import xarray
 
-    times: Any = time_unit is not None and xarray.coders.CFDatetimeCoder(time_unit=time_unit)
+    # Any coder, even the default one, would put durations in its unit too.
+    times: Any = xarray.coders.CFDatetimeCoder(time_unit="us") if time_unit == "us" else bool(time_unit)
     encoded = xarray.Dataset({"values": ("all", values.reshape(-1), dict(encoding))})
     decoded = xarray.decode_cf(encoded, decode_times=times, decode_coords=False)
     return decoded.variables["values"].values.reshape(values.shape)

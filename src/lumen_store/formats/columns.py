@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from lumen_store.errors import CorruptStoreError
-from lumen_store.formats.parts import cut_out, read_inside_cells
+from lumen_store.formats.parts import as_selector, cut_out, read_inside_cells, row_views, select
 from lumen_store.ragged import Ragged
 from lumen_store.schema import Bounds, Cells, Column, fixed_shape
 from lumen_store.spans import (
@@ -166,10 +166,8 @@ class FixedColumn(StoredColumn):
             return super().read_part(rows, part, context)
         out = np.empty((len(rows), *map(len, part)), self.facts.column.dtype)
         if mapped := self._data.mapped(context):
-            for place, row in enumerate(rows.tolist()):
-                cell = mapped.view(row, row + 1)
-                assert cell is not None
-                out[place : place + 1] = cut_out(cell, part)
+            for place, cell in enumerate(row_views(mapped, rows)):
+                out[place] = select(cell, tuple(map(as_selector, part)))
         else:
             read_inside_cells(self._data, rows, part, out, context)
         return out

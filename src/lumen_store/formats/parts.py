@@ -1,13 +1,14 @@
 """Parts of cells, cut from cells in memory or read from uncompressed ones."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from lumen_store.spans import Array, Index, merge
 from lumen_store.storage.array import Part, StoredArray
 from lumen_store.storage.context import ReadContext
+from lumen_store.storage.mapped import MappedArray
 from lumen_store.storage.system import PAGE
 
 _INDEX_BYTES = 128  # What a read works with for each of its spans.
@@ -27,21 +28,25 @@ def as_array(positions: range | Index) -> Index:
     return positions
 
 
-def outer_sum(by_axis: Sequence[Sequence[int] | Index]) -> Index:
-    """Return every sum of one number from each axis, in C order."""
-    sums = np.zeros((), np.int64)
-    for numbers in by_axis:
-        sums = np.add.outer(sums, numbers)
-    return sums.reshape(-1)
-
-
-def select(array: Array, selectors: Sequence[slice | Index]) -> Array:
+def select(array: Array, selectors: tuple[slice | Index, ...]) -> Array:
     """Index each axis by itself. NumPy would pair up the positions of several arrays."""
-    array = array[tuple(one if isinstance(one, slice) else slice(None) for one in selectors)]
+    if np.ndarray not in map(type, selectors):
+        return array[selectors]
+    for axis, one in enumerate(selectors):
+        if isinstance(one, slice):
+            array = array[(slice(None),) * axis + (one,)]
     for axis, one in enumerate(selectors):
         if not isinstance(one, slice):
             array = array[(slice(None),) * axis + (one,)]
     return array
+
+
+def row_views(mapped: MappedArray, rows: Index) -> Iterator[Array]:
+    """Yield each row as a view of the map."""
+    for row in rows.tolist():
+        view = mapped.view(row, row + 1)
+        assert view is not None
+        yield view[0]
 
 
 def cut_out(cells: Array, part: Part) -> Array:

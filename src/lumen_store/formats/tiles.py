@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import islice, pairwise, product
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from lumen_store.formats.columns import Facts, StoredColumn
-from lumen_store.formats.parts import as_selector, outer_sum, select
+from lumen_store.formats.parts import row_views, select
 from lumen_store.spans import Array, Index, ceil_div, expand, group_edges, merge
 from lumen_store.storage.array import Part, StoredArray
 from lumen_store.storage.context import ONE_THREAD, ReadContext, default_threads
 from lumen_store.storage.layout import grid_of
 
 _JOB_BYTES = 4 << 20
+_JOB_TILES = 1024
+_PLANNED_TILES = 16 * _JOB_TILES  # The plan for a tiny tile is larger than the tile.
 _SHARED_BYTES = {"zlib": 256 << 10, "gzip": 256 << 10}
 """By codec, how much decoding pays for starting a thread, where that is less than a job."""
 
 
-@dataclass(frozen=True)
-class _Crossing:
+_Piece: TypeAlias = tuple[int, tuple[slice | Index, ...], tuple[slice, ...]]
+"""A tile's number, what is wanted of it, and where that goes."""
+
+
+class _Crossing(NamedTuple):
     """Wanted positions along one axis, by tile: its number, where they are in it, and where they go."""
 
     tiles: list[int]
@@ -33,25 +39,24 @@ class _Crossing:
     def of(cls, positions: range | Index, size: int) -> _Crossing:
         if not isinstance(positions, range) and positions[-1] - positions[0] < len(positions):
             positions = range(int(positions[0]), int(positions[-1]) + 1)
+        tiles, sources, targets = list[int](), list[slice | Index](), list[slice]()
         if isinstance(positions, range):
-            edges = [0]
-            while edges[-1] < len(positions):
-                free = size - positions[edges[-1]] % size
-                edges.append(min(edges[-1] + ceil_div(free, positions.step), len(positions)))
-        else:
-            edges = group_edges(np.diff(positions // size) != 0).tolist()
-        crossing = cls([], [], [])
-        for start, stop in pairwise(edges):
+            start, step, count = 0, positions.step, len(positions)
+            while start < count:
+                tile, first = divmod(positions[start], size)
+                stop = min(start + ceil_div(size - first, step), count)
+                tiles.append(tile)
+                sources.append(slice(first, first + (stop - start) * step, step))
+                targets.append(slice(start, stop))
+                start = stop
+            return cls(tiles, sources, targets)
+        for start, stop in pairwise(group_edges(np.diff(positions // size) != 0).tolist()):
             tile, first = divmod(int(positions[start]), size)
-            own, end = positions[start:stop], int(positions[stop - 1]) % size + 1
-            if isinstance(own, range) or end - first == len(own):
-                own = range(first, end, own.step if isinstance(own, range) else 1)
-            else:
-                own = own % size
-            crossing.tiles.append(tile)
-            crossing.sources.append(as_selector(own))
-            crossing.targets.append(slice(start, stop))
-        return crossing
+            is_run = positions[stop - 1] - positions[start] < stop - start
+            tiles.append(tile)
+            sources.append(slice(first, first + stop - start) if is_run else positions[start:stop] % size)
+            targets.append(slice(start, stop))
+        return cls(tiles, sources, targets)
 
 
 class TiledColumn(StoredColumn):
@@ -82,34 +87,31 @@ class TiledColumn(StoredColumn):
         if not out.size:
             return out
         axes = list(map(_Crossing.of, (rows, *part), spec.cell))
-        counts = [len(axis.tiles) for axis in axes]
         by_axis = [
             [tile * stride for tile in axis.tiles] for axis, stride in zip(axes, self._strides, strict=True)
         ]
-        numbers = outer_sum(by_axis)
-        only_slices = all(isinstance(source, slice) for axis in axes for source in axis.sources)
-
-        def place(job: range) -> None:
-            places = np.unravel_index(np.arange(job.start, job.stop), counts)
-            chosen = list(zip(axes, [one.tolist() for one in places], strict=True))
-            sources = zip(*([axis.sources[i] for i in own] for axis, own in chosen), strict=True)
-            targets = zip(*([axis.targets[i] for i in own] for axis, own in chosen), strict=True)
-            tiles = self._fetch(numbers[job.start : job.stop], context)
-            for tile, source, target in zip(tiles, sources, targets, strict=True):
-                out[target] = tile[source] if only_slices else select(tile, source)
-
-        size = len(numbers) * spec.row_bytes
-        jobs = ceil_div(size, min(_JOB_BYTES, context.slab_bytes))
-        if jobs == 1 and size >= _SHARED_BYTES.get(spec.codec or "", _JOB_BYTES):
-            jobs = default_threads()
-        step = ceil_div(len(numbers), jobs)
-        context.run(
-            place, [range(len(numbers))[first : first + step] for first in range(0, len(numbers), step)]
+        numbers = map(sum, product(*by_axis))
+        sources, targets = (
+            product(*[axis.sources for axis in axes]),
+            product(*[axis.targets for axis in axes]),
         )
+        pieces, count = zip(numbers, sources, targets, strict=True), math.prod(map(len, by_axis))
+
+        def place(job: Sequence[_Piece]) -> None:
+            tiles = self._fetch(np.array([number for number, _, _ in job]), context)
+            for tile, (_, source, target) in zip(tiles, job, strict=True):
+                out[target] = select(tile, source)
+
+        jobs = ceil_div(count * spec.row_bytes, min(_JOB_BYTES, context.slab_bytes))
+        if jobs == 1 and count * spec.row_bytes >= _SHARED_BYTES.get(spec.codec or "", _JOB_BYTES):
+            jobs = default_threads()
+        step = min(ceil_div(count, jobs), _JOB_TILES)
+        while planned := list(islice(pieces, _PLANNED_TILES)):
+            context.run(place, [planned[first : first + step] for first in range(0, len(planned), step)])
         return out
 
-    def _fetch(self, numbers: Index, context: ReadContext) -> Iterator[Array]:
+    def _fetch(self, numbers: Index, context: ReadContext) -> Iterable[Array]:
         if mapped := self._tiles.mapped(context):
-            return (mapped.view(number, number + 1)[0] for number in numbers.tolist())  # type: ignore[index]
+            return row_views(mapped, numbers)
         starts, stops, _ = merge(numbers, numbers + 1)
-        return iter(self._tiles.read(starts, stops, replace(context, pool=ONE_THREAD.pool, memory=None)))
+        return self._tiles.read(starts, stops, replace(context, pool=ONE_THREAD.pool, memory=None))

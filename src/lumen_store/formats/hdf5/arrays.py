@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import h5py
 import numpy as np
 
-from lumen_store.errors import CorruptStoreError, FormatError, LumenStoreError
+from lumen_store.errors import CorruptStoreError, FormatError, LumenStoreError, StoreChangedError
 from lumen_store.extras import require
 from lumen_store.formats.columns import native
 from lumen_store.formats.foreign import (
@@ -31,7 +31,7 @@ from lumen_store.limits import MAX_COLUMNS
 from lumen_store.schema import Column, is_variable
 from lumen_store.spans import Array
 from lumen_store.storage.layout import ArraySpec, Layout, grid_of
-from lumen_store.storage.volume import Volume
+from lumen_store.storage.volume import OvertakenError, Volume
 
 _CODECS = {number: codec for codec, number in FILTERS.items()}
 _NOT_COMPRESSORS = (h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32)
@@ -47,15 +47,20 @@ Link: TypeAlias = bytes
 @contextmanager
 def opened(volume: Volume, version: bytes) -> Iterator[h5py.File]:
     """Open another tool's file. It may be the only copy, and what h5py refuses in it need not be damage."""
-    with reading(volume, version) as file:
-        try:
-            yield file
-        except LumenStoreError:
-            raise
-        except LIBRARY_ERRORS as error:
-            raise CorruptStoreError(
-                f"{volume.address}: h5py can't read part of it ({error}). Check it with the tool that wrote it."
-            ) from error
+    try:
+        with reading(volume, version) as file:
+            try:
+                yield file
+            except LumenStoreError:
+                raise
+            except LIBRARY_ERRORS as error:
+                raise CorruptStoreError(
+                    f"{volume.address}: h5py can't read part of it ({error}). Check it with the tool that wrote it."
+                ) from error
+    except OvertakenError:
+        raise StoreChangedError(
+            f"{volume.address} was changed by another program while it was read."
+        ) from None
 
 
 def walk(file: h5py.File) -> Iterator[tuple[Link, h5py.Dataset | h5py.Group | ForeignArray]]:

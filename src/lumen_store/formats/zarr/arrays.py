@@ -27,7 +27,6 @@ from lumen_store.formats.foreign import (
     pick_field,
     readable,
 )
-from lumen_store.formats.parts import outer_sum
 from lumen_store.formats.zarr.metadata import ROOT, read_json
 from lumen_store.formats.zarr.shards import ShardIndex, file_layout
 from lumen_store.limits import MAX_COLUMNS
@@ -285,11 +284,12 @@ def _is_chunk_key(array: Any, name: str) -> bool:
 def _slots(array: Any) -> Index:
     """Return the place of each chunk among the entries of all shards' indexes, both in C order."""
     each, files = grid_of(array.shards, array.chunks), grid_of(array.shape, array.shards)
-    by_axis = []
+    slots = np.zeros((), np.int64)
     for axis, count in enumerate(grid_of(array.shape, array.chunks)):
         file, inner = np.divmod(np.arange(count), each[axis])
-        by_axis.append(file * math.prod((*files[axis + 1 :], *each)) + inner * math.prod(each[axis + 1 :]))
-    return outer_sum(by_axis)
+        own = file * math.prod((*files[axis + 1 :], *each)) + inner * math.prod(each[axis + 1 :])
+        slots = np.add.outer(slots, own)
+    return slots.reshape(-1)
 
 
 def _byte_order(codec: dict[str, Any]) -> Any:

@@ -1,0 +1,170 @@
+"""Files that xarray, netCDF4 and h5netcdf wrote read as those libraries read them."""
+
+import pickle
+import warnings
+
+import h5netcdf
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from support.netcdf import netCDF4
+
+import lumen_store as ls
+
+WRITERS = {
+    "netcdf4.nc": lambda cube, path: cube.to_netcdf(path, engine="netcdf4", unlimited_dims=["time"]),
+    "h5netcdf.nc": lambda cube, path: cube.to_netcdf(path, engine="h5netcdf"),
+    "v3.zarr": lambda cube, path: cube.to_zarr(path, consolidated=False),
+    "v2.zarr": lambda cube, path: cube.to_zarr(path, consolidated=False, zarr_format=2),
+}
+ALONG_TIME = {
+    "packed",
+    "single",
+    "gaps",
+    "count",
+    "plain",
+    "wet",
+    "lead",
+    "seen",
+    "time",
+    "time_bounds",
+    "run",
+}
+
+
+def climate():
+    values = np.random.default_rng(0).normal(285, 9, (6, 6, 5))
+    values[1, 2, 3] = np.nan
+    axes, times = ("time", "lat", "lon"), pd.date_range("2020-02-27", periods=6, freq="36h")
+    cube = xr.Dataset(
+        {
+            **dict.fromkeys(["packed", "single", "gaps", "plain"], (axes, values)),
+            "count": ("time", [1, 2, np.nan, 4, 5, 6]),
+            "wet": ("time", [True, False] * 3),
+            "lead": ("time", pd.to_timedelta(range(6), "h")),
+            "seen": ("time", times.insert(0, pd.NaT)[:6]),
+            "time_bounds": (("time", "side"), np.stack([times, times + pd.Timedelta("1D")], 1)),
+            "height": (("lat", "lon"), values[0]),
+        },
+        {"time": times, "lat": np.arange(6.0), "lon": np.arange(5.0), "run": ("time", list("abcdeé"))},
+    )
+    cube.time.attrs["bounds"], cube.time.encoding["units"] = "time_bounds", "hours since 1900-01-01"
+    tiles = {"chunksizes": (2, 4, 3), "zlib": True, "shuffle": True, "chunks": (2, 4, 3)}
+    packing = {"dtype": "int16", "_FillValue": -32768, **tiles}
+    cube.packed.encoding = {"scale_factor": 0.01, "add_offset": 280.0, **packing}
+    cube.single.encoding = {"scale_factor": np.float32(0.01), "add_offset": np.float32(280), **packing}
+    cube.gaps.encoding = {"dtype": "float32", "_FillValue": 1e20}
+    cube["count"].encoding = {"dtype": "int8", "_FillValue": -1}
+    return cube
+
+
+@pytest.fixture(scope="module", params=WRITERS)
+def file(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("cf") / request.param
+    with warnings.catch_warnings(action="ignore"):  # Zarr 3 has no specification for fixed-length text.
+        WRITERS[request.param](climate(), path)
+    return path
+
+
+def by_xarray(path, **options):
+    more = {"engine": "zarr", "consolidated": False} if path.suffix == ".zarr" else {}
+    return xr.load_dataset(path, **more, **options)
+
+
+def assert_same(store, theirs):
+    for name in store.columns:
+        ours, expected = store[name][:], theirs[name].values
+        if ours.dtype.kind == "T":
+            assert ours.tolist() == expected.tolist()
+        else:
+            assert ours.dtype == expected.dtype, name
+            np.testing.assert_array_equal(ours, expected, name)
+
+
+def test_decoded_values_are_those_of_xarray(file, tmp_path):
+    store, theirs = ls.open(file, decode_cf=True), by_xarray(file)
+    assert set(store.columns) == ALONG_TIME  # Not `lat` and `height`, though they are as long as `time`.
+    assert "first axis is 'lat'" in store.describe()["left_out"]["height"]
+    assert store.describe()["columns"]["packed"]["read_path"] == "fast"
+    assert_same(pickle.loads(pickle.dumps(store)), theirs)
+    np.testing.assert_array_equal(store["packed"][[4, 1], 2:, 3], theirs.packed.values[[4, 1], 2:, 3])
+    assert store.stats("packed").mean == pytest.approx(float(theirs.packed.mean()))
+    (batch,) = ls.DataLoader(store, 6, shuffle=True)
+    np.testing.assert_array_equal(batch["packed"], theirs.packed.sel(time=batch["time"]))
+    report = ls.convert(file, tmp_path / "a.zarr", decode_cf=True)
+    assert_same(ls.open(report.path), theirs)
+    assert any("height" in note for note in report.notes)
+
+
+def test_packed_values_stay_as_stored_with_one_warning(file, tmp_path):
+    names = ["packed", "gaps", "plain", "time"]
+    with pytest.warns(ls.LumenStoreWarning, match="'packed', 'gaps' are packed.*decode_cf=True") as seen:
+        store = ls.open(file, columns=names)
+    assert [one.filename for one in seen] == [__file__]
+    assert_same(pickle.loads(pickle.dumps(store)), by_xarray(file, decode_cf=False))
+    ls.open(file, columns=["plain", "time"])
+    ls.mark_folds(file, 2, columns=names, sidecar=tmp_path / "side.zarr")
+
+
+@pytest.mark.parametrize("format", ["NETCDF4", "NETCDF4_CLASSIC"])
+def test_a_file_of_netcdf4_reads_as_netcdf4_reads_it(tmp_path, format):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w", format=format) as file:
+        for name, size in {"time": None, "y": 7, "letters": 4}.items():
+            file.createDimension(name, size)
+        packed = file.createVariable("t", "i2", ("time", "y"), zlib=True, chunksizes=(2, 3), fill_value=-999)
+        packed.scale_factor, packed.add_offset = 0.5, 100.0
+        packed[0], packed[5] = np.arange(7), np.arange(7) + 0.5  # The rows between are never written.
+        unsigned = file.createVariable("u", "i1", "time")
+        unsigned._Unsigned = "true"
+        unsigned[:] = np.arange(6, dtype="u1") * 50
+        missing = file.createVariable("m", "f4", "time")
+        missing.missing_value = np.float32(-9999)
+        missing[:] = [1, 2, -9999, 4, 5, 6]
+        names = np.array([name.encode() for name in ("a", "été"[:2], "", "four", "b", "c")], "S4")
+        file.createVariable("name", "S1", ("time", "letters"))[:] = names.view("S1").reshape(6, 4)
+    store = ls.open(tmp_path / "a.nc", decode_cf=True)
+    with netCDF4.Dataset(tmp_path / "a.nc") as file:
+        for name in "tum":
+            np.testing.assert_array_equal(store[name][:], file[name][:].astype(float).filled(np.nan))
+    assert store["name"][:].tolist() == [name.decode() for name in names]
+
+
+def times_file(path, values, **attributes):
+    with h5netcdf.File(path, "w") as file:
+        file.dimensions["time"] = len(values)
+        file.create_variable("time", ("time",), data=np.array(values)).attrs.update(attributes)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("values", "units", "last"),
+    [
+        ([0.5, 1.25], "days since 2000-01-01", "2000-01-02T06"),
+        ([17_067_072.0, 17_067_078.0], "hours since 0001-01-01 00:00:00", "1948-01-01T06"),
+        ([0, 109_573], "days since 2000-01-01", "2300-01-01"),
+    ],
+)
+def test_times_of_any_range_have_one_type(tmp_path, values, units, last):
+    store = ls.open(times_file(tmp_path / "a.nc", values, units=units), decode_cf=True)
+    assert store[1]["time"] == np.datetime64(last)
+    assert store[0]["time"].dtype == store[1]["time"].dtype == store.columns["time"].dtype
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [{"units": "days since 2000-01-01", "calendar": "360_day"}, {"units": "months since 2000-01-01"}],
+)
+def test_times_that_numpy_lacks_stay_numbers_with_a_warning(tmp_path, attributes):
+    with pytest.warns(ls.LumenStoreWarning, match="'time' stays numbers of '.* since 2000"):
+        store = ls.open(times_file(tmp_path / "a.nc", [0, 59], **attributes), decode_cf=True)
+    assert store["time"][:].tolist() == [0, 59]
+
+
+@pytest.mark.filterwarnings("ignore::xarray.SerializationWarning")
+def test_a_time_out_of_range_is_an_error_and_not_another_date(tmp_path):
+    store = ls.open(
+        times_file(tmp_path / "a.nc", [0, 200_000, 2], units="days since 2000-01-01"), decode_cf=True
+    )
+    with pytest.raises(ls.FormatError, match="'time' can't be decoded"):
+        store[:]

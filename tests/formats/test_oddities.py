@@ -1,0 +1,128 @@
+"""Valid files with something unusual in or beside them are neither read as zeros nor called damaged."""
+
+import ctypes
+import gzip
+import json
+import os
+from pathlib import Path
+
+import h5py
+import numcodecs
+import numpy as np
+import pytest
+import zarr
+from zarr.codecs import GzipCodec, TransposeCodec
+
+import lumen_store as ls
+
+X = np.arange(1.0, 41).reshape(10, 4)
+WAYS = {"fast": {}, "library": {"filters": TransposeCodec(order=(1, 0))}}
+
+
+def make(folder, **options):
+    zarr.create_array(folder / "a.zarr", name="x", data=X, **{"chunks": (5, 4), **options})
+    return folder / "a.zarr"
+
+
+def read(path):
+    return ls.open(path, columns=["x"])["x"][:]
+
+
+@pytest.mark.parametrize("options", WAYS.values(), ids=WAYS)
+@pytest.mark.parametrize("name", ["x/c", "x/c/1", "x/c/1/0"])
+def test_links_are_followed_and_a_broken_one_is_an_error(tmp_path, name, options):
+    path = make(tmp_path, **options)
+    (path / name).rename(tmp_path / "elsewhere")
+    (path / name).symlink_to(tmp_path / "elsewhere")
+    (path / "x/circle").symlink_to(path / "x")
+    assert np.array_equal(read(path), X)
+    (tmp_path / "elsewhere").rename(tmp_path / "gone")
+    with pytest.raises(ls.StorageError, match=f"{name} can't be read"):
+        read(path)
+
+
+def test_an_unreadable_chunk_folder_is_an_error(tmp_path, monkeypatch):
+    def scandir(folder, real=os.scandir):  # No mode keeps root out.
+        if str(folder).endswith("c/1"):
+            raise PermissionError(13, "Permission denied")
+        return real(folder)
+
+    path = make(tmp_path)
+    monkeypatch.setattr(os, "scandir", scandir)
+    with pytest.raises(ls.StorageError, match="x/c/1/ can't be read .Permission denied"):
+        read(path)
+
+
+@pytest.mark.parametrize("dtype", ["M8[s]", "m8[ms]", "f4", "i2"])
+def test_a_null_fill_value_reads_as_zarr_reads_it(tmp_path, dtype):
+    options = {"shape": (10,), "dtype": dtype, "chunks": (5,), "fill_value": None, "zarr_format": 2}
+    array = zarr.create_array(tmp_path / "a.zarr", name="x", **options)
+    array[:5] = np.arange(5).astype(dtype)
+    np.testing.assert_array_equal(read(tmp_path / "a.zarr"), array[:])
+
+
+@pytest.mark.parametrize("options", WAYS.values(), ids=WAYS)
+def test_stray_files_beside_shards_are_ignored(tmp_path, options):
+    path = make(tmp_path, chunks=(5, 2), shards=(10, 4), **options)
+    for name in (".DS_Store", "c/0/Thumbs.db", "c/0/0.partial", "c/0/0 (1)", "c_$folder$"):
+        (path / "x" / name).write_bytes(bytes(100))
+    assert np.array_equal(read(path), X)
+
+
+SKIPPABLE = b"\x50\x2a\x4d\x18\x01\x00\x00\x00!"
+
+
+@pytest.mark.parametrize(
+    ("options", "encode"),
+    [
+        ({}, numcodecs.Zstd().encode),
+        ({}, lambda data: SKIPPABLE + numcodecs.Zstd().encode(data)),
+        ({"compressors": GzipCodec()}, gzip.compress),
+    ],
+)
+def test_a_chunk_may_be_several_frames_that_add_up(tmp_path, options, encode):
+    path, raw = make(tmp_path, **options), X[:5].tobytes()
+    (path / "x/c/0/0").write_bytes(encode(raw[:40]) + encode(raw[40:]))
+    assert np.array_equal(read(path), X)
+    for rest in (raw[41:], raw[39:]):
+        (path / "x/c/0/0").write_bytes(encode(raw[:40]) + encode(rest))
+        with pytest.raises(ls.CorruptStoreError, match="rows 0-4"):
+            read(path)
+
+
+@pytest.mark.parametrize("document", ["rectilinear", "{"])
+def test_an_array_with_unknown_metadata_is_refused_alone(tmp_path, document):
+    path = make(tmp_path)
+    if document == "rectilinear":
+        grid = {"name": "rectilinear", "configuration": {"kind": "inline", "chunk_shapes": [[3, 7], [4]]}}
+        document = json.dumps(json.loads((path / "x/zarr.json").read_text()) | {"chunk_grid": grid})
+    (path / "odd").mkdir()
+    (path / "odd/zarr.json").write_text(document)
+    assert np.array_equal(read(path), X)
+    with pytest.raises(
+        ls.FormatError, match="'odd' can't be a column: its (chunk grid is 'rectilinear'|metadata)"
+    ):
+        ls.open(path)
+
+
+def test_an_undefined_fill_value_is_no_damage(tmp_path):
+    library = ctypes.CDLL(h5py.h5p.__file__)  # h5py has no call for this, and its modules link to HDF5.
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        settings, kind = h5py.h5p.create(h5py.h5p.DATASET_CREATE), h5py.h5t.IEEE_F64LE
+        settings.set_chunk((5, 4))
+        assert not library.H5Pset_fill_value(ctypes.c_int64(settings.id), ctypes.c_int64(kind.id), None)
+        h5py.Dataset(h5py.h5d.create(file.id, b"x", kind, h5py.h5s.create_simple(X.shape), settings))[:] = X
+    assert np.array_equal(read(tmp_path / "a.h5"), X)
+
+
+def test_names_that_are_not_utf_8_are_escaped(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file[b"temp\xe9rature"] = file.create_group(b"\xe9t\xe9")["x"] = X
+        file.attrs[b"cr\xe9\xe9"] = np.bytes_(b"ao\xfbt")
+    Path(os.fsdecode(bytes(path := make(tmp_path)) + b"/x")).rename(os.fsdecode(bytes(path) + b"/\xe9"))
+    assert np.array_equal(ls.open(path)[r"\xe9"][:], X)
+    ls.convert(tmp_path / "a.h5", tmp_path / "b.zarr")
+    store = ls.open(tmp_path / "b.zarr")
+    assert list(store.columns) == [r"temp\xe9rature", r"\xe9t\xe9/x"]
+    assert all(np.array_equal(cells, X) for cells in store[:].values())
+    assert store.attrs == {r"cr\xe9\xe9": r"ao\xfbt"}
