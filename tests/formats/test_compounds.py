@@ -1,5 +1,7 @@
 """Each field of a compound type is a column."""
 
+import tracemalloc
+
 import h5py
 import numpy as np
 import pytest
@@ -52,6 +54,18 @@ def test_a_field_that_cannot_be_a_column_leaves_the_others_readable(tmp_path):
     with pytest.raises(ls.FormatError, match="t.blob"):
         ls.open(tmp_path / "a.h5")
     assert ls.open(tmp_path / "a.h5", columns=["t.id", "t.note"])[3] == {"t.id": 3, "t.note": "naïve"}
+
+
+def test_a_narrow_field_of_wide_records_is_read_in_little_memory(tmp_path):
+    dtype = np.dtype([("image", "u1", (1 << 20,)), ("label", "u1"), ("name", "S1")])
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("t", (200,), dtype)[199] = np.ones((), dtype)
+    store = ls.open(tmp_path / "a.h5", access="read")
+    tracemalloc.start()
+    labels, names = store["t.label"][:], store["t.name"][:]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (labels.sum(), names[199]) == (1, "1") and peak < 150e6
 
 
 def test_the_fields_of_a_zarr_array_are_columns(tmp_path):

@@ -75,6 +75,7 @@ class ForeignArray:
         library: Opens it, and yields the library's function for a slice of rows, or for a slice of each axis.
         compose: Takes the place of `ForeignColumn`, for a column that is made of several arrays.
         field: The names that lead to it, if it is a field of the compound type that `prove` describes.
+        record_bytes: For a field, the size of a row of all fields, which are read together.
         encoding: Its attributes that are among `CF_ATTRIBUTES`, as xarray would see them.
         first_axis: Returns the name of its first axis, if that has one.
         as_text: The same array with each row's characters joined, if it holds single characters.
@@ -92,6 +93,7 @@ class ForeignArray:
     library: Callable[[], AbstractContextManager[Callable[[Any], Any]]] | None = None
     compose: Callable[[str, ForeignArray, Callable[[], None]], StoredColumn] | None = None
     field: tuple[str, ...] = ()
+    record_bytes: int = 0
     encoding: Mapping[str, Any] | None = None
     first_axis: Callable[[], str] = str
     as_text: ForeignArray | None = None
@@ -127,6 +129,13 @@ def pick_field(names: tuple[str, ...], records: Array) -> Array:
     for name in names:
         records = records[name]
     return records
+
+
+def index_field(source: Any, axes: int, names: tuple[str, ...], index: Any) -> Any:
+    """Index a library's array of `axes` axes, or one of its fields, and then the axes that belong to the type."""
+    index = index if isinstance(index, tuple) else (index,)
+    values = pick_field(names, source[index[:axes]])
+    return values[(..., *index[axes:])] if index[axes:] else values
 
 
 def readable(name: str | bytes) -> str:
@@ -207,6 +216,11 @@ class ForeignColumn(StoredColumn):
         self._access = "read"
         self._way: StoredColumn | str | None = None
 
+    @property
+    def _decoded_rows(self) -> int:
+        """How many rows are best read in one call. The chunks that a field without any is given may be huge."""
+        return 1 if self._array.field and not self._array.chunks else self.facts.chunk_rows
+
     def _fast(self) -> StoredColumn | None:
         if (way := self._way) is None:
             assert self._array.prove is not None
@@ -225,8 +239,7 @@ class ForeignColumn(StoredColumn):
     def _over(self, data: StoredArray) -> StoredColumn:
         facts, field = self.facts, self._array.field
         if field:
-            cell = (data.spec.tiles_of or (0, *data.spec.cell))[1:]
-            facts = replace(facts, row_bytes=data.spec.dtype.itemsize * math.prod(cell))
+            facts = replace(facts, row_bytes=self._array.record_bytes, chunk_rows=self._decoded_rows)
         stored = TiledColumn(facts, data) if data.spec.tiles_of else FixedColumn(facts, data, 0)
         return ConvertedColumn(self.facts, stored, partial(pick_field, field)) if field else stored
 
@@ -307,10 +320,10 @@ class ForeignColumn(StoredColumn):
         if part:
             self._require_small(tuple(map(len, box)))
         # Wanted rows in the same or neighbouring chunks come in one call, so that no chunk is decoded twice.
-        unit = self.facts.chunk_rows
+        unit, row_bytes = self._decoded_rows, max(row_bytes, self._array.record_bytes)
         step = unit * max(1, math.floor(context.slab_bytes / max(unit * row_bytes, 1)))
-        starts, stops = cut(starts, stops, step)
-        apart = (starts[1:] // unit - (stops[:-1] - 1) // unit > 1) | (np.diff(starts // step) != 0)
+        (starts, stops), near = cut(starts, stops, step), self.facts.chunk_rows
+        apart = (starts[1:] // near - (stops[:-1] - 1) // near > 1) | (np.diff(starts // step) != 0)
         done = 0
         assert self._array.library is not None
         self._confirm()

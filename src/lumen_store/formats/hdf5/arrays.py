@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import h5py
@@ -22,7 +22,7 @@ from lumen_store.formats.foreign import (
     Unproven,
     column_for,
     fields_of,
-    pick_field,
+    index_field,
     readable,
 )
 from lumen_store.formats.hdf5.file import LIBRARY_ERRORS, reading
@@ -182,6 +182,7 @@ def _describe(volume: Volume, version: bytes, path: Link, dataset: h5py.Dataset)
             name=name,
             column=column,
             field=field,
+            record_bytes=dataset.dtype.itemsize * math.prod(dataset.shape[1:]) if field else 0,
             measure=partial(_measure, volume, version, path, dtype.itemsize * math.prod(axes)),
             prove=partial(_prove, volume, version, path, column),
             library=partial(_library, volume, version, path, field),
@@ -210,26 +211,16 @@ def values_of(address: str, dataset: h5py.Dataset, field: tuple[str, ...]) -> Ca
     """Return the function that indexes a dataset or one of its fields, with strings as text."""
     if not all(map(h5py.h5z.filter_avail, filters_of(dataset))):
         require("hdf5plugin", "plugins", f"{address}: the filter of {dataset.name!r}")
-    if field:
-        return partial(_read_field, dataset, field)
     source = dataset.asstr("utf-8") if h5py.check_string_dtype(dataset.dtype) else dataset
-    return partial(_read_axes, source, dataset.ndim)
+    read = partial(index_field, source, dataset.ndim, field)
+    is_text = field and h5py.check_string_dtype(
+        reduce(lambda dtype, name: dtype[name].base, field, dataset.dtype.base)
+    )
+    return (lambda index: _as_text(np.asarray(read(index)))) if is_text else read
 
 
-def _read_axes(source: Any, axes: int, index: Any) -> Any:
-    """Index also the axes that belong to the type, which h5py doesn't."""
-    if not isinstance(index, tuple) or len(index) <= axes:
-        return source[index]
-    return source[index[:axes]][(..., *index[axes:])]
-
-
-def _read_field(dataset: h5py.Dataset, field: tuple[str, ...], index: Any) -> Array:
-    index = index if isinstance(index, tuple) else (index,)
-    # h5py's own picking of fields fails on some types, and HDF5 reads whole records either way.
-    values = pick_field(field, np.asarray(dataset[index[: dataset.ndim]]))[(..., *index[dataset.ndim :])]
-    if values.dtype.kind == "S" or h5py.check_string_dtype(values.dtype):
-        return np.array([cell.decode() for cell in values.flat], object).reshape(values.shape)
-    return values
+def _as_text(values: Array) -> Array:
+    return np.array([cell.decode() for cell in values.flat], object).reshape(values.shape)
 
 
 @contextmanager

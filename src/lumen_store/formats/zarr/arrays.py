@@ -24,7 +24,7 @@ from lumen_store.formats.foreign import (
     Unproven,
     column_for,
     fields_of,
-    pick_field,
+    index_field,
     readable,
 )
 from lumen_store.formats.zarr.metadata import ROOT, read_json
@@ -131,6 +131,7 @@ def _describe(volume: Volume, path: str, document: dict[str, Any]) -> list[Forei
             name=".".join((name, *field)),
             column=column_for(dtype, (*array.shape[1:], *shape)),
             field=field,
+            record_bytes=array.dtype.itemsize * math.prod(array.shape[1:]) if field else 0,
             measure=partial(_measure, volume, path, dtype.itemsize / array.dtype.itemsize if field else 1),
             library=partial(library.reading, field),
         )
@@ -232,7 +233,7 @@ class Library:
     @contextmanager
     def reading(self, field: tuple[str, ...]) -> Iterator[Callable[[Any], Any]]:
         """Yield the function that indexes the array, or one of its fields."""
-        yield lambda index: pick_field(field, self.array()[index])
+        yield partial(index_field, self.array(), self.array().ndim, field)
 
 
 def _prove(volume: Volume, path: str, document: dict[str, Any], library: Library) -> tuple[ArraySpec, Layout]:
