@@ -10,11 +10,13 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from lumen_store.converters.cubes import CubeRows, is_cube
 from lumen_store.converters.files import file_provenance
 from lumen_store.converters.known import NAMES
 from lumen_store.converters.recognition import expand, files_of_kind, recognise
 from lumen_store.converters.source import Source
 from lumen_store.dataset import Dataset
+from lumen_store.dataset.base import View
 from lumen_store.errors import InputError
 from lumen_store.formats.address import is_remote
 from lumen_store.reader import Reader
@@ -39,6 +41,7 @@ KINDS = {
 OBJECTS = {
     "known": "known:KnownSource",
     "dataset": "store:DatasetSource",
+    "xarray": "cubes:CubeSource",
 }
 _TABLES = ("csv", "parquet", "arrow", "jsonl", "json", "excel")
 _TABLE_FILES = "lumen_store.converters.images.table:TableFiles"
@@ -111,6 +114,10 @@ def identify(source: Any, kind: str | None, options: Mapping[str, Any]) -> Reque
     datasets = sys.modules.get("datasets")  # Hugging Face's, if the source is theirs.
     if isinstance(source, tuple(getattr(datasets, name, ()) for name in ("Dataset", "DatasetDict"))):
         return Request("arrow", source)
+    if is_cube(source):
+        if "decode_cf" in options:
+            return Request("xarray", source)
+        return Request("arrow" if options else "dataset", View(CubeRows(source)))
     if isinstance(source, Mapping):
         # Only the table options need Arrow, whose two passes cost a copy on disk.
         return Request("arrow" if options else "dataset", Dataset.from_arrays(source))
