@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from lumen_store.errors import InputError, RowIndexError
 from lumen_store.extras import require
 from lumen_store.spans import Array, Index, as_bytes, copy_spans, edges_of, expand, gather_spans
+
+SomeRagged = TypeVar("SomeRagged", bound="Ragged")
 
 
 class Ragged:
@@ -114,6 +116,40 @@ class Ragged:
         return f"Ragged({len(self)} cells of rank {self.shapes.shape[1]}, {self.dtype})"
 
 
+class SparseRows(Ragged):
+    """Sparse rows in the stored form: cells of one axis, whose elements each have an index below `width`.
+
+    A row's indices may be in any order, and may repeat. They are no wider than SciPy's.
+    """
+
+    __slots__ = ("indices", "width")
+
+    def __init__(self, values: Array, offsets: Index, indices: Array, width: int) -> None:
+        super().__init__(values, offsets)
+        is_narrow = indices.itemsize < index_dtype(width).itemsize
+        self.indices = indices if is_narrow else indices.astype(index_dtype(width), copy=False)
+        self.width = width
+
+    def __getitem__(self, index: int | slice | ArrayLike) -> SparseRows:
+        """Return some rows; also for one, since its values alone would mean nothing."""
+        rows = range(len(self))[index] if isinstance(index, slice) else None
+        if rows is None or rows.step != 1:
+            return self._take(np.atleast_1d(np.arange(len(self))[index]))  # type: ignore[index]
+        offsets = self.offsets[rows.start : rows.start + len(rows) + 1]
+        part = slice(offsets[0], offsets[-1])
+        return SparseRows(self.values[part], offsets - offsets[0], self.indices[part], self.width)
+
+    def _take(self, rows: Index) -> SparseRows:
+        starts, lengths = self.offsets[rows], self.shapes[rows, 0]
+        values, offsets = gather_spans(self.values, starts, lengths)
+        return SparseRows(values, offsets, gather_spans(self.indices, starts, lengths)[0], self.width)
+
+
+def index_dtype(largest: int) -> np.dtype[Any]:
+    """Return the type that SciPy gives to indices and offsets of up to this size."""
+    return np.dtype(np.int32 if largest < 1 << 31 else np.int64)
+
+
 def padded(cells: Ragged, shape: Sequence[int], value: Any) -> Array:
     """Lay each cell in the corner of an array of `shape` that is filled with `value`."""
     try:
@@ -148,10 +184,16 @@ def pick(cells: Array | Ragged, rows: Index) -> Array | Ragged:
     return cells.take(rows, axis=0) if cells.flags.c_contiguous else cells[rows]
 
 
-def join(parts: Sequence[Ragged]) -> Ragged:
+def join(parts: Sequence[SomeRagged]) -> SomeRagged:
     """Return the cells of all parts as one batch."""
     shapes = np.concatenate([part.shapes for part in parts])
-    return Ragged(np.concatenate([part.values for part in parts]), edges_of(shapes.prod(axis=1)), shapes)
+    values, offsets = np.concatenate([part.values for part in parts]), edges_of(shapes.prod(axis=1))
+    if not (sparse := [part for part in parts if isinstance(part, SparseRows)]):
+        return cast(SomeRagged, Ragged(values, offsets, shapes))
+    if len(sparse) < len(parts) or len({part.width for part in sparse}) > 1:
+        raise InputError("Sparse rows can be joined only to other sparse rows of the same length.")
+    indices = np.concatenate([part.indices for part in sparse])
+    return cast(SomeRagged, SparseRows(values, offsets, indices, sparse[0].width))
 
 
 def interleave(parts: Sequence[Any], places: Sequence[slice | Index]) -> Array | Ragged:
@@ -161,7 +203,8 @@ def interleave(parts: Sequence[Any], places: Sequence[slice | Index]) -> Array |
         return only
     if isinstance(parts[0], Ragged):
         order = interleaving(places)
-        return join(parts) if order is None else join(parts)._take(order)
+        joined: Ragged = join(parts)
+        return joined if order is None else joined._take(order)
     out = np.empty(
         (sum(map(len, parts)), *parts[0].shape[1:]), np.result_type(*{part.dtype for part in parts})
     )

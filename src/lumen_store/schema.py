@@ -13,7 +13,7 @@ import numpy as np
 
 from lumen_store.errors import ColumnNotFoundError, InputError
 from lumen_store.limits import MAX_CELL_BYTES, MAX_RANK
-from lumen_store.ragged import Ragged
+from lumen_store.ragged import Ragged, SparseRows, index_dtype
 from lumen_store.spans import Array
 
 Cells: TypeAlias = Array | Ragged
@@ -31,12 +31,15 @@ class Column:
         shape: The cell's axes; `None` is an axis whose length varies from row to row.
         classes: Names of the values 0, 1, ... In such a column -1 is a missing value.
         channel_axis: The cell's axis of colour channels, if it has one.
+        sparse: Store only the entries that a row has. `shape` is then one length, and a batch is a
+            `scipy.sparse.csr_array`.
     """
 
     dtype: Any
     shape: tuple[int | None, ...]
     classes: tuple[str, ...] | None
     channel_axis: int | None
+    sparse: bool = False
 
     def __init__(
         self,
@@ -45,6 +48,7 @@ class Column:
         *,
         classes: Iterable[Any] | None = None,
         channel_axis: int | None = None,
+        sparse: bool = False,
     ) -> None:
         dtype, axes = _checked_dtype(dtype), _checked_shape(shape)
         if axes and not isinstance(dtype, np.dtype):
@@ -56,12 +60,16 @@ class Column:
                 raise InputError(f"channel_axis={channel_axis!r} is not an axis of shape {axes}.")
             channel_axis = operator.index(channel_axis) % len(axes)
         names = None if classes is None else _checked_classes(classes, dtype)
-        vars(self).update(dtype=dtype, shape=axes, classes=names, channel_axis=channel_axis)
+        if sparse:
+            _check_sparse(dtype, axes, names)
+        vars(self).update(
+            dtype=dtype, shape=axes, classes=names, channel_axis=channel_axis, sparse=bool(sparse)
+        )
         if (size := cell_bytes(self)) > MAX_CELL_BYTES:
             raise InputError(f"A cell of shape {axes} takes {size:,} bytes; the limit is {MAX_CELL_BYTES:,}.")
 
     def _key(self) -> tuple[Any, ...]:
-        return dtype_name(self), self.shape, self.classes, self.channel_axis
+        return dtype_name(self), self.shape, self.classes, self.channel_axis, self.sparse
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Column) and self._key() == other._key()
@@ -77,6 +85,8 @@ class Column:
             parts.append(f"classes={listing(self.classes, brackets=True)}")
         if self.channel_axis is not None:
             parts.append(f"channel_axis={self.channel_axis}")
+        if self.sparse:
+            parts.append("sparse=True")
         return f"Column({', '.join(parts)})"
 
 
@@ -122,6 +132,15 @@ def _checked_classes(classes: Iterable[Any], dtype: Any) -> tuple[str, ...]:
     return names
 
 
+def _check_sparse(dtype: Any, axes: tuple[int | None, ...], classes: tuple[str, ...] | None) -> None:
+    if len(axes) != 1 or axes[0] is None or axes[0] >= 1 << 62:
+        raise InputError(f"A sparse column's shape is one fixed length, such as (30000,), and not {axes}.")
+    if np.dtype(dtype).kind not in "biufc" or dtype == np.float16:
+        raise InputError(f"SciPy has no sparse arrays of {dtype}. Use bool, an integer, or float32 or wider.")
+    if classes is not None:
+        raise InputError("A sparse column can't have classes.")
+
+
 def text_grid(shape: tuple[int, ...]) -> Column:
     """Return a column with several strings in a cell, which other tools' files have and ours can't hold."""
     column = Column(str)
@@ -131,7 +150,8 @@ def text_grid(shape: tuple[int, ...]) -> Column:
 
 def is_identifier(name: str) -> bool:
     """Say whether a column's name suggests that it only tells rows apart."""
-    return re.fullmatch(r"(.*[\s_.-])?id|idx|index|row|path|file_?name", name, re.IGNORECASE) is not None
+    pattern = r"(.*[\s_.-])?id|idx|index|obs/_index|row|path|file_?name"
+    return re.fullmatch(pattern, name, re.IGNORECASE) is not None
 
 
 def is_string(column: Column) -> bool:
@@ -140,13 +160,25 @@ def is_string(column: Column) -> bool:
 
 
 def is_variable(column: Column) -> bool:
-    """Say whether cells differ in size."""
-    return is_string(column) or None in column.shape
+    """Say whether stored cells differ in size."""
+    return is_string(column) or column.sparse or None in column.shape
 
 
 def element_dtype(column: Column) -> np.dtype[Any]:
     """Return the type of the stored elements."""
     return np.dtype(np.uint8 if is_string(column) else column.dtype)
+
+
+def sparse_width(column: Column) -> int:
+    """Return the length of a sparse column's rows, with their zeros."""
+    return fixed_shape(column)[0]
+
+
+def element_bytes(column: Column) -> int:
+    """Return the size of an element in a batch, with its index if it has one."""
+    return element_dtype(column).itemsize + (
+        index_dtype(sparse_width(column)).itemsize if column.sparse else 0
+    )
 
 
 def fixed_shape(column: Column) -> tuple[int, ...]:
@@ -155,13 +187,18 @@ def fixed_shape(column: Column) -> tuple[int, ...]:
 
 
 def cell_bytes(column: Column) -> int:
-    """Return the bytes of one cell, with variable axes counted as one."""
-    return element_dtype(column).itemsize * math.prod(fixed_shape(column))
+    """Return the bytes of one cell, with variable axes counted as one, and a sparse row as one entry."""
+    return element_bytes(column) * (1 if column.sparse else math.prod(fixed_shape(column)))
 
 
 def dtype_name(column: Column) -> str:
     """Return the name from which `Column` makes the same type again."""
     return str(column.dtype.__name__ if is_string(column) else column.dtype.name)
+
+
+def type_name(column: Column) -> str:
+    """Return what a message calls the column's type."""
+    return f"sparse {dtype_name(column)}" if column.sparse else dtype_name(column)
 
 
 def column_to_json(column: Column) -> dict[str, Any]:
@@ -171,11 +208,14 @@ def column_to_json(column: Column) -> dict[str, Any]:
         "shape": list(column.shape),
         "classes": None if column.classes is None else list(column.classes),
         "channel_axis": column.channel_axis,
+        **({"sparse": True} if column.sparse else {}),
     }
 
 
 def column_of(cells: Cells) -> Column:
     """Return the column that a batch of cells belongs to."""
+    if isinstance(cells, SparseRows):
+        return Column(cells.dtype, cells.width, sparse=True)
     if isinstance(cells, Ragged):
         return Column(cells.dtype, (None,) * cells.shapes.shape[1])
     if cells.dtype == object and all(isinstance(cell, bytes) for cell in cells.flat):
@@ -251,10 +291,14 @@ def joined_bounds(each: Sequence[Bounds]) -> Bounds:
 
 
 def widened(bounds: Bounds, column: Column, cells: Cells) -> Bounds:
-    """Return `bounds` grown to hold `cells`, in which text is `uint8` cells."""
+    """Return `bounds` grown to hold `cells`, in which text is `uint8` cells and no sparse index repeats."""
     low, high, shape, size = bounds.min, bounds.max, bounds.max_shape, bounds.max_size
     values = cells.values if isinstance(cells, Ragged) else cells
-    if isinstance(cells, Ragged):
+    if isinstance(cells, SparseRows):
+        if len(values) < len(cells) * cells.width:  # The zeros that are not stored count too.
+            bounds = widened(bounds, column, np.zeros(1, values.dtype))
+            low, high = bounds.min, bounds.max
+    elif isinstance(cells, Ragged):
         shape = tuple(np.maximum(cells.shapes.max(axis=0, initial=0), shape).tolist())
         size = max(size, int(np.diff(cells.offsets).max(initial=0)))
     if column.classes is not None:

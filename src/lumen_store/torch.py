@@ -34,8 +34,8 @@ __all__ = ["DataLoader"]
 class DataLoader(loader.DataLoader, TorchAttributes):  # type: ignore[misc]
     """`lumen_store.DataLoader`, with each array of numbers as a tensor that shares its memory.
 
-    A `Ragged` keeps its form and holds tensors. Text, bytes and times stay NumPy arrays. It works as it is in
-    Lightning, Fabric, accelerate and the Hugging Face Trainer.
+    A `Ragged` keeps its form and holds tensors, and sparse rows become a sparse CSR tensor. Text, bytes and
+    times stay NumPy arrays. It works as it is in Lightning, Fabric, accelerate and the Hugging Face Trainer.
 
     Args:
         rank: By default this process's in `torch.distributed`, or 0 outside it; likewise `world_size`.

@@ -13,7 +13,7 @@ from lumen_store.schema import Column, dtype_name, listing, whole_number
 
 
 class Field:
-    """One model input, made of one or more columns. Several are flattened and joined.
+    """One model input, made of one or more columns. Several are flattened and joined; sparse ones become dense.
 
     Args:
         dtype: By default the columns' own, or `float32` when values are scaled, standardized or one-hot.

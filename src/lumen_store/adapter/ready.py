@@ -14,6 +14,7 @@ from lumen_store.adapter.field import Field
 from lumen_store.adapter.part import Part
 from lumen_store.dataset.batch import as_ragged, collate
 from lumen_store.dataset.conform import handed_out, no_cells
+from lumen_store.dataset.csr import is_sparse
 from lumen_store.errors import InputError
 from lumen_store.ragged import Ragged
 from lumen_store.schema import Batch, Cells, Column, is_string, require_columns
@@ -78,7 +79,9 @@ class ReadyField:
     def _converted(self, batch: Mapping[str, Any], context: ReadContext = ONE_THREAD) -> list[Cells]:
         converted = []
         for part in self.parts:
-            cells = batch[part.name] if isinstance(batch[part.name], Ragged) else np.asarray(batch[part.name])
+            cells = batch[part.name]
+            if not isinstance(cells, Ragged):
+                cells = cells.toarray() if is_sparse(cells) else np.asarray(cells)
             if self.field.max_length and not self.is_flat:
                 cells = _cut(
                     as_ragged(cells),

@@ -8,11 +8,12 @@ import pyarrow as pa
 
 from lumen_store.dataset.batch import as_ragged, collate
 from lumen_store.dataset.conform import handed_out, no_cells
+from lumen_store.dataset.csr import canonical, from_sparse
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.reading import scan
 from lumen_store.dataset.typed import has_names, in_common_units
 from lumen_store.errors import InputError
-from lumen_store.schema import Column, is_string
+from lumen_store.schema import Column, is_string, sparse_width
 from lumen_store.spans import edges_of
 
 # Arrow counts days in 32 bits, and Parquet turns seconds into milliseconds.
@@ -22,6 +23,7 @@ _FARTHEST: dict[Any, int] = {np.dtype("M8[D]"): 2**31 - 1, np.dtype("M8[s]"): 2*
 def record_batches(node: Node, *, named: bool = False) -> Any:
     """Return a reader. Cells become nested lists, and class names the field metadata `classes`.
 
+    A sparse row becomes a struct of the lists `indices` and `values`, with the field metadata `width`.
     With `named`, a column of one class a row becomes a dictionary of the names, in which -1 is null.
     """
     if not (columns := node.columns):
@@ -43,7 +45,7 @@ def record_batches(node: Node, *, named: bool = False) -> Any:
         pa.field(
             name,
             array(name, handed_out(column, no_cells(column))).type,
-            metadata={"classes": json.dumps(column.classes)} if column.classes else None,
+            metadata=_metadata(column),
         )
         for name, column in columns.items()
     ]
@@ -53,6 +55,12 @@ def record_batches(node: Node, *, named: bool = False) -> Any:
         for batch in (collate(block) for _, block in scan(node))
     )
     return pa.RecordBatchReader.from_batches(schema, batches)
+
+
+def _metadata(column: Column) -> dict[str, str] | None:
+    if column.sparse:
+        return {"width": str(sparse_width(column))}
+    return {"classes": json.dumps(column.classes)} if column.classes else None
 
 
 def has_arrow_type(column: Column) -> bool:
@@ -67,6 +75,10 @@ def _array(name: str, column: Column, cells: Any) -> Any:
         )
     if is_string(column):
         return pa.array(cells.tolist(), pa.large_string() if column.dtype is str else pa.large_binary())
+    if column.sparse:
+        rows = canonical(from_sparse(cells))
+        lists = [pa.LargeListArray.from_arrays(rows.offsets, one) for one in (rows.indices, rows.values)]
+        return pa.StructArray.from_arrays(lists, ["indices", "values"])
     cells = as_ragged(cells)
     values = in_common_units(name, cells.values)
     farthest = _FARTHEST.get(values.dtype)

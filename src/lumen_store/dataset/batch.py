@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from lumen_store.dataset.csr import each_row, from_sparse, is_sparse, stacked
 from lumen_store.errors import InputError
-from lumen_store.ragged import Ragged, interleave, interleaving, join, pick
+from lumen_store.ragged import Ragged, SparseRows, interleave, interleaving, join, pick
 from lumen_store.schema import listing
 from lumen_store.spans import Index
 
@@ -15,7 +16,7 @@ def collate(batch: Any) -> Any:
     """Stack a list of items into arrays, and pass anything else through. This is the default batcher.
 
     Dicts and tuples are stacked member by member. Arrays that differ in shape give a `Ragged`, text a NumPy
-    string array, and anything else an array of objects.
+    string array, sparse rows a `csr_array`, and anything else an array of objects.
     """
     if not isinstance(batch, list) or not batch:
         return batch
@@ -38,6 +39,9 @@ def stack(cells: Sequence[Any]) -> Any:
     """Return cells as one array, or as a `Ragged` if their shapes differ."""
     if cells and all(isinstance(cell, str) for cell in cells):
         return np.array(cells, np.dtypes.StringDType())
+    if cells and all(map(is_sparse, cells)):
+        are_rows = {cell.shape for cell in cells} <= {cells[0].shape[-1:], (1, cells[0].shape[-1])}
+        return stacked(cells) if are_rows else np.fromiter(cells, object, len(cells))
     try:
         arrays = [np.asarray(cell) for cell in cells]
     except ValueError:
@@ -76,6 +80,8 @@ def as_ragged(cells: Any) -> Ragged:
 
 def size_of(batch: Any) -> int:
     """Return the number of rows."""
+    if is_sparse(batch):  # First, since one of SciPy's forms is a dict.
+        return int(batch.shape[0])
     if isinstance(batch, Mapping | tuple):
         return size_of(next(iter(batch.values() if isinstance(batch, Mapping) else batch), []))
     return len(batch)
@@ -85,13 +91,17 @@ def sizes_in(batch: Any) -> set[int]:
     """Return the numbers of rows in all of a batch's members."""
     if isinstance(batch, Mapping | tuple):
         return set().union(*map(sizes_in, batch.values() if isinstance(batch, Mapping) else batch))
-    return {len(batch) if isinstance(batch, Sized) and getattr(batch, "ndim", 1) != 0 else -1}
+    return {size_of(batch) if isinstance(batch, Sized) and getattr(batch, "ndim", 1) != 0 else -1}
 
 
 def bytes_of(batch: Any) -> int:
     """Return roughly the memory that the arrays and strings in a batch or an item take."""
     if isinstance(batch, Mapping | tuple | list):
         return sum(map(bytes_of, batch.values() if isinstance(batch, Mapping) else batch))
+    if is_sparse(batch):
+        return bytes_of(from_sparse(batch))
+    if isinstance(batch, SparseRows):
+        return int(batch.values.nbytes + batch.offsets.nbytes + batch.indices.nbytes)
     if isinstance(batch, Ragged):
         return int(batch.values.nbytes + batch.offsets.nbytes)
     if isinstance(batch, np.ndarray) and batch.dtype.kind in "OT":
@@ -105,6 +115,8 @@ def rows_of(batch: Any) -> list[Any]:
         return [
             dict(zip(batch, cells, strict=True)) for cells in zip(*map(rows_of, batch.values()), strict=True)
         ]
+    if is_sparse(batch):
+        return each_row(batch)
     return list(zip(*map(rows_of, batch), strict=True)) if isinstance(batch, tuple) else list(batch)
 
 
@@ -114,6 +126,8 @@ def take_rows(batch: Any, rows: Index) -> Any:
         return {name: take_rows(cells, rows) for name, cells in batch.items()}
     if isinstance(batch, tuple):
         return tuple(take_rows(cells, rows) for cells in batch)
+    if is_sparse(batch):
+        return batch.tocsr()[rows]
     return pick(batch, rows) if isinstance(batch, np.ndarray | Ragged) else [batch[i] for i in rows.tolist()]
 
 
@@ -128,6 +142,8 @@ def join_batches(batches: Sequence[Any]) -> Any:
         return np.concatenate(batches)
     if all(isinstance(batch, np.ndarray | Ragged) for batch in batches):
         return join([as_ragged(batch) for batch in batches])
+    if all(map(is_sparse, batches)):
+        return stacked(batches)
     return [row for batch in batches for row in rows_of(batch)]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from lumen_store.dataset.node import Identity, Node
 from lumen_store.dataset.resolved import Names, Resolved, Step
 from lumen_store.dataset.selection import Keep, select
-from lumen_store.errors import InputError
+from lumen_store.errors import InputError, warn
 from lumen_store.plan.budget import Geometry
 from lumen_store.schema import Bounds, Column, joined_bounds
 from lumen_store.spans import Index, edges_of
@@ -57,6 +57,7 @@ def concatenate(parts: Mapping[Any, Node], key: str | None) -> Concatenation:
                     f"Column {name!r} is {first} in dataset {first_part!r} and {other} in dataset {part!r}. "
                     "Leave it out with select(columns=...), or make it agree with map."
                 )
+    _warn_if_variables_differ(parts)
     if key is None:
         return Concatenation(list(parts.values()), {})
     if not isinstance(key, str) or not key:
@@ -64,6 +65,20 @@ def concatenate(parts: Mapping[Any, Node], key: str | None) -> Concatenation:
     if any(key in (*part.columns, *part.marks, *part.part_keys) for part in parts.values()):
         raise _taken(key)
     return Concatenation(list(parts.values()), {key: Column(np.int64, classes=parts)})
+
+
+def _warn_if_variables_differ(parts: Mapping[Any, Node]) -> None:
+    """AnnData files of one width may have other genes, or the same in another order."""
+    named = [
+        (name, part.attrs["var_names"])
+        for name, part in parts.items()
+        if "var_names" in part.attrs and part.is_plain and any(one.shape for one in part.columns.values())
+    ]
+    if others := [name for name, variables in named if variables != named[0][1]]:
+        warn(
+            f"Datasets {named[0][0]!r} and {others[0]!r} have different var_names, so one place in their rows "
+            "means different things. Give the files the same variables in the same order."
+        )
 
 
 def _joined_mark(marks: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:

@@ -1,5 +1,6 @@
 """Users' values, checked against their columns and put in the stored form."""
 
+import copy
 from collections.abc import Mapping, Set, Sized
 from typing import Any
 
@@ -7,9 +8,10 @@ import numpy as np
 
 from lumen_store.casting import Misfit, cast_exactly
 from lumen_store.dataset.batch import as_ragged, stack
+from lumen_store.dataset.csr import canonical, from_dense, from_sparse, is_sparse, to_csr
 from lumen_store.errors import InputError
 from lumen_store.limits import MAX_CELL_BYTES
-from lumen_store.ragged import Ragged, from_strings, to_strings
+from lumen_store.ragged import Ragged, SparseRows, from_strings, join, to_strings
 from lumen_store.schema import (
     MISSING_CLASS,
     Cells,
@@ -21,8 +23,9 @@ from lumen_store.schema import (
     is_string,
     is_variable,
     listing,
+    sparse_width,
 )
-from lumen_store.spans import Array, edges_of
+from lumen_store.spans import Array, edges_of, is_sorted
 
 
 class _Refusal(Exception):
@@ -35,6 +38,8 @@ class _Refusal(Exception):
 
 def no_cells(column: Column) -> Cells:
     """Return a batch of no rows, in the stored form."""
+    if column.sparse:
+        return SparseRows(np.empty(0, column.dtype), np.zeros(1, np.int64), np.empty(0), sparse_width(column))
     if not is_variable(column):
         return np.empty((0, *fixed_shape(column)), column.dtype)
     return Ragged(
@@ -44,8 +49,10 @@ def no_cells(column: Column) -> Cells:
     )
 
 
-def handed_out(column: Column, cells: Cells) -> Cells:
-    """Return stored cells as users get them: text as strings, and bytes as `bytes`."""
+def handed_out(column: Column, cells: Cells) -> Any:
+    """Return stored cells as users get them: text as strings, bytes as `bytes`, and sparse rows as SciPy's."""
+    if isinstance(cells, SparseRows):
+        return to_csr(cells)
     return (
         to_strings(cells, text=column.dtype is str)
         if is_string(column) and isinstance(cells, Ragged)
@@ -56,11 +63,15 @@ def handed_out(column: Column, cells: Cells) -> Cells:
 def infer_column(name: str, cells: Any) -> Column:
     """Return the column that suits a batch of cells."""
     try:
-        array = cells if isinstance(cells, Ragged | list | tuple) else np.asarray(cells)
-        if isinstance(array, list | tuple) or (array.dtype == object and array.ndim == 1):  # type: ignore[union-attr]
+        array: Any = (
+            cells if isinstance(cells, Ragged | list | tuple) or is_sparse(cells) else np.asarray(cells)
+        )
+        if isinstance(array, list | tuple) or (array.dtype == object and array.ndim == 1):
             if (size := max(map(_size_of_cell, array), default=0)) > MAX_CELL_BYTES:
                 raise InputError(f"a cell has {size:,} bytes; the limit is {MAX_CELL_BYTES:,}")
             array = stack([_time(cell) for cell in array])
+        if is_sparse(array):
+            return Column(array.dtype, array.shape[1:], sparse=True)
         if not isinstance(array, Ragged) and not array.ndim:
             raise InputError("it is one value, and not one for each row")
         return column_of(array)
@@ -113,6 +124,16 @@ def check_names(given: Any, columns: Mapping[str, Column], where: str) -> None:
 def conform(name: str, column: Column, given: Any, where: str, first_row: int = 0) -> Cells:
     """Return cells of one column in the stored form, in which text is `uint8` cells."""
     try:
+        if is_sparse(given):
+            if given.ndim != 2:
+                raise _Refusal(
+                    f"expected a sparse matrix with a row for each row, not the shape {given.shape}"
+                )
+            given = _checked_sparse(given)
+        if isinstance(given, SparseRows) and not column.sparse:
+            if column.shape != (given.width,):
+                raise _misshapen(column, f"sparse rows of {given.width:,}", 0)
+            given = to_csr(given).toarray()
         if (
             isinstance(given, str | bytes | Mapping | Set)
             or not isinstance(given, Sized)
@@ -123,7 +144,7 @@ def conform(name: str, column: Column, given: Any, where: str, first_row: int = 
             return no_cells(column)
         if not is_variable(column):
             return _fixed(column, given)
-        cells = _strings(column, given) if is_string(column) else _variable(column, given)
+        cells = (_sparse if column.sparse else _strings if is_string(column) else _variable)(column, given)
         sizes = np.diff(cells.offsets) * cells.dtype.itemsize
         _require_small(int(sizes.max()), int(sizes.argmax()))
     except _Refusal as refusal:
@@ -246,6 +267,45 @@ def _variable(column: Column, given: Any) -> Ragged:
         raise _misfit(
             column, misfit, int(np.searchsorted(cells.offsets, misfit.index, "right")) - 1
         ) from None
+
+
+def _checked_sparse(matrix: Any) -> SparseRows:
+    """Return the rows of a user's matrix. SciPy itself would follow damaged indices outside its memory."""
+    try:
+        if matrix.format in ("csr", "csc", "bsr"):
+            if not is_sorted(matrix.indptr):
+                raise ValueError("indptr falls")
+            copy.copy(matrix).check_format(full_check=True)
+        elif matrix.format == "coo":
+            type(matrix)((matrix.data, matrix.coords), shape=matrix.shape)
+    except ValueError as error:
+        raise _Refusal(f"the sparse matrix is damaged ({error})") from None
+    return from_sparse(matrix)
+
+
+def _sparse(column: Column, given: Any) -> Ragged:
+    """Return sparse rows, dense ones or a list of either as sparse rows, in which no index repeats."""
+    if isinstance(given, SparseRows):
+        if given.width != sparse_width(column):
+            raise _misshapen(column, (given.width,), 0)
+        rows = canonical(given)
+        try:
+            return SparseRows(_elements(column, rows.values), rows.offsets, rows.indices, rows.width)
+        except Misfit as misfit:
+            raise _misfit(
+                column, misfit, int(np.searchsorted(rows.offsets, misfit.index, "right")) - 1
+            ) from None
+    if getattr(given, "dtype", object) != object or not any(map(is_sparse, given)):  # noqa: E721
+        return from_dense(_fixed(column, given))
+    parts = []
+    for row, cell in enumerate(given):
+        try:
+            if is_sparse(cell) and cell.shape[:-1] not in ((), (1,)):
+                raise _misshapen(column, cell.shape, 0)
+            parts.append(_sparse(column, _checked_sparse(cell) if is_sparse(cell) else [cell]))
+        except _Refusal as refusal:
+            raise _Refusal(refusal.problem, row) from None
+    return join(parts)
 
 
 def _strings(column: Column, given: Any) -> Ragged:

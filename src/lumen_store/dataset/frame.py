@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from lumen_store.dataset.batch import rows_of, size_of
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.reading import take
 from lumen_store.dataset.typed import has_names, in_common_units, typed
@@ -25,5 +26,5 @@ def _series(pandas: Any, name: str, column: Column, cells: Any) -> Any:
     if has_names(column):
         return pandas.Categorical.from_codes(cells.astype(np.int64), column.classes)
     if column.shape or column.dtype is bytes:
-        return pandas.Series(np.fromiter(cells, object, len(cells)), dtype=object)
+        return pandas.Series(np.fromiter(rows_of(cells), object, size_of(cells)), dtype=object)
     return pandas.Series(cells.tolist(), dtype=str) if column.dtype is str else in_common_units(name, cells)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lumen_store.dataset.batch import rows_of
+from lumen_store.dataset.csr import is_sparse
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.reading import scan
 from lumen_store.schema import Column
@@ -45,6 +46,8 @@ def cell_text(value: Any, column: Column | None) -> str:
     """Return a cell in a few words."""
     if isinstance(value, bytes):
         return f"{len(value):,} bytes"
+    if is_sparse(value):
+        return f"{value.dtype} {value.shape}, {value.nnz:,} stored"
     if column and column.classes is not None and not column.shape and not isinstance(value, str):
         value = column.classes[value] if 0 <= value < len(column.classes) else "(missing)"
     if not isinstance(value, np.ndarray) or not value.ndim:

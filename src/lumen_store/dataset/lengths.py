@@ -8,6 +8,7 @@ import numpy as np
 
 from lumen_store.dataset.batch import collate
 from lumen_store.dataset.column import column_named
+from lumen_store.dataset.csr import from_sparse, is_sparse
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.reading import by_segment, take
 from lumen_store.dataset.resolved import Resolved
@@ -56,6 +57,7 @@ def lengths_at(node: Node, name: str, positions: Index) -> Array:
 
 
 def _lengths_of(cells: Any) -> Array:
+    cells = from_sparse(cells) if is_sparse(cells) else cells
     if isinstance(cells, Ragged):
         return np.diff(np.asarray(cells.offsets))
     if cells.dtype.kind in "OT":

@@ -12,13 +12,14 @@ import numpy as np
 from lumen_store.dataset.batch import join_batches, rows_of
 from lumen_store.dataset.conform import as_declared, infer_column
 from lumen_store.dataset.copies import Copies, row_numbers_in_store
+from lumen_store.dataset.csr import from_sparse, is_sparse
 from lumen_store.dataset.node import Identity, Leaf, Node
 from lumen_store.dataset.reading import scan, take
 from lumen_store.dataset.resolved import Held, Names, Resolved, Step
 from lumen_store.dataset.stats import scan_bounds
 from lumen_store.errors import InputError
 from lumen_store.ragged import Ragged
-from lumen_store.schema import Bounds, Cells, Column, require_columns
+from lumen_store.schema import Bounds, Cells, Column, element_bytes, require_columns
 from lumen_store.spans import Index
 from lumen_store.storage.context import STREAMING, ReadContext
 from lumen_store.storage.sources import FlatCells, FlatInMemory, InMemory
@@ -95,6 +96,9 @@ class Arrays(Leaf):
     is_plain = True
 
     def __init__(self, cells: dict[str, Cells], schema: dict[str, Column], shown: Sequence[str]) -> None:
+        # The same dict where it can be, since its id tells views of the same rows.
+        if any(map(is_sparse, cells.values())):
+            cells = {name: from_sparse(one) if is_sparse(one) else one for name, one in cells.items()}
         self._cells, self._schema = cells, schema
         self.columns = {name: schema[name] for name in shown}
         self._bounded: Node | None = None
@@ -155,7 +159,10 @@ class Arrays(Leaf):
         return Arrays(self._cells, self._schema, [name])
 
     def hold(self, rows: Index, columns: Names, context: ReadContext, *, ahead: bool) -> dict[str, Held]:
-        return {name: Held(InMemory(self._cells[name]), rows) for name in self.named(columns)}
+        sparse = {name: self._schema[name] for name in self.named(columns) if self._schema[name].sparse}
+        return {
+            name: Held(InMemory(self._cells[name]), rows, sparse.get(name)) for name in self.named(columns)
+        }
 
     def layout_key(self, columns: Names) -> Hashable:
         return tuple(
@@ -174,15 +181,20 @@ class Arrays(Leaf):
         return None if numbers is None else numbers[rows]
 
     def variable_bytes(self, rows: Index, columns: Names, context: ReadContext) -> tuple[Index, float] | None:
-        ragged = [cells for name in self.named(columns) if isinstance(cells := self._cells[name], Ragged)]
-        sizes = [(cells.offsets[rows + 1] - cells.offsets[rows]) * cells.dtype.itemsize for cells in ragged]
+        sizes = [
+            (cells.offsets[rows + 1] - cells.offsets[rows]) * element_bytes(self._schema[name])
+            for name in self.named(columns)
+            if isinstance(cells := self._cells[name], Ragged)
+        ]
         return (np.sum(sizes, axis=0), 0) if sizes else None
 
     def flat_cells(self, name: str) -> FlatCells | None:
         return FlatInMemory(cells) if isinstance(cells := self._cells[name], Ragged) else None
 
 
-def _checksum(cells: Cells) -> int:
+def _checksum(cells: Any) -> int:
+    if is_sparse(cells):
+        return zlib.crc32(cells.indices.tobytes(), _checksum(cells.data))
     values = cells.values if isinstance(cells, Ragged) else cells
     return zlib.crc32(repr(values.tolist()).encode() if values.dtype.kind in "OT" else values.tobytes())
 

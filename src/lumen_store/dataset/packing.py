@@ -31,10 +31,10 @@ class Packed(Leaf, RowSource):
 
     def __init__(self, parent: Node, name: str, length: int, separator: Any) -> None:
         column = column_named(parent, name)
-        if len(column.shape) != 1:
+        if len(column.shape) != 1 or column.sparse:
             advice = " Tokenise the text first." if column.dtype is str else ""
             raise InputError(
-                f"pack_sequences needs cells of one axis, but column {name!r} is {column!r}.{advice}"
+                f"pack_sequences needs dense cells of one axis, but column {name!r} is {column!r}.{advice}"
             )
         self._parent, self._name, self._length = parent, name, whole_number("length", length, 1)
         self._column = Column(column.dtype, (length,), classes=column.classes)

@@ -186,7 +186,7 @@ def _gathered(columns: dict[str, Held], places: slice | Index, context: ReadCont
     return batch
 
 
-def _handed_out(name: str, held: Held, cells: Cells) -> Cells:
+def _handed_out(name: str, held: Held, cells: Cells) -> Any:
     try:
         return handed_out(held.column, cells) if held.column else cells
     except UnicodeDecodeError as error:

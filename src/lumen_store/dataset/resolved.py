@@ -25,7 +25,7 @@ class Held:
 
     Attributes:
         slots: Where each row is in `source`; `None` if they are all of it, in order.
-        column: Given where text is still `uint8` cells.
+        column: Given where the cells may still be in the stored form.
         address: The store, for messages.
     """
 

@@ -11,10 +11,11 @@ import numpy as np
 from lumen_store.dataset.batch import collate
 from lumen_store.dataset.column import column_named
 from lumen_store.dataset.conform import conform, no_cells
+from lumen_store.dataset.csr import canonical, from_sparse, is_sparse
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.reading import scan, take
 from lumen_store.errors import InputError
-from lumen_store.ragged import Ragged, pick
+from lumen_store.ragged import Ragged, SparseRows, pick
 from lumen_store.schema import (
     MISSING_CLASS,
     Bounds,
@@ -140,6 +141,33 @@ def _measure(column: Column, values: Array) -> Stats:
     return Stats(count, missing, np.fmin.reduce(extremes), np.fmax.reduce(extremes), mean, counts, squares)
 
 
+def _measure_sparse(column: Column, rows: SparseRows, *, by_index: bool) -> Stats:
+    """Return the statistics of the stored entries and the zeros between them, as of the dense rows."""
+    if by_index:
+        stored, total = _measure_by_index(rows), len(rows)
+    else:
+        stored, total = _measure(column, rows.values), len(rows) * rows.width
+    count = total - stored.count - stored.missing
+    zero = np.zeros(np.shape(count), column.dtype)
+    extreme = (zero if np.all(count) else np.where(count, zero, np.nan))[()]
+    return stored + Stats(count, count * 0, extreme, extreme, extreme * np.float64(0), None, count * 0.0)
+
+
+def _measure_by_index(rows: SparseRows) -> Stats:
+    indices, values, width = rows.indices.astype(np.intp), rows.values.astype(np.float64), rows.width
+    absent = np.isnan(values)
+    missing = np.bincount(indices[absent], minlength=width)
+    if missing.any():
+        indices, values = indices[~absent], values[~absent]
+    count, (low, high) = np.bincount(indices, minlength=width), np.full((2, width), np.nan)
+    with np.errstate(all="ignore"):
+        np.fmin.at(low, indices, values)
+        np.fmax.at(high, indices, values)
+        mean = np.bincount(indices, values, width) / count
+        squares = np.bincount(indices, np.square(values - mean[indices]), width)
+    return Stats(count, missing, low, high, mean, None, squares)
+
+
 def _kept_axes(name: str, column: Column, axis: int | Iterable[int] | None) -> tuple[int, ...]:
     rank = len(column.shape)
     axes = range(rank) if axis is None else tuple(axis) if isinstance(axis, Iterable) else (axis,)
@@ -157,7 +185,8 @@ def _kept_axes(name: str, column: Column, axis: int | Iterable[int] | None) -> t
 
 def _blocks(node: Node, name: str, column: Column) -> Iterator[tuple[int, Cells]]:
     for start, batch in scan(node, [name], _BLOCK_ELEMENTS * element_dtype(column).itemsize):
-        yield start, collate(batch)[name]
+        cells = collate(batch)[name]
+        yield start, canonical(from_sparse(cells)) if is_sparse(cells) else cells
 
 
 def scan_stats(node: Node, name: str, by: str | None = None, axis: int | Iterable[int] | None = None) -> Any:
@@ -171,6 +200,8 @@ def scan_stats(node: Node, name: str, by: str | None = None, axis: int | Iterabl
     shape = tuple(column.shape[one] or 0 for one in kept)
 
     def measure(cells: Cells) -> Stats:
+        if isinstance(cells, SparseRows):
+            return _measure_sparse(column, cells, by_index=bool(kept))
         return _measure(column, _samples(cells, kept, shape))
 
     if by is None:

@@ -40,7 +40,8 @@ def _holding_both(name: str, first: Column, second: Column) -> Column:
     if first == second:
         return first
     kinds = {np.dtype(one.dtype).kind for one in (first, second)}
-    if len(first.shape) != len(second.shape) or (len(kinds) > 1 and not kinds <= set("biufc")):
+    fits = len(first.shape) == len(second.shape) and (len(kinds) == 1 or kinds <= set("biufc"))
+    if not fits or first.sparse or second.sparse:
         raise InputError(f"Column {name!r} is {first!r} in some rows and {second!r} in others. {_DECLARE}")
     shape = [a if a == b else None for a, b in zip(first.shape, second.shape, strict=True)]
     return Column(np.result_type(first.dtype, second.dtype), shape)

@@ -201,6 +201,11 @@ def _fixed_columns(node: Node) -> dict[str, Column]:
         columns = {name: column_named(node, name) for name in sample} if isinstance(sample, dict) else {}
     if not columns:
         raise InputError("windows needs rows that are dicts. Make dicts with map.")
+    if sparse := [name for name, column in columns.items() if column.sparse]:
+        raise InputError(
+            f"windows can't stack the sparse rows of {listing(sparse)}. Make them dense first, with "
+            "map(Adapter(...)), or leave them out with select(columns=...)."
+        )
     if uneven := [name for name, column in columns.items() if None in column.shape or column.dtype is bytes]:
         raise InputError(
             f"windows needs cells of one shape. Leave out {listing(uneven)} with select(columns=...)."

@@ -131,7 +131,11 @@ class ToCuda(ToDevice):
 
         def claim(leaf: Any) -> Any:
             if isinstance(leaf, torch.Tensor):
-                leaf.record_stream(stream)  # Or torch would reuse its memory while the model still reads it.
+                is_csr = leaf.layout == torch.sparse_csr
+                for part in (leaf.crow_indices(), leaf.col_indices(), leaf.values()) if is_csr else (leaf,):
+                    part.record_stream(
+                        stream
+                    )  # Or torch would reuse its memory while the model still reads it.
             return leaf
 
         return each_leaf(claim, sent)

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
+from lumen_store.dataset.csr import canonical, from_sparse, is_sparse, to_csr
 from lumen_store.ragged import Ragged
+
+# Torch says once, on whichever thread makes the first, that these are in beta. A loader's user can't act on that.
+with warnings.catch_warnings(action="ignore"):
+    torch.zeros(1, 1, device="cpu").to_sparse_csr()
 
 
 def as_tensor(leaf: Any) -> Any:
@@ -21,6 +27,12 @@ def as_tensor(leaf: Any) -> Any:
 
 def each_leaf(function: Callable[[Any], Any], batch: Any) -> Any:
     """Return a batch of the same form, with each array or other value passed through `function`."""
+    if is_sparse(batch) and batch.ndim == 2:
+        matrix = to_csr(canonical(from_sparse(batch)))  # Torch takes no other order.
+        parts = function(matrix.indptr), function(matrix.indices), function(matrix.data)
+        return torch.sparse_csr_tensor(
+            *parts, size=matrix.shape, device=parts[2].device, check_invariants=False
+        )
     if isinstance(batch, Mapping):
         return {name: each_leaf(function, value) for name, value in batch.items()}
     if isinstance(batch, Ragged):

@@ -41,7 +41,7 @@ def new_arrays(column: Column, chunk_rows: int, *, exact: bool) -> dict[str, Arr
     records = {}
     for part, (dtype, cell) in array_types(column).items():
         size, rows, most = max(dtype.itemsize * math.prod(cell), 1), chunk_rows, 1024
-        if part == "values":
+        if part in ("values", "indices"):
             rows, most = (
                 (min(_VALUES_CHUNK_BYTES, rows * NOMINAL_CELL_BYTES) if exact else _VALUES_CHUNK_BYTES)
                 // size,

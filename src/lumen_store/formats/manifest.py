@@ -16,7 +16,7 @@ from lumen_store.storage.codecs import checksum
 ATTRIBUTE = "lumen_store"
 FORMAT_VERSION = 1
 
-_FEATURES = ("tags",)
+_FEATURES = ("sparse", "tags")
 
 
 def new_id() -> str:
@@ -110,10 +110,11 @@ class Manifest:
             **self._state(),
             "sidecar_of": self.sidecar_of,
         }
+        features = ["sparse"] if any(one.column.sparse for one in self.stored().values()) else []
         if not self.tags:
-            return known | {"required_features": []}
+            return known | {"required_features": features}
         return known | {
-            "required_features": ["tags"],
+            "required_features": [*features, "tags"],
             "tags": [{"name": name, **tag._state()} for name, tag in self.tags.items()],
             "kept": [record.to_json() for record in self.kept.values()],
         }
@@ -135,7 +136,7 @@ class Manifest:
         try:
             _require_readable(document, address)
             manifest = cls._from_state(document, document, address)
-            for entry in document["tags"] if document["required_features"] else ():
+            for entry in document["tags"] if "tags" in document["required_features"] else ():
                 manifest.tags[typed(entry["name"], str)] = cls._from_state(entry, document, address)
             for entry in document["kept"] if manifest.tags else ():
                 record = ColumnRecord.from_json(entry, address, may_be_kept=True)

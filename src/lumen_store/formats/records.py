@@ -11,13 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.schema import Bounds, Column, column_to_json, element_dtype, fixed_shape, is_variable
+from lumen_store.ragged import index_dtype
+from lumen_store.schema import (
+    Bounds,
+    Column,
+    column_to_json,
+    element_dtype,
+    fixed_shape,
+    is_variable,
+    sparse_width,
+)
 from lumen_store.storage.journal import RESERVED
 from lumen_store.storage.layout import ArraySpec
 
 CHECKSUMS = f"{RESERVED}/checksums"
 COMPRESSIONS = (None, "lz4", "zstd", "gzip")
 
+_ANNDATA_NAMES = {"values": "data", "indices": "indices", "offsets": "indptr"}
 _MAX_SHARD_CHUNKS = 1 << 12
 _NODE = re.compile(r"(?!__)\w([\w ().-]{0,58}[\w)])?")
 _NOT_NODES = re.compile(rf"{RESERVED}|zarr\.json|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
@@ -72,7 +82,14 @@ class ColumnRecord:
 
     def path(self, part: str) -> str:
         """Return where an array is in the store."""
-        return self.node if part == "data" else f"{self.node}/{part}"
+        if part == "data":
+            return self.node
+        return f"{self.node}/{_ANNDATA_NAMES[part] if self.column.sparse else part}"
+
+    def sparse_attributes(self) -> dict[str, Any]:
+        """Return the attributes by which AnnData knows a sparse column's group."""
+        shape = [self.rows, sparse_width(self.column)]
+        return {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": shape}
 
     def spec(self, part: str, gzip_codec: str) -> ArraySpec:
         """Return how an array is stored."""
@@ -127,6 +144,7 @@ class ColumnRecord:
             tuple(entry["shape"]),
             None if classes is None else tuple(typed(classes, list)),
             entry["channel_axis"],
+            typed(entry.get("sparse", False), bool),
         )
         node = entry["node"]
         if (
@@ -156,6 +174,7 @@ class ColumnRecord:
         )
         for part, array in record.arrays.items():
             fits = part != "shapes" or array.rows == record.rows
+            fits &= part != "indices" or array.rows == record.arrays["values"].rows
             if not (
                 fits and record.rows >= 0 and array.chunk_rows and 0 < array.shard_chunks <= _MAX_SHARD_CHUNKS
             ):
@@ -178,13 +197,13 @@ _COLUMN_KEYS = {
         "channel_axis",
         "compression",
     ),
-    *("min", "max", "max_shape", "max_size", "arrays"),
+    *("min", "max", "max_shape", "max_size", "arrays", "sparse"),
 }
 
 
 @lru_cache(maxsize=32)  # A wide table has thousands of columns of a few types.
-def _column(dtype: str, shape: Any, classes: Any, channel_axis: Any) -> Column:
-    return Column(dtype, shape, classes=classes, channel_axis=channel_axis)
+def _column(dtype: str, shape: Any, classes: Any, channel_axis: Any, sparse: bool) -> Column:
+    return Column(dtype, shape, classes=classes, channel_axis=channel_axis, sparse=sparse)
 
 
 def _bound_to_json(value: Any) -> Any:
@@ -219,7 +238,12 @@ def array_types(column: Column) -> dict[str, tuple[np.dtype[Any], tuple[int, ...
         return {"data": (column.dtype, fixed_shape(column))}
     index = np.dtype(np.int64)
     shapes = {"shapes": (index, (len(column.shape),))} if len(column.shape) > 1 else {}
-    return {"values": (element_dtype(column), ()), "offsets": (index, ()), **shapes}
+    indices = {"indices": (_index_type(sparse_width(column)), ())} if column.sparse else {}
+    return {"values": (element_dtype(column), ()), "offsets": (index, ()), **shapes, **indices}
+
+
+def _index_type(width: int) -> np.dtype[Any]:
+    return np.dtype(np.uint16) if width <= 1 << 16 else index_dtype(width)
 
 
 def kept_node(commit: int, number: int) -> str:

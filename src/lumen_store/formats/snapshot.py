@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,9 @@ from lumen_store.formats.chunking import power_of_two
 from lumen_store.formats.columns import Facts, FixedColumn, StoredColumn, VariableColumn
 from lumen_store.formats.manifest import Manifest
 from lumen_store.formats.protocol import Format
-from lumen_store.formats.records import ColumnRecord, is_kept
+from lumen_store.formats.records import ArrayRecord, ColumnRecord, is_kept
+from lumen_store.formats.sparse import SparseColumn, SparseParts
+from lumen_store.schema import Column, element_bytes
 from lumen_store.spans import Array, as_bytes
 from lumen_store.storage.array import StoredArray
 from lumen_store.storage.codecs import checksum
@@ -77,7 +80,18 @@ class Snapshot:
             return FixedColumn(facts, data, stored)
         chunk_rows = power_of_two(arrays["values"].spec.chunk_bytes / size)
         facts = Facts(record.column, size, chunk_rows, record.compression, record.bounds, digest)
-        return VariableColumn(facts, self.label(record), arrays, stored)
+        if not record.column.sparse:
+            return VariableColumn(facts, self.label(record), arrays, stored)
+        numbers = {part: _numbers(arrays[part], one) for part, one in record.arrays.items()}
+        parts = SparseParts(
+            numbers["values"],
+            numbers["indices"],
+            numbers["offsets"],
+            record.rows,
+            record.arrays["values"].rows,
+        )
+        size = parts.entries * element_bytes(record.column) / max(parts.rows, 1) + 8  # As in a batch.
+        return SparseColumn(replace(facts, row_bytes=size), self.label(record), parts)
 
     def checksum_layout(self, record: ColumnRecord, part: str) -> Layout:
         """Return where an array's checksums are. Only for the holder of the lock."""
@@ -161,6 +175,11 @@ class Snapshot:
             layout.checksums = np.append(sums, array.tail_checksum) if array.tail_bytes else sums
             layout.last_checked = array.tail_bytes if array.tail_bytes and not spec.codec else None
         return layout
+
+
+def _numbers(array: StoredArray, record: ArrayRecord) -> FixedColumn:
+    facts = Facts(Column(array.spec.dtype), array.spec.row_bytes, record.chunk_rows, array.spec.codec)
+    return FixedColumn(facts, array, record.stored_bytes + record.tail_bytes)
 
 
 def _place(record: ColumnRecord) -> tuple[str, int]:

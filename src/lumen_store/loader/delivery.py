@@ -7,6 +7,7 @@ from itertools import repeat
 from typing import Any
 
 from lumen_store.adapter.ready import FieldBatcher
+from lumen_store.dataset.csr import from_sparse, is_sparse, to_csr
 from lumen_store.ragged import Ragged
 from lumen_store.spans import Array
 from lumen_store.storage.memory import Recycler
@@ -49,9 +50,10 @@ class Delivery:
 
 def with_ragged_split(block: dict[str, Any], edges: Sequence[int]) -> dict[str, Any]:
     """Return a block whose variable columns are lists of batches. Cut on a device, they would wait for it."""
-    return {
-        name: list(map(cells.__getitem__, map(slice, edges, edges[1:])))
-        if isinstance(cells, Ragged)
-        else cells
-        for name, cells in block.items()
-    }
+    return {name: _split(cells, edges) for name, cells in block.items()}
+
+
+def _split(cells: Any, edges: Sequence[int]) -> Any:
+    if is_sparse(cells):  # SciPy's own slices are copies.
+        return list(map(to_csr, _split(from_sparse(cells), edges)))
+    return list(map(cells.__getitem__, map(slice, edges, edges[1:]))) if isinstance(cells, Ragged) else cells

@@ -40,6 +40,8 @@ class Work:
     def made_bytes(self, batcher: object) -> int:
         """Return the size of a finished row on the host, given the batcher that runs there."""
         on_device = isinstance(batcher, FieldBatcher) and batcher.device_itemsize
+        if any(column.sparse for column in self.transformed.values()):  # The host makes those dense.
+            on_device = False
         return sum(map(cell_bytes, (self.transformed if on_device else self.made).values()))
 
 

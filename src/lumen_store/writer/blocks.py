@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.dataset.batch import join_batches
+from lumen_store.dataset.batch import bytes_of, join_batches
 from lumen_store.dataset.conform import conform
 from lumen_store.errors import InputError
 from lumen_store.formats.columns import StoredColumn
@@ -18,8 +18,7 @@ from lumen_store.schema import (
     MISSING_CLASS,
     Cells,
     Column,
-    cell_bytes,
-    element_dtype,
+    element_bytes,
     fixed_shape,
     is_string,
     is_variable,
@@ -55,7 +54,7 @@ def _block_rows(stored: StoredColumn, count: int, without: Index) -> Iterator[In
         if not len(rows := np.delete(np.arange(start, min(start + step, count)), without[low:high] - start)):
             continue
         if isinstance(stored, FlatCells):  # These cells may be far larger than the mean.
-            places = edges_of(stored.spans(rows, STREAMING)[1])[:-1] * element_dtype(facts.column).itemsize
+            places = edges_of(stored.spans(rows, STREAMING)[1])[:-1] * element_bytes(facts.column)
             edges = group_edges(np.diff(places // (2 * _BLOCK_BYTES)) != 0)
             yield from (rows[first:stop] for first, stop in pairwise(edges.tolist()))
         else:
@@ -64,6 +63,8 @@ def _block_rows(stored: StoredColumn, count: int, without: Index) -> Iterator[In
 
 def missing_value(column: Column) -> Any:
     """Return NaN, NaT, no class or an empty cell; or `None` if the column's type has none of these."""
+    if column.sparse:  # A row with no entries is zeros, which are values.
+        return None
     if is_variable(column):
         return (
             column.dtype()
@@ -78,14 +79,15 @@ def missing_value(column: Column) -> Any:
 
 def repeated(name: str, column: Column, value: Any, count: int, where: str) -> Cells:
     """Return one cell `count` times. A single number fills a cell of fixed shape."""
-    if column.shape and not is_variable(column) and not np.ndim(value):
+    if column.shape and None not in column.shape and not np.ndim(value):
         value = np.broadcast_to(value, fixed_shape(column))
     return pick(conform(name, column, [value], where), np.zeros(count, np.int64))
 
 
 def filled_blocks(name: str, column: Column, value: Any, count: int) -> Iterator[Cells]:
     """Yield `count` cells that all have one value."""
-    step = max(1, _BLOCK_BYTES // max(cell_bytes(column), 1024 if is_variable(column) else 8))
+    size = bytes_of(repeated(name, column, value, 1, "fill"))
+    step = max(1, _BLOCK_BYTES // max(size, 1024 if is_variable(column) else 8))
     return (
         repeated(name, column, value, min(step, count - start), "fill") for start in range(0, count, step)
     )

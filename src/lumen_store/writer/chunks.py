@@ -9,11 +9,12 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from lumen_store.dataset.csr import canonical
 from lumen_store.formats import chunking
 from lumen_store.formats.protocol import ArraySink, Sink
 from lumen_store.formats.records import ArrayRecord, ColumnRecord
 from lumen_store.formats.snapshot import Snapshot
-from lumen_store.ragged import Ragged
+from lumen_store.ragged import Ragged, SparseRows
 from lumen_store.schema import Cells, widened
 from lumen_store.spans import Array, Bytes, as_bytes
 from lumen_store.storage import codecs
@@ -140,7 +141,7 @@ class ColumnWriter:
         *,
         may_shorten: bool,
     ) -> None:
-        self.record, self._may_shorten = record, may_shorten
+        self.record, self._sink, self._may_shorten = record, sink, may_shorten
         self._arrays: dict[str, ArrayWriter] = {}
         self._checksums: list[ArrayWriter] = []
         for part, array in record.arrays.items():
@@ -173,6 +174,9 @@ class ColumnWriter:
     def write(self, cells: Cells) -> None:
         """Append cells that `conform` has returned."""
         record = self.record
+        if isinstance(cells, SparseRows):
+            cells = canonical(cells)  # Another tool's rows come here as they are.
+            self._arrays["indices"].write(cells.indices)
         record.bounds = widened(record.bounds, record.column, cells)
         if not isinstance(cells, Ragged):
             self._arrays["data"].write(cells)
@@ -193,3 +197,5 @@ class ColumnWriter:
         """Write what is buffered."""
         for array in (*self._arrays.values(), *self._checksums):
             array.finish()
+        if self.record.column.sparse:
+            self._sink.set_attributes(self.record.node, self.record.sparse_attributes())

@@ -11,10 +11,11 @@ from lumen_store.classes import is_numeral, misleading_numerals
 from lumen_store.dataset.base import Dataset, node_of
 from lumen_store.dataset.batch import collate, size_of
 from lumen_store.dataset.conform import handed_out
+from lumen_store.dataset.csr import is_sparse
 from lumen_store.dataset.reading import scan
 from lumen_store.errors import InputError, warn
 from lumen_store.ragged import Ragged
-from lumen_store.schema import MISSING_CLASS, Batch, Column, dtype_name, listing
+from lumen_store.schema import MISSING_CLASS, Batch, Column, dtype_name, listing, type_name
 from lumen_store.spans import Array
 from lumen_store.writer.blocks import missing_value, repeated
 
@@ -64,7 +65,7 @@ def matched(
     for name in absent:
         if (value := missing_value(columns[name])) is None:
             raise InputError(
-                f"{where}: the new rows lack the column {name!r}, and {dtype_name(columns[name])} has no missing "
+                f"{where}: the new rows lack the column {name!r}, and {type_name(columns[name])} has no missing "
                 "value. Give them that column, or drop it from the store."
             )
         batch[name] = repeated(name, columns[name], value, count, where)
@@ -79,6 +80,8 @@ def renumbered(
     It may `grow` by the names that it lacks. Where none of its classes is a numeral, a number is a class's number.
     """
     cells = handed_out(source, cells) if source else cells
+    if is_sparse(cells):
+        raise InputError(f"{where}: column {name!r} is sparse, and so can't have classes.")
     if isinstance(cells, Ragged):
         values, column = renumbered(name, cells.values, source, column, where, grow=grow)
         return Ragged(values, cells.offsets, cells.shapes), column

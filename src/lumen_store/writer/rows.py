@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lumen_store.dataset.conform import check_names, conform
-from lumen_store.ragged import Ragged, from_strings
+from lumen_store.ragged import Ragged, from_strings, join
 from lumen_store.schema import Cells, Column, cell_bytes, fixed_shape, is_string, is_variable
 
 _BYTES = 4 << 20
@@ -48,7 +48,8 @@ class RowBuffer:
         for name, column in self._columns.items():
             cells = self._slots[name][: self.count]
             if is_variable(column):
-                cells = from_strings(cells) if is_string(column) else Ragged.from_list(cells)
+                joined = join if column.sparse else from_strings if is_string(column) else Ragged.from_list
+                cells = joined(cells)
                 self._slots[name][: self.count] = [None] * self.count
             batch[name] = cells
         self.first_row, self.count, self._variable_bytes = self.first_row + self.count, 0, 0
@@ -77,8 +78,13 @@ class RowBuffer:
             self._variable_bytes += getattr(stored, "nbytes", None) or len(stored)
             return stored
 
+        def sparse(cell: Any) -> Any:
+            row = checked(cell)  # A copy, as indexing one sparse row makes.
+            self._variable_bytes += row.values.nbytes + row.indices.nbytes
+            return row
+
         if is_variable(column):
-            return variable
+            return sparse if column.sparse else variable
         if shape and column.classes is None:
             return lambda cell: (
                 cell

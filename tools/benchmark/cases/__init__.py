@@ -19,6 +19,7 @@ from benchmark.cases import (
     sampling,
     scaling,
     series,
+    sparse,
     writing,
 )
 
@@ -45,6 +46,7 @@ CASES = {
     "text": Case(sampling.text, "bucket_by and pack_sequences"),
     "photos": Case(photos.photos, "ImageTransform against torch's loader with Pillow"),
     "windows": Case(series.windows, "windows against NumPy, and marking with 5,000 strata"),
+    "sparse": Case(sparse.shuffled, "sparse rows, cached and cold, against annbatch"),
     "cold": Case(cold.fits_ram, "4 GB from the disk, against a sequential read", quick=True),
     "large": Case(cold.large, "1.3 times RAM, against the disk and annbatch; memory, folds, a slow consumer"),
     "large-wide": Case(partial(cold.large, kind="wide"), "the same for wide rows"),

@@ -58,6 +58,8 @@ def _header(columns: Mapping[str, Column]) -> list[str]:
         size = math.prod(fixed_shape(column))
         if kind_of(column) in _UNFIT:
             raise refusal(".csv", name, *_UNFIT[kind_of(column)])
+        if column.sparse:
+            raise refusal(".csv", name, "sparse rows", ".parquet")
         if None in column.shape or not size:
             raise refusal(".csv", name, f"cells of shape {column.shape}", ".parquet")
         if len(names) + size > MAX_COLUMNS:

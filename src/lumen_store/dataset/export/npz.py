@@ -46,6 +46,8 @@ class _Member:
     """One column, from its blocks to its array."""
 
     def __init__(self, name: str, column: Column, scratch: IO[bytes]) -> None:
+        if column.sparse:
+            raise refusal(".npz", name, "sparse rows", ".parquet")
         if None in column.shape:
             raise refusal(".npz", name, "cells of varied shape", ".parquet")
         if _ESCAPING_NAME.search(name):

@@ -108,6 +108,17 @@ class Hdf5Sink:
     def inherit(self, path: str) -> None:
         self._inherited.append(path)
 
+    def set_attributes(self, group: str, attributes: Mapping[str, Any]) -> None:
+        with self.checked():
+            found = self._file[group].attrs
+            for name, value in attributes.items():
+                if name not in found:
+                    found[name] = value
+                elif not np.array_equal(
+                    found[name], value
+                ):  # In place, so that appends leave no unused space.
+                    found.modify(name, value)
+
     def finish(self, manifest: dict[str, Any]) -> None:
         with self.checked():
             if self._inherited or self._kind == "rebuild":

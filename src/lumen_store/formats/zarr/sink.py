@@ -70,6 +70,10 @@ class ZarrSink:
     def inherit(self, path: str) -> None:
         self._inherited.add(path)
 
+    def set_attributes(self, group: str, attributes: Mapping[str, Any]) -> None:
+        others = {} if group in self._groups else self._attributes(group)
+        self._transaction.create(f"{group}/{ROOT}", group_json({**others, **attributes}))
+
     def finish(self, manifest: dict[str, Any]) -> None:
         for folder in self._retired:
             if folder not in self._groups:
