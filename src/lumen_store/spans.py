@@ -11,6 +11,7 @@ Bytes: TypeAlias = NDArray[np.uint8]
 
 # From this length on, a slice assignment costs less than indexing through a temporary array.
 _LONG_SPAN = 1 << 15
+_UNIT_BYTES = 256
 
 
 def ceil_div(dividend: int, divisor: int) -> int:
@@ -123,11 +124,29 @@ def copy_spans(source: Bytes, starts: Index, target: Bytes, places: Index, lengt
             writes[place + rest] = reads[start + rest]
 
 
+def gather_bytes(source: Bytes, starts: Index, lengths: Index) -> Bytes:
+    """Return byte spans laid end to end."""
+    edges, unit = edges_of(lengths), _UNIT_BYTES
+    if not 4 * unit * len(lengths) < edges[-1] < _LONG_SPAN * len(lengths):
+        out = np.empty(edges[-1], np.uint8)
+        copy_spans(source, starts, out, edges[:-1], lengths)
+        return out
+    # One gather of equal units makes the whole result. Only the units where two spans meet are then wrong.
+    firsts, is_long = -(-edges // unit), lengths >= unit
+    counts, tails = np.diff(firsts), (starts + lengths - unit)[is_long]
+    places = np.repeat(starts - edges[:-1], counts)
+    places += np.arange(0, edges[-1], unit)
+    places[firsts[1:][counts > 0] - 1] = tails[0]  # What follows a span may not be mapped.
+    reads = sliding(source, unit)
+    out = reads[places].view(np.uint8)[: edges[-1]]
+    writes = sliding(out, unit)
+    writes[edges[:-1][is_long]] = reads[starts[is_long]]
+    writes[edges[1:][is_long] - unit] = reads[tails]
+    copy_spans(source, starts[~is_long], out, edges[:-1][~is_long], lengths[~is_long])
+    return out
+
+
 def gather_spans(values: Array, starts: Index, lengths: Index) -> tuple[Array, Index]:
     """Return spans of the flat array `values` laid end to end, and their boundaries."""
-    edges = edges_of(lengths)
-    out = np.empty(edges[-1], values.dtype)
-    size = values.itemsize
-    source = as_bytes(np.ascontiguousarray(values))
-    copy_spans(source, starts * size, as_bytes(out), edges[:-1] * size, lengths * size)
-    return out, edges
+    source, size = as_bytes(np.ascontiguousarray(values)), values.itemsize
+    return gather_bytes(source, starts * size, lengths * size).view(values.dtype), edges_of(lengths)

@@ -10,7 +10,18 @@ from typing import Protocol
 
 import numpy as np
 
-from lumen_store.spans import Array, Bytes, Index, ceil_div, copy_spans, cut, edges_of, expand, sliding
+from lumen_store.spans import (
+    Array,
+    Bytes,
+    Index,
+    ceil_div,
+    copy_spans,
+    cut,
+    edges_of,
+    expand,
+    gather_bytes,
+    sliding,
+)
 from lumen_store.storage.context import ReadContext
 from lumen_store.storage.layout import ArraySpec, Layout
 from lumen_store.storage.system import FileMap
@@ -168,6 +179,13 @@ class MappedArray:
             self._units(unit).take(expand(places // unit, lengths // unit), 0, out.reshape(-1, unit), "clip")
         else:
             copy_spans(self._memory, places, out, edges_of(lengths)[:-1], lengths)
+
+    def gather(self, starts: Index, stops: Index) -> Array:
+        """Return spans of rows, in any order and none empty, end to end in new memory."""
+        spec = self.spec
+        starts, stops = cut(starts, stops, spec.chunk_rows)
+        data = gather_bytes(self._memory, self.places(starts), (stops - starts) * spec.row_bytes)
+        return data.view(spec.dtype).reshape(-1, *spec.cell)
 
     def _units(self, size: int) -> Array:
         return self._memory[: len(self._memory) // size * size].reshape(-1, size)
