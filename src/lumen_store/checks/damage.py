@@ -166,7 +166,7 @@ def _rows_of(part: str, span: range, arrays: Mapping[str, StoredArray], count: i
     """Return the rows whose cells depend on a span of one of a column's arrays."""
     if part == "offsets":
         return range(max(span.start - 1, 0), min(span.stop, count))
-    if part != "values":
+    if part not in ("values", "indices"):
         return span
 
     def offset(row: int) -> int:

@@ -15,6 +15,7 @@ from lumen_store.checks.designs import DesignCheck
 from lumen_store.checks.findings import Finding, disagreeing
 from lumen_store.dataset.batch import size_of
 from lumen_store.dataset.column import ColumnArray
+from lumen_store.dataset.csr import canonical, from_sparse, is_sparse, to_csr
 from lumen_store.dataset.keys import Keys, read_keys
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.reading import scan
@@ -191,6 +192,13 @@ def _conflicts(data: StoreNode, label: str, rows: Index, sets: Index) -> list[Fi
 
 def _cell_bytes(cells: Any) -> Iterable[bytes]:
     """Return each cell as bytes that are equal just where the values are, and that say where they end."""
+    if is_sparse(cells):
+        cells = to_csr(canonical(from_sparse(cells))).copy()
+        cells.eliminate_zeros()
+        parts = (
+            Ragged(one, cells.indptr.astype(np.int64)) for one in (cells.indices.astype(np.int64), cells.data)
+        )
+        return map(b"".join, zip(*map(_cell_bytes, parts), strict=True))
     if not isinstance(cells, Ragged) and cells.dtype.kind in "OT":
         return (ascii(cell).encode() for cell in cells.tolist())
     values = cells.values if isinstance(cells, Ragged) else cells

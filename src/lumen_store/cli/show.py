@@ -90,7 +90,7 @@ def _column_row(name: str, column: dict[str, Any]) -> list[str]:
     reason = f" ({column['read_path_reason']})" if column["read_path_reason"] else ""
     return [
         name,
-        column["dtype"],
+        "sparse " * column.get("sparse", False) + column["dtype"],
         str(tuple(column["shape"])),
         f"{len(column['classes']):,}" if column["classes"] else "",
         column["compression"] or "none",

@@ -19,7 +19,7 @@ from lumen_store.dataset.base import Dataset, node_of
 from lumen_store.dataset.batch import size_of, take_rows
 from lumen_store.dataset.conform import conform_batch
 from lumen_store.errors import InputError
-from lumen_store.ragged import Ragged, pick
+from lumen_store.ragged import Ragged, SparseRows, pick
 from lumen_store.schema import Cells, column_to_json
 from lumen_store.storage.context import STREAMING
 from lumen_store.writer.resumable import Resumable
@@ -187,6 +187,8 @@ def digest(value: object) -> str:
 
 
 def _bytes_of(cells: Cells) -> list[bytes]:
+    if isinstance(cells, SparseRows):
+        return [part.tobytes() for part in (cells.values, cells.shapes, cells.indices.astype("int64"))]
     return [
         part.tobytes() for part in ((cells.values, cells.shapes) if isinstance(cells, Ragged) else (cells,))
     ]

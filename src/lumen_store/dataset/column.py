@@ -10,8 +10,9 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from lumen_store.classes import class_numbers, warn_if_ambiguous
-from lumen_store.dataset.batch import collate
+from lumen_store.dataset.batch import collate, rows_of
 from lumen_store.dataset.conform import infer_column
+from lumen_store.dataset.csr import is_sparse
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.reading import scan, take
 from lumen_store.dataset.rowsets import one_row, row_numbers
@@ -48,7 +49,11 @@ class ColumnArray(NDArrayOperatorsMixin):
         return len(self._node)
 
     def __iter__(self) -> Iterator[Any]:
-        return (cell for _, batch in scan(self._node, [self._name]) for cell in collate(batch)[self._name])
+        return (
+            cell
+            for _, batch in scan(self._node, [self._name])
+            for cell in rows_of(collate(batch)[self._name])
+        )
 
     def __getitem__(self, index: Any) -> Any:
         first, *rest = (index or (slice(None),)) if isinstance(index, tuple) else (index,)
@@ -69,6 +74,8 @@ class ColumnArray(NDArrayOperatorsMixin):
             if given.ndim == 1 and not rest:
                 return cells
             again = np.arange(len(rows)).reshape(-1 if given.dtype == bool else given.shape)
+        if is_sparse(cells) and not rest and isinstance(again, int | slice):
+            return rows_of(cells)[0] if isinstance(again, int) else cells
         if not isinstance(cells, Ragged):
             return cells[(again, *rest)]
         if rest and not isinstance(again, int):
@@ -99,7 +106,8 @@ class ColumnArray(NDArrayOperatorsMixin):
             raise InputError(
                 f"Column {self._name!r} is not in one piece of a mapped file, so it must be copied."
             )
-        return np.asarray(self._take(np.arange(len(self))) if view is None else view, dtype)
+        cells: Any = self._take(np.arange(len(self))) if view is None else view
+        return np.asarray(cells.toarray() if is_sparse(cells) else cells, dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         """Arithmetic and comparisons read the whole column. A column of classes compares with their names."""

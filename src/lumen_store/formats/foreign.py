@@ -44,6 +44,7 @@ class ForeignArray:
     Attributes:
         rows: `None` for what is no column by its nature, such as a scalar.
         is_axis: It labels an axis of other arrays, as netCDF's coordinates do.
+        by_name_only: It is no column unless it is asked for, as a part of another is not.
         measure: Returns its stored bytes.
         prove: Returns its layout, or raises `Unproven`.
         library: Opens it, and yields the library's function for slices of rows.
@@ -57,6 +58,7 @@ class ForeignArray:
     chunks: tuple[int, ...] | None = None
     compression: str | None = None
     is_axis: bool = False
+    by_name_only: bool = False
     measure: Callable[[], int] = int
     prove: Callable[[], tuple[ArraySpec, Layout]] | None = None
     library: Callable[[], AbstractContextManager[Callable[[slice], Any]]] | None = None
@@ -76,7 +78,7 @@ def choose(address: str, arrays: Iterable[ForeignArray], names: Sequence[str] | 
     """Return the named arrays, or all that have rows, having checked that they make one table."""
     found = {array.name: array for array in arrays}
     if names is None:
-        chosen = [array for array in found.values() if array.rows is not None]
+        chosen = [array for array in found.values() if array.rows is not None and not array.by_name_only]
         lengths = {array.rows for array in chosen if not array.is_axis}
         chosen = [array for array in chosen if not (array.is_axis and lengths) or array.rows in lengths]
     else:

@@ -62,5 +62,6 @@ def open_foreign(
     columns: dict[str, StoredColumn] = {
         a.name: (a.compose or ForeignColumn)(volume.address, a, confirm) for a in (*chosen, *usable)
     }
-    left_out = {} if names else {array.name: array.refusal or "it has another length" for array in others}
+    unasked = [] if names else [array for array in others if not array.by_name_only]
+    left_out = {array.name: array.refusal or "it has another length" for array in unasked}
     return ForeignTable(rows, columns, shown, attrs, left_out)

@@ -49,6 +49,9 @@ class Sink(Protocol):
     def inherit(self, path: str) -> None:
         """Give a new array the attributes that other tools gave the one that it replaces."""
 
+    def set_attributes(self, group: str, attributes: Mapping[str, Any]) -> None:
+        """Give the group of a column's arrays some attributes, and keep its others."""
+
     def finish(self, manifest: dict[str, Any]) -> None:
         """Write the root attribute. Only the commit remains."""
 

@@ -27,6 +27,7 @@ def joined_table(address: str, parts: Sequence[Table], *, are_all: bool) -> Tabl
         warn(f"{address}: {problem}")
     for part in parts[1:]:
         _require_alike(first, part)
+        _require_same_variables(first, part)
     edges = edges_of(np.array([part.rows for part in parts], np.int64))
     columns = {
         name: join_columns(column, [part.columns[name] for part in parts], edges)
@@ -93,6 +94,16 @@ def _require_alike(first: Table, part: Table) -> None:
             raise FormatError(
                 f"Column {name!r} is {theirs} in {part.address}, but {ours} in {first.address}. {remedy}"
             )
+
+
+def _require_same_variables(first: Table, part: Table) -> None:
+    """AnnData files of one width may have other genes, or the same in another order."""
+    has_axes = any(first.columns[name].facts.column.shape for name in first.shown)
+    if has_axes and first.attrs.get("var_names") != part.attrs.get("var_names"):
+        raise FormatError(
+            f"{first.address} and {part.address} have different var_names, so one place in their rows means "
+            "different things. Give the files the same variables in the same order."
+        )
 
 
 def _common_column(name: str, parts: Sequence[Table]) -> Column | None:

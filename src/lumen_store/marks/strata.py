@@ -159,6 +159,8 @@ def read_stratum(
     """
     source = data.with_column(name)
     column = source.columns[name]
+    if column.sparse:
+        raise InputError(f"stratify takes dense columns, and {name!r} is sparse. Add a dense copy of it.")
     if column.shape and None not in column.shape and any(size != 1 for size in column.shape):
         return AnyOf(source, name), False
     is_whole = _is_plain_integer(column) and name not in data.marks

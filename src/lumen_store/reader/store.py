@@ -17,7 +17,7 @@ from lumen_store.formats.opening import open_table
 from lumen_store.formats.table import Table
 from lumen_store.plan.budget import Geometry
 from lumen_store.plan.cover import cover, gaps_are_small
-from lumen_store.schema import Bounds, element_dtype, is_variable, require_columns
+from lumen_store.schema import Bounds, element_bytes, is_variable, require_columns
 from lumen_store.spans import Array, Index, distinct, expand, merge
 from lumen_store.storage.context import ReadContext
 from lumen_store.storage.sources import FlatCells, InMemory
@@ -109,9 +109,7 @@ class StoreNode(Leaf):
         sizes, mean = [], 0.0
         for one in self._stored(columns).values():
             if isinstance(one, FlatCells):
-                sizes.append(
-                    one.spans(rows, context)[1] * element_dtype(one.facts.column).itemsize + _OFFSET_BYTES
-                )
+                sizes.append(one.spans(rows, context)[1] * element_bytes(one.facts.column) + _OFFSET_BYTES)
                 mean += one.facts.row_bytes
         return (np.sum(sizes, axis=0), mean) if sizes else None
 

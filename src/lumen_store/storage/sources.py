@@ -121,7 +121,7 @@ def _renumbered(rows: Index, first_rows: Index) -> Index:
 
 
 def _is_addressable(cells: Cells) -> bool:
-    return isinstance(cells, Ragged) and is_takeable(cells.values)
+    return type(cells) is Ragged and is_takeable(cells.values)  # Sparse rows have indices too.
 
 
 def _as_map(source: RowSource, chunk_rows: int) -> MappedArray | None:

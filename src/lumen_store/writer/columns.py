@@ -11,13 +11,14 @@ import numpy as np
 
 from lumen_store.dataset.batch import join_batches
 from lumen_store.dataset.conform import conform, infer_column, no_cells
+from lumen_store.dataset.csr import is_sparse
 from lumen_store.dataset.rowsets import row_numbers
 from lumen_store.errors import ExistsError, InputError, warn
 from lumen_store.formats.address import Address, Addresses, is_new, is_remote, local_path, one_store
 from lumen_store.formats.opening import open_table
 from lumen_store.formats.table import Table, table_of
 from lumen_store.ragged import Ragged, pick
-from lumen_store.schema import Cells, Column, dtype_name, listing
+from lumen_store.schema import Cells, Column, listing, type_name
 from lumen_store.spans import Index
 from lumen_store.writer.blocks import filled_blocks, missing_value, overlaid, sorted_once
 from lumen_store.writer.change import Change
@@ -99,7 +100,7 @@ def add_column(
     """Add a column without rewriting the others.
 
     Args:
-        values: An array or a `Ragged`, or an iterable of such batches.
+        values: An array, a `Ragged` or a sparse matrix, or an iterable of such batches.
         column: Its type and shape; by default those of the first batch.
         rows: The rows that the values belong to, in any order. The values are then held in memory.
         fill: The value of all other rows. By default NaN, NaT, no class or an empty cell.
@@ -148,6 +149,7 @@ def _batches(values: Any, column: Column | None, expected: int) -> Iterator[Any]
     if (
         isinstance(values, Ragged | str | bytes)
         or hasattr(values, "__array__")
+        or is_sparse(values)
         or not isinstance(values, Iterable)
     ):
         return iter([values])
@@ -157,6 +159,8 @@ def _batches(values: Any, column: Column | None, expected: int) -> Iterator[Any]
     items: list[Any] = list(values)
     if not items or not all(isinstance(item, Ragged | list) or np.ndim(item) for item in items):
         return iter([items])
+    if any(map(is_sparse, items)):
+        return iter(items if all(np.ndim(item) == 2 for item in items) else [items])
     if column is None:
         arrays = not any(isinstance(item, list) for item in items)
         if (
@@ -198,6 +202,6 @@ def _scattered(
         return [pick(cells, order)]
     if (fill := missing_value(column) if fill is None else fill) is None:
         raise InputError(
-            f"{dtype_name(column)} has no missing value for the other rows of column {name!r}. Pass fill=."
+            f"{type_name(column)} has no missing value for the other rows of column {name!r}. Pass fill=."
         )
     return overlaid(filled_blocks(name, column, fill, table.rows), rows, order, cells)
