@@ -83,7 +83,8 @@ def open_foreign(
     elif not decode_cf:
         packed = [array.name for array in chosen if cf.is_packed(array.encoding or {})]
         caution(packed, cf.packed_caution(volume.address, packed))
-    left_out = {} if names else {array.name: _why_left_out(array, rows) for array in others}
+    unasked = [] if names else [array for array in others if not array.by_name_only]
+    left_out = {array.name: _why_left_out(array, rows) for array in unasked}
     return ForeignTable(rows, columns, shown, attrs, left_out)
 
 

@@ -20,6 +20,7 @@ from benchmark.cases import (
     sampling,
     scaling,
     series,
+    sparse,
     writing,
 )
 
@@ -48,6 +49,7 @@ CASES = {
     "windows": Case(series.windows, "windows against NumPy, and marking with 5,000 strata"),
     "cube": Case(cubes.cube, "shuffled rows of a tiled, compressed cube, against its library in order"),
     "patch": Case(cubes.patch, "patches of tiled volumes, against h5py"),
+    "sparse": Case(sparse.shuffled, "sparse rows, cached and cold, against annbatch"),
     "cold": Case(cold.fits_ram, "4 GB from the disk, against a sequential read", quick=True),
     "large": Case(cold.large, "1.3 times RAM, against the disk and annbatch; memory, folds, a slow consumer"),
     "large-wide": Case(partial(cold.large, kind="wide"), "the same for wide rows"),
