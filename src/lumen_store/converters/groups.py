@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from lumen_store.converters.fetched import Fetched
-from lumen_store.converters.files import natural
 from lumen_store.dataset.resolved import Names
 from lumen_store.errors import ColumnNotFoundError, FormatError, InputError, warn
 from lumen_store.formats import cf
-from lumen_store.formats.address import Address
+from lumen_store.formats.address import Address, natural
 from lumen_store.formats.members import Member, Members
 from lumen_store.formats.opening import open_volume
 from lumen_store.formats.snapshot import Snapshot
