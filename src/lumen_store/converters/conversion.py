@@ -28,9 +28,6 @@ def convert(
     kind: str | None = None,
     compression: Compression | Mapping[str, Compression] = None,
     overwrite: bool = False,
-    append: bool = False,
-    resume: bool = False,
-    classes: Classes | None = None,
     progress: bool = False,
     executor: Any = None,
     **options: Any,
@@ -56,6 +53,8 @@ def convert(
         executor: A `concurrent.futures.Executor` or a Dask `Client` that reads and decodes the source.
         options: Those of the source's kind, listed in docs/sources.md.
     """
+    append, resume = options.pop("append", False), options.pop("resume", False)
+    classes: Classes | None = options.pop("classes", None)
     if append and (overwrite or resume):
         raise InputError(
             "append=True goes with neither overwrite=True nor resume=True: an append is all or nothing. To resume a "

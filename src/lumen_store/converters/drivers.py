@@ -26,8 +26,8 @@ KINDS = {
     "csv": "tables:CsvSource",
     "parquet": "tables:ParquetSource",
     "arrow": "tables:ArrowSource",
-    "jsonl": "tables:JsonSource",
-    "json": "tables:JsonSource",
+    "jsonl": "tables:JsonLinesSource",
+    "json": "tables:JsonLinesSource",
     "excel": "tables:ExcelSource",
     "iris": "tables:IrisSource",
     "images": "images:ImageSource",
@@ -45,6 +45,7 @@ OBJECTS = {
 }
 _TABLES = ("csv", "parquet", "arrow", "jsonl", "json", "excel")
 _TABLE_FILES = "lumen_store.converters.images.table:TableFiles"
+_CLASS_FOLDERS = " For a tar of class folders, pass kind='images' (--kind images)."
 _TAKE_ONLY_FILES = (*_TABLES, "npy", "cw")
 
 
@@ -65,6 +66,8 @@ class Request:
             raise InputError(
                 f"{what} does not take the option {listing(unknown)}. "
                 f"Its options are: {listing(taken, most=len(taken))}."
+                + _CLASS_FOLDERS
+                * (self.kind == "webdataset" and "layout" in unknown)
             )
         if self.kind == "custom":
             return self.data
@@ -87,13 +90,13 @@ def _class_of(kind: str) -> Any:
 
 
 def options_of(kind: str) -> list[str]:
-    """Return the options of a kind: the keyword-only arguments of its driver, or of its `OPTIONS`."""
+    """Return the options of a kind: the keyword-only arguments of its driver."""
     own = [] if kind == "custom" else _keywords(_class_of(kind))
     return own + _keywords(resolve_name(_TABLE_FILES)) if kind in _TABLES else own
 
 
 def _keywords(driver: Any) -> list[str]:
-    parameters = inspect.signature(getattr(driver, "OPTIONS", driver)).parameters.values()
+    parameters = inspect.signature(driver).parameters.values()
     return [one.name for one in parameters if one.kind is one.KEYWORD_ONLY]
 
 

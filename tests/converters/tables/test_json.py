@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lumen_store.converters.tables import JsonSource, blocks
+from lumen_store.converters.tables import JsonLinesSource, blocks
 from lumen_store.converters.tables import json as driver
 from lumen_store.errors import InputError, LumenStoreWarning
 
@@ -20,7 +20,7 @@ def column(request, read, block_sizes):
         text = (
             "\n".join(map(json.dumps, records)) if request.param == "lines" else json.dumps(records, indent=2)
         )
-        return read(text, JsonSource, **options)
+        return read(text, JsonLinesSource, **options)
 
     return column
 
@@ -104,7 +104,7 @@ def test_arrow_reads_lines_as_python_does(read, monkeypatch):
         monkeypatch.setattr(driver, "_by_arrow", reader)
         with warnings.catch_warnings(action="ignore", category=LumenStoreWarning):
             try:
-                table = read(text, JsonSource)
+                table = read(text, JsonLinesSource)
             except InputError as error:
                 return str(error)
         return list(table.info.columns.items()), table.values, table.info.missing
@@ -120,17 +120,17 @@ def test_arrow_reads_lines_as_python_does(read, monkeypatch):
 
 def test_one_object_of_columns_is_not_a_row_in_silence(read):
     with pytest.warns(LumenStoreWarning, match="holds one object"):
-        read('{"a": {"0": 1, "1": 2}}', JsonSource)
+        read('{"a": {"0": 1, "1": 2}}', JsonLinesSource)
 
 
 def test_json_takes_an_encoding(read):
-    assert read('[{"a": "é"}]'.encode("utf-16"), JsonSource, encoding="utf-16").values == {"a": ["é"]}
+    assert read('[{"a": "é"}]'.encode("utf-16"), JsonLinesSource, encoding="utf-16").values == {"a": ["é"]}
 
 
 @pytest.mark.usefixtures("block_sizes")
 def test_keys_may_come_late_nest_and_go_missing(read):
     text = '\ufeff{"a": 1, "m": null}\r\n \r\n{"m": {"k": "x"}, "a": 2}\r{"a": 3, "late": 5}'
-    table = read(gzip.compress(text.encode()), JsonSource, label="m.k")
+    table = read(gzip.compress(text.encode()), JsonLinesSource, label="m.k")
     assert table.values == {"a": [1, 2, 3], "label": [None, "x", None], "late": [None, None, 5]}
     assert table.info.missing == {"label": 2, "late": 2}
 
@@ -160,4 +160,4 @@ def test_numbers_written_as_text_are_converted_only_when_asked(column):
 )
 def test_a_broken_line_is_named(read, text, message):
     with pytest.raises(InputError, match=message):
-        read(text, JsonSource)
+        read(text, JsonLinesSource)

@@ -37,8 +37,8 @@ class JsonOptions(Options):
     encoding: str | None = None
 
 
-class JsonSource(Table):
-    """Files in which each row is a JSON object."""
+class JsonLinesSource(Table):
+    """Files in which each row is a JSON object: one on each line, or all in one array."""
 
     OPTIONS = JsonOptions
 

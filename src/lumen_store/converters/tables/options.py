@@ -94,13 +94,13 @@ class Options:
     """Which columns to keep, and what to make of them. Each is checked, and put in one form."""
 
     label: str | None = None
-    categorical: Any = None
+    categorical: Any = ()
     pack: Any = None
     columns: Any = None
     dtypes: Any = None
     ignore_case: bool | None = None
     date_format: str | None = None
-    missing: Any = None
+    missing: Any = ()
 
     def __post_init__(self) -> None:
         self.added: set[str] = set()  # The columns that the driver makes by itself.

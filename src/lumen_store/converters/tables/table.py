@@ -1,5 +1,6 @@
 """What all drivers of tables share: the two passes over parts, whose blocks are worked on by a few threads."""
 
+import inspect
 import shutil
 import tempfile
 import weakref
@@ -57,6 +58,10 @@ class Table:
     """A driver whose subclass supplies the parts. The options: docs/tables.md."""
 
     OPTIONS: type[Any] = Options
+    __signature__: inspect.Signature
+
+    def __init_subclass__(cls) -> None:
+        cls.__signature__ = inspect.signature(cls.OPTIONS)  # Like any driver's, it lists the options.
 
     def __init__(self, paths: Sequence[Path], **options: Any) -> None:
         self.options, self.paths = self.OPTIONS(**options), list(map(Path, paths))
