@@ -28,7 +28,9 @@ plugins:
             docstring_options: { warn_missing_types: false }
             heading_level: 3
             members_order: source
+            merge_init_into_class: true
             separate_signature: true
+            show_bases: false
             show_root_heading: true
             show_root_full_path: false
             show_source: false

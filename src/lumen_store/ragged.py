@@ -17,12 +17,19 @@ SomeRagged = TypeVar("SomeRagged", bound="Ragged")
 
 
 class Ragged:
-    """Cells of one type and rank, stored end to end.
+    """A batch of cells that differ in shape. They have one type and rank, and are stored end to end.
+
+    `len` counts the cells, and iterating yields them.
 
     Attributes:
         values: The elements of all cells, flat, each cell in C order.
         offsets: Cell `i` is `values[offsets[i]:offsets[i + 1]]`.
         shapes: One row for each cell. Left out, the cells have one axis.
+
+    Examples:
+        >>> cells = ls.Ragged([1, 2, 3, 4], [0, 3, 4])
+        >>> len(cells), cells[0], cells[1]
+        (2, array([1, 2, 3]), array([4]))
     """
 
     __slots__ = ("offsets", "shapes", "values")
@@ -37,7 +44,13 @@ class Ragged:
 
     @classmethod
     def from_list(cls, cells: Iterable[ArrayLike], *, dtype: DTypeLike | None = None) -> Ragged:
-        """Join arrays of one rank."""
+        """Join arrays of one rank.
+
+        Examples:
+            >>> ls.Ragged.from_list([np.ones((2, 3)), np.ones((1, 2))], dtype="uint8").shapes
+            array([[2, 3],
+                   [1, 2]])
+        """
         arrays = [np.asarray(cell, dtype) for cell in cells]
         if not arrays:
             return cls(np.empty(0, dtype), np.zeros(1, np.int64))
@@ -82,7 +95,13 @@ class Ragged:
         return Ragged(values, offsets, self.shapes[rows])
 
     def pad(self, value: Any = 0) -> Any:
-        """Return one array of the largest shape, with `value` after the end of each cell on each axis."""
+        """Return one array of the largest shape, with `value` after the end of each cell on each axis.
+
+        Examples:
+            >>> ls.Ragged.from_list([[1, 2, 3], [4]]).pad(-1)
+            array([[ 1,  2,  3],
+                   [ 4, -1, -1]])
+        """
         if isinstance(self.values, np.ndarray):
             return padded(self, self.shapes.max(axis=0, initial=0).tolist(), value)
         # Tensors may be on any device, so only the positions are worked out in NumPy.
@@ -93,14 +112,29 @@ class Ragged:
         return out
 
     def to(self, device: Any, *arguments: Any, **options: Any) -> Ragged:
-        """Return the cells as torch tensors on a device. It takes what `Tensor.to` does; a type is the values'."""
+        """Return the cells as torch tensors on a device. It takes what `Tensor.to` does; a type is the values'.
+
+        Examples:
+            >>> import torch
+            >>> ls.Ragged.from_list([[1, 2], [3]]).to("cpu", torch.float32)[0]
+            tensor([1., 2.])
+        """
         values, offsets, shapes = self._tensors()
         values = values.to(device, *arguments, **options)
         blocking = {"non_blocking": options.get("non_blocking", False)}
         return Ragged(values, offsets.to(values.device, **blocking), shapes.to(values.device, **blocking))
 
     def pin_memory(self) -> Ragged:
-        """Return the cells as torch tensors in page-locked memory."""
+        """Return the cells as torch tensors in page-locked memory. Like `Tensor.pin_memory`, it needs a GPU.
+
+        Examples:
+            >>> import torch
+            >>> cells = ls.Ragged.from_list([[1, 2], [3]])
+            >>> if torch.cuda.is_available():
+            ...     cells = cells.pin_memory().to("cuda", non_blocking=True)
+            >>> cells[0].tolist()
+            [1, 2]
+        """
         return Ragged(*(tensor.pin_memory() for tensor in self._tensors()))
 
     def _tensors(self) -> list[Any]:

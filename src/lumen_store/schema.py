@@ -24,15 +24,21 @@ MISSING_CLASS = -1
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
 class Column:
-    """The type and shape of one cell.
+    """The type and shape of one cell. Its arguments are also its attributes.
 
     Args:
-        dtype: A NumPy number, bool, datetime or timedelta type, or `str` or `bytes`.
+        dtype: A NumPy number, bool, datetime or timedelta type; or `str` or `bytes`, with one value a cell.
         shape: The cell's axes; `None` is an axis whose length varies from row to row.
-        classes: Names of the values 0, 1, ... In such a column -1 is a missing value.
+        classes: Names of the values 0, 1, ... In such a column -1 is a missing value, as NaN is among floats.
         channel_axis: The cell's axis of colour channels, if it has one.
         sparse: Store only the entries that a row has. `shape` is then one length, and a batch is a
-            `scipy.sparse.csr_array`.
+            `scipy.sparse.csr_array`. It needs the `sparse` extra.
+
+    Examples:
+        >>> ls.Column("uint8", (None, None, 3), channel_axis=-1)  # Colour images of any size.
+        Column('uint8', (None, None, 3), channel_axis=2)
+        >>> ls.open("iris.zarr").columns["label"].classes
+        ('setosa', 'versicolor', 'virginica')
     """
 
     dtype: Any
@@ -273,6 +279,11 @@ class Bounds:
         max: The largest such value.
         max_shape: The greatest length of each axis. For text and bytes, the most bytes.
         max_size: The most elements in one cell.
+
+    Examples:
+        >>> tokens = ls.Ragged.from_list([[4, 9, 2], [7]])
+        >>> ls.Dataset.from_arrays({"tokens": tokens}).bounds("tokens")
+        Bounds(min=2, max=9, max_shape=(3,), max_size=3)
     """
 
     min: Any

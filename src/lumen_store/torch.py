@@ -46,6 +46,13 @@ class DataLoader(loader.DataLoader, TorchAttributes):  # type: ignore[misc]
         pin_memory: Without a `device`, put the tensors in page-locked memory, so that your own copies to a CUDA
             device don't block. Without CUDA it does nothing.
         sampler: Only for Lightning, which passes it and `batch_sampler` to copy a loader. Use `sampling`.
+
+    Examples:
+        >>> from lumen_store.torch import DataLoader
+        >>> adapter = ls.Adapter(x=ls.Field("features"), y=ls.Field("label", dtype="int64"))
+        >>> batch = next(iter(DataLoader(ls.open("iris.zarr"), 3, batcher=adapter, device="cpu")))
+        >>> batch["x"].shape, batch["y"]
+        (torch.Size([3, 4]), tensor([0, 0, 0]))
     """
 
     def __init__(

@@ -23,7 +23,23 @@ _STATE_VERSION = 1
 
 
 class Adapter(Bindable):
-    """Makes a dict with an entry for each `Field`. A loader reads only the columns that the fields name."""
+    """A batcher that turns columns into model inputs: a dict with an entry for each `Field`.
+
+    A loader with an adapter reads only the columns that the fields name.
+
+    If a field needs statistics, as `standardize="global"` and `fill="mean"` do, call `adapter.fit(train)` and use
+    the copy that it returns. Other adapters can go straight to a loader. Calling an adapter yourself, `columns`,
+    `column_map` and `state_dict` need one that is ready: fitted, or loaded from a state.
+
+    Args:
+        fields: A `Field` for each entry, by its name.
+
+    Examples:
+        >>> adapter = ls.Adapter(x=ls.Field("features"), y=ls.Field("label", one_hot=True))
+        >>> batch = next(iter(ls.DataLoader(ls.open("iris.zarr"), 32, batcher=adapter)))
+        >>> batch["x"].shape, batch["y"][0]
+        ((32, 4), array([1., 0., 0.], dtype=float32))
+    """
 
     def __init__(self, /, **fields: Field) -> None:
         for name, field in fields.items():
@@ -35,7 +51,20 @@ class Adapter(Bindable):
         self._ready: dict[str, ReadyField] = {}
 
     def fit(self, dataset: Dataset[Any], *, stats: Mapping[str, Stats] | None = None) -> Adapter:
-        """Return a ready copy, with the statistics of `dataset`'s rows, or those in `stats` by column."""
+        """Return a ready copy, with the statistics of `dataset`'s rows.
+
+        Args:
+            dataset: The training rows. Use the same copy for the validation rows.
+            stats: By column, what `Dataset.stats` returned for it, to use in place of a pass over the rows.
+
+        Examples:
+            >>> train = ls.Dataset.from_arrays({"age": [20.0, 40.0]})
+            >>> fitted = ls.Adapter(x=ls.Field("age", standardize="global")).fit(train)
+            >>> fitted({"age": np.array([30.0, 50.0])})
+            {'x': array([0., 2.], dtype=float32)}
+            >>> fitted.columns
+            {'x': Column('float32')}
+        """
         if not isinstance(dataset, Dataset):
             raise InputError(
                 f"fit needs one dataset, such as a fold's training rows, not a {type(dataset).__name__}."
@@ -61,7 +90,17 @@ class Adapter(Bindable):
         return FieldBatcher(self._require_ready())(batch)
 
     def column_map(self, field: str, batch: Any) -> dict[str, ColumnPlace]:
-        """Return each column's `offset`, `count` and `shape` in each row of a field, given the adapter's input."""
+        """Return where each column is in each row of a field, given the batch that goes into the adapter.
+
+        The result is a dict with a `ColumnPlace` for each column.
+
+        Examples:
+            >>> iris = ls.open("iris.zarr")
+            >>> fitted = ls.Adapter(x=ls.Field("features", "label", one_hot=["label"])).fit(iris)
+            >>> place = fitted.column_map("x", iris[:2])["label"]
+            >>> place.offset.tolist(), place.count.tolist()
+            ([4, 4], [3, 3])
+        """
         if field not in self._require_ready():
             raise InputError(f"There is no field {field!r}. The fields are {listing(self._fields)}.")
         columns = collate(batch)
@@ -71,7 +110,15 @@ class Adapter(Bindable):
         return self._ready[field].places(columns)
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the fields and all that was fitted as JSON, to keep with a model."""
+        """Return the fields and all that was fitted as JSON, to keep with a model.
+
+        Examples:
+            >>> import json
+            >>> fitted = ls.Adapter(x=ls.Field("features", standardize="element")).fit(ls.open("iris.zarr"))
+            >>> saved = json.dumps(fitted.state_dict())
+            >>> json.loads(saved) == fitted.state_dict()
+            True
+        """
 
         def options(field: Field) -> dict[str, Any]:
             found = {
@@ -90,7 +137,16 @@ class Adapter(Bindable):
         return {"version": _STATE_VERSION, "fields": fields}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Become the ready adapter that `state` came from. This one must have the same fields, or none."""
+        """Become the ready adapter that `state` came from. This one must have the same fields, or none.
+
+        Examples:
+            >>> train = ls.Dataset.from_arrays({"age": [20.0, 40.0]})
+            >>> state = ls.Adapter(x=ls.Field("age", standardize="global")).fit(train).state_dict()
+            >>> restored = ls.Adapter()
+            >>> restored.load_state_dict(state)
+            >>> restored({"age": np.array([50.0])})
+            {'x': array([2.], dtype=float32)}
+        """
         ready = {}
         try:
             if state["version"] != _STATE_VERSION:

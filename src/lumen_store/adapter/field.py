@@ -16,18 +16,30 @@ class Field:
     """One model input, made of one or more columns. Several are flattened and joined; sparse ones become dense.
 
     Args:
-        dtype: By default the columns' own, or `float32` when values are scaled, standardized or one-hot.
+        columns: The names of the columns.
+        dtype: By default the columns' own, or `float32` when values are scaled, standardized or one-hot. A cast to
+            integers that would change a value is an error.
         one_hot: `True`, or some of the columns. The width is the count of `classes`, else max - min + 1 over
-            the store. A missing class is all zeros.
+            the store, and is fixed at `fit`. A missing class is all zeros. A value outside the range is an error.
         scale: A factor.
-        standardize: After `scale`, and sparing one-hot columns: "global" (one mean and deviation a column),
-            "element", "channel", or `(mean, std)`. A constant feature gives zeros.
-        fill: What replaces NaN before `scale`: a number, or "mean".
+        standardize: Subtract a mean and divide by a deviation, after `scale`. "global" takes one of each for a
+            column, "element" for each element of the cell, and "channel" for each channel. `(mean, std)` gives
+            them, as numbers, by channel or by element. One-hot columns are spared. A constant feature gives zeros.
+        fill: What replaces NaN before `scale`: a number, or "mean". The mean is taken as `standardize` takes it,
+            or else by element.
         flatten: Make each cell one axis.
-        layout: Move the channel axis first or last, adding it where there is none.
-        channel_axis: The cell's axis of channels, where the column doesn't say.
-        pad_value: Give variable cells as a padded array and `<field>_shape`, and not as a `Ragged`.
+        layout: "channels_first" or "channels_last". It moves the channel axis, or adds one where there is none.
+        channel_axis: The cell's axis of channels, where the column doesn't say, as in another tool's file.
+        pad_value: Pad variable cells to the batch's largest with this value, and add their shapes as
+            `<field>_shape`. Without it they come as a `Ragged`.
         max_length: Cut each variable axis to this length.
+
+    Examples:
+        >>> texts = ls.Dataset.from_arrays({"tokens": ls.Ragged.from_list([[5, 6, 7, 8], [9]])})
+        >>> adapter = ls.Adapter(x=ls.Field("tokens", pad_value=0, max_length=3))
+        >>> batch = next(iter(ls.DataLoader(texts, 2, batcher=adapter)))
+        >>> batch["x"].tolist(), batch["x_shape"].tolist()
+        ([[5, 6, 7], [9, 0, 0]], [[3], [1]])
     """
 
     def __init__(

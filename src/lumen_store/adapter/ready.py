@@ -23,7 +23,19 @@ from lumen_store.storage.context import ONE_THREAD, ReadContext
 
 
 class ColumnPlace(NamedTuple):
-    """Where a column is in each row of a field: its first element, their count, and the shape that they had."""
+    """Where a column is in each row of a field, as `Adapter.column_map` gives it.
+
+    Attributes:
+        offset: For each row, the place of the column's first element.
+        count: For each row, how many elements the column has there.
+        shape: For each row, the shape that they had.
+
+    Examples:
+        >>> ds = ls.Dataset.from_arrays({"a": ls.Ragged.from_list([[1, 2, 3], [4]]), "b": [7, 8]})
+        >>> fitted = ls.Adapter(x=ls.Field("a", "b")).fit(ds)
+        >>> fitted.column_map("x", ds[:])["b"].offset
+        array([3, 1])
+    """
 
     offset: Index
     count: Index  # type: ignore[assignment]

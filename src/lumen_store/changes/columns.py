@@ -9,7 +9,13 @@ from lumen_store.writer.marks import relying_on, with_names
 
 
 def rename_column(path: Address, old: str, new: str) -> None:
-    """Give a column another name. Marks that name it follow, and tags keep the name that they had."""
+    """Give a column another name. Marks that name it follow, and tags keep the name that they had.
+
+    Examples:
+        >>> ls.rename_column("iris.zarr", "label", "species")
+        >>> list(ls.open("iris.zarr").columns)
+        ['features', 'species']
+    """
     check_name(new, "column")
     with Change(path, "append") as change, change.guard():
         manifest = change.manifest
@@ -27,7 +33,15 @@ def rename_column(path: Address, old: str, new: str) -> None:
 
 
 def drop_column(path: Address, name: str) -> None:
-    """Take a column or a mark out of the store. Tags keep it. In HDF5, `compact` reclaims its space."""
+    """Take a column or a mark out of the store. Tags keep it. In HDF5, `compact` reclaims its space.
+
+    A column that a mark was made with, as its `group`, `order_by` or `split`, can't be dropped before that mark.
+
+    Examples:
+        >>> ls.drop_column("iris.zarr", "label")
+        >>> list(ls.open("iris.zarr").columns)
+        ['features']
+    """
     with Change(path, "append") as change, change.guard():
         manifest = change.manifest
         require_columns([name], manifest.columns, change.address)

@@ -39,6 +39,13 @@ def delete_rows(path: Address | Reader, rows: Any, *, drop_tags: bool = False) -
 
     Raises:
         StoreChangedError: The rows were renumbered since the reader was opened, or while another writer worked.
+
+    Examples:
+        >>> iris = ls.open("iris.zarr")
+        >>> ls.delete_rows(iris, iris["label"] == "setosa")
+        >>> iris = ls.open("iris.zarr")
+        >>> len(iris), iris.columns["label"].classes
+        (100, ('deleted-0', 'versicolor', 'virginica'))
     """
     target = Target.of(path)
     erased = np.unique(target.numbers(rows))
@@ -101,6 +108,12 @@ def compact(path: Address) -> int:
     """Reclaim the space that no column or tag needs, and return how many bytes that was.
 
     An HDF5 file is written again whole, and a Zarr store only where it has gaps. Open readers go on.
+
+    Examples:
+        >>> report = ls.convert({"a": np.ones(100_000), "b": np.ones(100_000)}, "two.h5")
+        >>> ls.drop_column("two.h5", "b")
+        >>> ls.compact("two.h5") >= 800_000
+        True
     """
     size = _bytes_at(store := changeable_path(path))
     with Change(path, "rebuild") as change:

@@ -12,6 +12,12 @@ def tag(path: Address, name: str) -> None:
 
     Later changes keep the data that they replace for as long as a tag needs it. Release 1.0 refuses a store while it
     has tags.
+
+    Examples:
+        >>> ls.tag("iris.zarr", "original")
+        >>> ls.update("iris.zarr", [0], {"label": "virginica"})
+        >>> int(ls.open("iris.zarr")["label"][0]), int(ls.open("iris.zarr", tag="original")["label"][0])
+        (2, 0)
     """
     check_name(name, "tag")
     with Change(path, "append") as change:
@@ -24,7 +30,15 @@ def tag(path: Address, name: str) -> None:
 
 
 def drop_tag(path: Address, name: str) -> None:
-    """Forget a tag, and the data that only it needed. In HDF5, `compact` then reclaims the space."""
+    """Forget a tag, and the data that only it needed. In HDF5, `compact` then reclaims the space.
+
+    Examples:
+        >>> ls.tag("iris.zarr", "draft")
+        >>> ls.tag("iris.zarr", "final")
+        >>> ls.drop_tag("iris.zarr", "draft")
+        >>> list(ls.open("iris.zarr").describe()["tags"])
+        ['final']
+    """
     with Change(path, "append") as change, change.guard():
         if name not in change.manifest.tags:
             raise InputError(

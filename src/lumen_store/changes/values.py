@@ -32,7 +32,8 @@ def update(
     """Change some rows' values. Only the columns in `values` are written, and only their readers are outdated.
 
     Args:
-        path: The store, or the `Reader` in which the rows were found.
+        path: The store, or the `Reader` in which the rows were found. It is always the current version that
+            changes, also where the reader is of a tag.
         rows: Row numbers in the store, as `row_key` gives them, each once; or a mask of its length.
         values: By column, a value for each of those rows, or one value for all. Classes may be given by name.
         wait: The seconds to wait for another writer.
@@ -40,6 +41,11 @@ def update(
 
     Raises:
         StoreChangedError: The rows were renumbered since the reader was opened, or during the wait.
+
+    Examples:
+        >>> ls.update("iris.zarr", [0, 2], {"label": ["virginica", "versicolor"]})
+        >>> ls.open("iris.zarr")["label"][:4].tolist()
+        [2, 0, 1, 0]
     """
     if not isinstance(values, Mapping) or not values:
         raise InputError(

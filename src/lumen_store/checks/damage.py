@@ -24,9 +24,21 @@ _BLOCK_BYTES = 32 << 20
 
 @dataclass(frozen=True)
 class Damage:
-    """Rows of a column that can't be trusted. `column` is `None` where the store's metadata is damaged.
+    """Rows of a column that can't be trusted. A `VerifyReport` lists these.
 
-    `tag` names a tag if the rows are ones that only tags still have. In a set of stores, `rows` are those of `file`.
+    Attributes:
+        column: Its name, or `None` where the store's metadata is damaged.
+        rows: Their numbers. In a set of stores, they are those within `file`.
+        problem: What is wrong, in words.
+        tag: The name of a tag, if the rows are ones that only tags still have.
+        file: In a set of stores, the damaged one.
+
+    Examples:
+        >>> import os
+        >>> os.remove("iris.zarr/features/c.0.0")
+        >>> (damage,) = ls.verify("iris.zarr").damage
+        >>> damage.column, damage.rows
+        ('features', range(0, 150))
     """
 
     column: str | None
@@ -48,11 +60,17 @@ class Damage:
 
 @dataclass(frozen=True)
 class VerifyReport:
-    """What `verify` returns.
+    """What `verify` returns. `str` gives it in words.
 
     Attributes:
-        damage: Each with its `column`, `rows` and `problem`.
+        path: The store.
+        damage: A `Damage` for each column and range of rows that can't be trusted.
         checksummed: False for another tool's file, which can be checked only for being readable.
+
+    Examples:
+        >>> report = ls.verify("iris.zarr")
+        >>> report.ok, report.damage, report.checksummed
+        (True, [], True)
     """
 
     path: str
@@ -82,7 +100,17 @@ class VerifyReport:
 def verify(
     path: Addresses, *, storage_options: Mapping[str, Any] | None = None, progress: bool = False
 ) -> VerifyReport:
-    """Check a store's metadata and every chunk, its tags' too, and name each damaged column and range of rows."""
+    """Check a store's metadata and every chunk, its tags' too, and name each damaged column and range of rows.
+
+    Args:
+        path: A store, or many, as for `open`.
+        storage_options: As for `open`, where `path` is a URL.
+        progress: Show a progress bar on a terminal.
+
+    Examples:
+        >>> print(ls.verify("iris.zarr"))
+        iris.zarr: the metadata and every chunk match their checksums.
+    """
     if (store := one_store(path)) is not None:
         return _verify(store, storage_options, progress)
     files, damage, checksummed = members(path, storage_options), list[Damage](), True

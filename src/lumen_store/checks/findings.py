@@ -15,10 +15,21 @@ from lumen_store.spans import Array, Index
 
 @dataclass(frozen=True)
 class Finding:
-    """Rows that belong together, but have different `values` in `column`.
+    """Rows that belong together, but differ in a column. An `AuditReport` lists these.
 
-    A group's finding has its name. `paths` are the files of the first few rows, where the store has them.
-    Rows that are too late for their side have a `problem` that says so.
+    Attributes:
+        column: The split, fold or label in which they differ.
+        rows: Their numbers in the store.
+        values: The different values that they have in `column`.
+        group: The group's name, where the rows are a group.
+        paths: The files of the first few rows, where the store has them.
+        problem: For rows that are too late for their side, words that say so. Otherwise it is empty.
+
+    Examples:
+        >>> report = ls.mark_folds("iris.zarr", 6, method="ordered")
+        >>> (leak,) = ls.audit("iris.zarr").leaks
+        >>> leak.column, leak.rows, leak.values
+        ('fold', [101, 142], [4, 5])
     """
 
     column: str

@@ -40,9 +40,10 @@ _ADVICE = (
 
 @dataclass(frozen=True)
 class AuditReport:
-    """What `audit` returns. Each finding has a `column`, its `rows` and their differing `values`.
+    """What `audit` returns. `str` gives it in words. `leaks`, `straddling` and `conflicts` list `Finding`s.
 
     Attributes:
+        path: The store.
         columns: Those that were compared.
         marks: The splits and folds that were checked.
         duplicates: Each set of identical rows, wherever they lie.
@@ -51,6 +52,11 @@ class AuditReport:
         straddling: Groups on two sides of one.
         conflicts: Identical rows with different labels. They are no leak.
         notes: What is no leak under the marks' own designs, but may matter; and what could not be checked.
+
+    Examples:
+        >>> report = ls.audit("iris.zarr")
+        >>> report.ok, report.duplicates
+        (True, [[101, 142]])
     """
 
     path: str
@@ -112,12 +118,22 @@ def audit(
 ) -> AuditReport:
     """Find identical rows and groups on two sides of any split or fold, and identical rows whose labels differ.
 
+    It returns an `AuditReport`.
+
     Args:
         columns: What makes a row. By default all but the marks, the label, the groups, identifiers such as
             `id` and `path`, and floats that were added later, such as predictions.
         label: By default the column `label`, if there is one.
         group: By default each mark must keep its own. One with no group or order must keep those of the others.
+        sidecar: A store that holds this one's added columns and marks.
+        storage_options: As for `open`, where `path` is a URL.
+        progress: Show a progress bar on a terminal.
         tag: Check the version that has this name.
+
+    Examples:
+        >>> report = ls.mark_folds("iris.zarr", 6, method="ordered")
+        >>> ls.audit("iris.zarr").ok  # Two flowers have the same measurements, and are now in two folds.
+        False
     """
     table = open_table(path, columns=columns, storage_options=storage_options, sidecar=sidecar, tag=tag)
     data = StoreNode(table)

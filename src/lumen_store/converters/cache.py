@@ -26,6 +26,10 @@ def load_dataset(
         split: One part, such as `"train"`. Left out, all rows.
         source: Your own copy of the dataset's files, read instead of the download. Each has its own store.
         cache_dir: By default `$LUMEN_STORE_CACHE`, or else the system's cache folder for this user.
+
+    Examples:
+        >>> ls.load_dataset("iris", cache_dir="cache")["features"].shape
+        (150, 4)
     """
     from filelock import FileLock
 

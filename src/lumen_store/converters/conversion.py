@@ -32,7 +32,9 @@ def convert(
     executor: Any = None,
     **options: Any,
 ) -> ConvertReport:
-    """Convert a dataset into a new store, which appears only when it is complete; or append it to one.
+    r"""Convert a dataset into a new store, which appears only when it is complete; or append it to one.
+
+    It returns a `ConvertReport`.
 
     Args:
         source: A path, a pattern, a list of them, a known name (`"iris"`, `"mnist"`, `"fashion-mnist"`; an
@@ -44,14 +46,25 @@ def convert(
             `"idx"`, `"cifar10"`, `"npy"`, `"cw"` or `"store"`.
         compression: `None`, `"lz4"`, `"zstd"`, `"gzip"`, or a dict of them by column.
         overwrite: Replace a store at `dest`.
+        progress: Show a progress bar on a terminal.
+        executor: A `concurrent.futures.Executor` or a Dask `Client` that reads and decodes the source.
+        options: Those of the source's kind, such as `label` for a table or `size` for images. Any other is an
+            error, which lists the kind's options.
+
+    Keyword Args:
         append: Add the rows to the store at `dest`. Classes are matched by name, and new ones go at the end. A
             column that the source lacks is missing in the new rows.
         resume: Go on from where a conversion of the same source and options stopped, if one did.
         classes: By column, its classes in order. Text, whole numbers or other classes are matched to them by name;
             where no name is a numeral, a whole number is a class's number.
-        progress: Show a progress bar on a terminal.
-        executor: A `concurrent.futures.Executor` or a Dask `Client` that reads and decodes the source.
-        options: Those of the source's kind, listed in docs/sources.md.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> size = Path("pets.csv").write_text("weight,pet\n4.5,cat\n30,dog\n")
+        >>> print(ls.convert("pets.csv", "pets.zarr", categorical=["pet"]))
+        Wrote 2 rows of 2 columns to pets.zarr.
+        >>> ls.open("pets.zarr").columns["pet"].classes
+        ('cat', 'dog')
     """
     append, resume = options.pop("append", False), options.pop("resume", False)
     classes: Classes | None = options.pop("classes", None)

@@ -13,7 +13,7 @@ _SKIPS_SHOWN = 10
 
 @dataclass(frozen=True)
 class ConvertReport:
-    """What `convert` did.
+    r"""What `convert` did. `str` gives it in words.
 
     Attributes:
         path: The store.
@@ -23,6 +23,13 @@ class ConvertReport:
         skipped: The inputs that gave no row, and why.
         missing: How many cells have no value, by column.
         notes: Decisions that were taken for you.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> size = Path("pets.csv").write_text("pet,weight\ncat,4.5\ndog,\n")
+        >>> report = ls.convert("pets.csv", "pets.zarr")
+        >>> report.kind, report.rows, report.missing
+        ('csv', 2, {'weight': 1})
     """
 
     path: Path

@@ -20,6 +20,16 @@ class SourceInfo:
         missing: Cells with no value, by column, for the report.
         notes: Decisions that the driver took and a user should know, for the report.
         class_orders: By column, the order that the source declares for its classes, where it has one.
+
+    Examples:
+        >>> class Short:
+        ...     def describe(self):
+        ...         return ls.SourceInfo({"x": ls.Column("int64")}, inputs=3)
+        ...     def batches(self):
+        ...         yield {"x": [1, 2]}
+        >>> ls.convert(Short(), "short.zarr")
+        Traceback (most recent call last):
+        lumen_store.errors.InputError: The source has 3 inputs, but gave 2 rows and skipped 0, ...
     """
 
     columns: Mapping[str, Column]
@@ -33,7 +43,22 @@ class SourceInfo:
 
 @dataclass(frozen=True)
 class Skipped:
-    """`count` inputs that gave no row: which ones, and why."""
+    """Inputs that gave no row. A `Source` yields these, and the report of `convert` lists them.
+
+    Attributes:
+        input: Which ones, such as a file's name.
+        reason: Why they gave none.
+        count: How many they are.
+
+    Examples:
+        >>> class Readings:
+        ...     def describe(self):
+        ...         return {"x": ls.Column("int64")}
+        ...     def batches(self):
+        ...         return [{"x": [1, 2]}, ls.Skipped("day-3.txt", "It is empty.")]
+        >>> ls.convert(Readings(), "readings.zarr").skipped[0]
+        Skipped(input='day-3.txt', reason='It is empty.', count=1)
+    """
 
     input: str
     reason: str
@@ -46,10 +71,32 @@ Piece: TypeAlias = Callable[[], Iterable[Output]]
 
 @runtime_checkable
 class Source(Protocol):
-    """A driver for one kind of input. Pass an instance to `convert`."""
+    """A driver for one kind of input. Pass an instance to `convert`. Any object with these two methods is one.
+
+    Examples:
+        >>> class Squares:
+        ...     def describe(self):
+        ...         return {"square": ls.Column("int64")}
+        ...     def batches(self):
+        ...         yield {"square": np.arange(4) ** 2}
+        >>> report = ls.convert(Squares(), "squares.zarr")
+        >>> ls.open("squares.zarr")["square"][:]
+        array([0, 1, 4, 9])
+    """
 
     def describe(self) -> SourceInfo | Mapping[str, Column]:
-        """Return the columns, alone or in a `SourceInfo`. Called once, before `batches`."""
+        """Return the columns, alone or in a `SourceInfo`. Called once, before `batches`.
+
+        Examples:
+            >>> class Lengths:
+            ...     def describe(self):
+            ...         return ls.SourceInfo({"length": ls.Column("float32")}, attrs={"unit": "cm"})
+            ...     def batches(self):
+            ...         yield {"length": [5.1, 4.9]}
+            >>> report = ls.convert(Lengths(), "lengths.zarr")
+            >>> ls.open("lengths.zarr").attrs["unit"]
+            'cm'
+        """
         ...
 
     def batches(self) -> Iterable[Output | Piece]:
@@ -58,6 +105,21 @@ class Source(Protocol):
         An item may also be a piece: a function of no arguments that returns such items, and that can be
         pickled and run more than once. `convert` gives pieces to its executor, and keeps their order.
         A resumed conversion skips the pieces that are done, so each call must yield the same items.
+
+        Examples:
+            >>> from concurrent.futures import ThreadPoolExecutor
+            >>> from functools import partial
+            >>> def read_pair(start):
+            ...     return [{"x": [start, start + 1]}]
+            >>> class Pairs:
+            ...     def describe(self):
+            ...         return {"x": ls.Column("int64")}
+            ...     def batches(self):
+            ...         return [partial(read_pair, start) for start in (10, 20)]
+            >>> with ThreadPoolExecutor(2) as pool:
+            ...     report = ls.convert(Pairs(), "pairs.zarr", executor=pool)
+            >>> ls.open("pairs.zarr")["x"][:]
+            array([10, 11, 20, 21])
         """
         ...
 

@@ -38,12 +38,42 @@ _SHOWN_COLUMNS = 20
 class Dataset(ABC, Generic[T]):
     """A sequence of items, with lazy views.
 
-    A subclass needs only `__len__` and `__getitem__(int)`, and may override `take` to read many at once.
-    It may name its own attributes as it likes.
+    `len(ds)` counts the rows, and `iter(ds)` yields them. What `open` and the methods below return can be indexed
+    in three ways:
+
+    - `ds[i]` is one row, as a dict. A number out of range raises `RowIndexError`, which is an `IndexError`.
+    - `ds[a:b]` and `ds[rows]` are a batch, as `take` gives it.
+    - `ds["name"]` is one column, as a lazy array: a `ColumnArray`.
+
+    A view is a dataset that reads its rows from another, when they are asked for. Views compose in any order,
+    stream in a loader as their store does, and pickle by reference. Splits and folds keep working in a view that
+    doesn't show their column.
+
+    A subclass needs only `__len__` and `__getitem__(int)`. It then has all of these methods, and works in a
+    loader. It may override `take` to read many rows at once, and may name its own attributes as it likes.
 
     Attributes:
         columns: The `Column` of each name, where items are dicts whose types are known.
         attrs: The user's metadata.
+
+    Examples:
+        >>> iris = ls.open("iris.zarr")
+        >>> len(iris), list(iris.columns)
+        (150, ['features', 'label'])
+        >>> iris[0]["features"]
+        array([5.1, 3.5, 1.4, 0.2], dtype=float32)
+        >>> iris[48:52]["label"].tolist()
+        [0, 0, 1, 1]
+
+        A dataset of your own:
+
+        >>> class Squares(ls.Dataset):
+        ...     def __len__(self):
+        ...         return 5
+        ...     def __getitem__(self, i):
+        ...         return {"square": i * i}
+        >>> [batch["square"].tolist() for batch in ls.DataLoader(Squares(), 3)]
+        [[0, 1, 4], [9, 16]]
     """
 
     columns: Mapping[str, Column] = MappingProxyType({})
@@ -59,23 +89,53 @@ class Dataset(ABC, Generic[T]):
     def from_arrays(
         arrays: Mapping[str, Any], *, columns: Mapping[str, Column] | None = None
     ) -> Dataset[Batch]:
-        """Wrap arrays of one length, without copying them. `columns` may declare some, to name classes."""
+        """Wrap arrays of one length, without copying them. `columns` may declare some, to name classes.
+
+        Examples:
+            >>> pet = ls.Column("int8", classes=["cat", "dog"])
+            >>> ds = ls.Dataset.from_arrays({"age": [3, 8, 5], "pet": [0, 1, 0]}, columns={"pet": pet})
+            >>> ds.where("pet", "cat")["age"][:]
+            array([3, 5])
+        """
         return View(Arrays.of(arrays, columns or {}))
 
     @staticmethod
     def from_items(items: Sequence[U]) -> Dataset[U]:
-        """Wrap a sequence of anything."""
+        """Wrap a sequence of anything.
+
+        Examples:
+            >>> ls.Dataset.from_items(["a", "b", "c"]).take([2, 0])
+            ['c', 'a']
+        """
         return View(Items.of(items))
 
     def get(self, index: int) -> T | None:
-        """Return one item, or `None` if `index` is out of range."""
+        """Return one item, or `None` if `index` is out of range.
+
+        Examples:
+            >>> letters = ls.Dataset.from_items(["a", "b"])
+            >>> letters.get(-1), letters.get(2)
+            ('b', None)
+        """
         (row,) = one_row(index)
         return self[row % len(self)] if -len(self) <= row < len(self) else None
 
     def take(self, rows: Any, *, mode: Literal["raise", "wrap"] = "raise") -> Any:
         """Return a batch: a dict of arrays from a dataset of columns, otherwise a list.
 
-        `rows` is a slice, a mask or numbers, as in NumPy. With `mode="wrap"`, numbers out of range wrap.
+        The arrays are yours to change. Text is a NumPy string array, bytes are an array of objects, and cells
+        with a variable axis are a `Ragged`.
+
+        Args:
+            rows: A slice, a mask or numbers, as in NumPy.
+            mode: With "wrap", numbers out of range wrap around. With "raise", they are an error.
+
+        Examples:
+            >>> ds = ls.Dataset.from_arrays({"x": [10, 20, 30]})
+            >>> ds.take([2, 0, 2])
+            {'x': array([30, 10, 30])}
+            >>> ds.take([3, 4], mode="wrap")
+            {'x': array([10, 20])}
         """
         return [self[i] for i in _checked_rows(rows, len(self), mode).tolist()]
 
@@ -87,23 +147,57 @@ class Dataset(ABC, Generic[T]):
         return rows_of(reading.take(node_of(self), row_numbers(rows, len(self)))) if len(rows) else []
 
     def select(self, rows: Any = None, *, columns: Iterable[str] | None = None) -> Dataset[T]:
-        """Return a view of some rows (a slice, a mask or numbers), some columns, or both."""
+        """Return a view of some rows (a slice, a mask or numbers), some columns, or both.
+
+        Examples:
+            >>> iris = ls.open("iris.zarr")
+            >>> iris.select(iris["features"][:, 0] > 7.5, columns=["features"])
+            <Dataset: 6 rows
+              'features': Column('float32', (4,))>
+        """
         return View(selection.select(node_of(self), rows, columns))
 
     def where(self, column: str, values: Any) -> Dataset[T]:
         """Return a view of the rows whose `column` is one of `values`.
 
         Among classes, text is a name and an integer is a number. `None` is a missing class.
+
+        Examples:
+            >>> iris = ls.open("iris.zarr")
+            >>> len(iris.where("label", "setosa")), len(iris.where("label", [1, 2]))
+            (50, 100)
         """
         node = node_of(self)
         return View(selection.where(node, node.holding(column), column, values))
 
     def split(self, part: str | Iterable[str], *, name: str = "split") -> Dataset[T]:
-        """Return a view of one or more parts of a split."""
+        """Return a view of one or more parts of a split.
+
+        Args:
+            part: A part's name, or a list of them.
+            name: The split's column.
+
+        Examples:
+            >>> report = ls.mark_split("iris.zarr", {"train": 0.6, "valid": 0.2, "test": 0.2})
+            >>> iris = ls.open("iris.zarr")
+            >>> len(iris.split("test")), len(iris.split(["train", "valid"]))
+            (30, 120)
+        """
         return View(folds.split(node_of(self), part, name))
 
     def fold(self, i: int | str, *, name: str = "fold") -> tuple[Dataset[T], Dataset[T]]:
-        """Return the (train, valid) views in which the rows marked `i`, a number or a class, are held out."""
+        """Return the views (train, valid), in which one fold is held out.
+
+        Args:
+            i: The fold to hold out: a number, or the name of a class.
+            name: A mark, or any column of classes or whole numbers.
+
+        Examples:
+            >>> report = ls.mark_folds("iris.zarr", 5)
+            >>> train, valid = ls.open("iris.zarr").fold(0)
+            >>> len(train), len(valid)
+            (120, 30)
+        """
         train, valid = folds.fold(node_of(self), i, name)
         return View(train), View(valid)
 
@@ -115,11 +209,27 @@ class Dataset(ABC, Generic[T]):
         Args:
             name: A mark, or any column of classes or whole numbers. A list gives the folds of each in turn.
             forward: Train on earlier folds only, and so skip the first.
+
+        Examples:
+            >>> ds = ls.Dataset.from_arrays({"year": [2021, 2022, 2022, 2023]})
+            >>> [(len(train), len(valid)) for train, valid in ds.folds(name="year")]
+            [(3, 1), (2, 2), (3, 1)]
+            >>> [(len(train), len(valid)) for train, valid in ds.folds(name="year", forward=True)]
+            [(1, 2), (3, 1)]
         """
         return [(View(train), View(valid)) for train, valid in folds.folds(node_of(self), name, forward)]
 
     def cv(self, *, name: str | Iterable[str] = "fold", forward: bool = False) -> FoldSplitter:
-        """Return the folds as a scikit-learn splitter over this view's positions."""
+        """Return the folds as a scikit-learn splitter over this view's positions. The arguments are those of `folds`.
+
+        Examples:
+            >>> from sklearn.linear_model import RidgeClassifier
+            >>> from sklearn.model_selection import cross_val_score
+            >>> report = ls.mark_folds("iris.zarr", 3, stratify="label")
+            >>> iris = ls.open("iris.zarr")
+            >>> cross_val_score(RidgeClassifier(), iris["features"][:], iris["label"][:], cv=iris.cv()).shape
+            (3,)
+        """
         return FoldSplitter(node_of(self), name, forward)
 
     def map(
@@ -127,7 +237,15 @@ class Dataset(ABC, Generic[T]):
     ) -> Dataset[Any]:
         """Return a view that passes each row, or each batch, through `fn` when it is read.
 
-        `columns` declares what `fn` returns, so that an adapter can be fitted to it.
+        Args:
+            fn: A function of one row.
+            batched: Give `fn` a whole batch instead.
+            columns: Declares what `fn` returns, so that an adapter can be fitted to it.
+
+        Examples:
+            >>> ds = ls.Dataset.from_arrays({"x": [1, 2, 3]})
+            >>> ds.map(lambda batch: {"double": 2 * batch["x"]}, batched=True)[:]
+            {'double': array([2, 4, 6])}
         """
         return View(Mapped(node_of(self), fn, batched, columns))
 
@@ -136,7 +254,15 @@ class Dataset(ABC, Generic[T]):
     @overload
     def random_split(self, fractions: Sequence[float], *, seed: int = 0) -> list[Dataset[T]]: ...
     def random_split(self, fractions: Any, *, seed: int = 0) -> Any:
-        """Return disjoint random views that cover this one: a list for a list of fractions, a dict for a dict."""
+        """Return disjoint random views that cover this one: a list for a list of fractions, a dict for a dict.
+
+        Nothing is written. To keep a split with its store, call `mark_split`.
+
+        Examples:
+            >>> train, test = ls.open("iris.zarr").random_split([0.8, 0.2], seed=1)
+            >>> len(train), len(test)
+            (120, 30)
+        """
         parts: list[Dataset[T]] = list(map(View, selection.random_split(node_of(self), fractions, seed)))
         return dict(zip(fractions, parts, strict=True)) if isinstance(fractions, Mapping) else parts
 
@@ -144,6 +270,12 @@ class Dataset(ABC, Generic[T]):
         """Return a view of one column, whose cells are joined in order and cut into rows of `length`.
 
         `separator` follows each cell. A last short row is dropped.
+
+        Examples:
+            >>> texts = ls.Dataset.from_arrays({"tokens": ls.Ragged.from_list([[1, 2], [3, 4, 5, 6], [7]])})
+            >>> texts.pack_sequences("tokens", 4, separator=0)["tokens"][:]
+            array([[1, 2, 0, 3],
+                   [4, 5, 6, 0]])
         """
         return View(Packed(node_of(self), column, length, separator))
 
@@ -166,15 +298,39 @@ class Dataset(ABC, Generic[T]):
             step: How many rows lie between the starts of two windows.
             by: A column that says which series each row is in. Series may be interleaved.
             order_by: A column that must ascend within each series; by default that of the marks.
+
+        Examples:
+            >>> days = ls.Dataset.from_arrays({"sales": [10, 11, 12, 13, 14]})
+            >>> windows = days.windows(3, future=1)
+            >>> len(windows), windows[1]
+            (2, {'sales': array([11, 12, 13]), 'sales_future': array([14])})
         """
         return View(Windows(node_of(self), length, future, step, by, order_by))
 
     def load(self) -> Dataset[T]:
-        """Return the same dataset in memory."""
+        """Return the same dataset in memory.
+
+        A map runs once, here. So `ds.map(fitted, batched=True).load()` applies an adapter once for all epochs.
+
+        Examples:
+            >>> import shutil
+            >>> iris = ls.open("iris.zarr").load()
+            >>> shutil.rmtree("iris.zarr")
+            >>> iris[0]["features"]
+            array([5.1, 3.5, 1.4, 0.2], dtype=float32)
+        """
         return View(load(node_of(self)))
 
     def bounds(self, column: str) -> Bounds:
-        """Return a column's extremes over the whole store, not just this view."""
+        """Return a column's extremes over the whole store, not just this view.
+
+        A store of ours records them as it is written, so no row is read. Missing values don't count.
+
+        Examples:
+            >>> setosa = ls.open("iris.zarr").where("label", "setosa")
+            >>> int(setosa.bounds("label").max), int(setosa.stats("label").max)
+            (2, 0)
+        """
         return scan_bounds(node_of(self), column)
 
     @overload
@@ -182,23 +338,56 @@ class Dataset(ABC, Generic[T]):
     @overload
     def stats(self, column: str, *, by: str, axis: int | Iterable[int] | None = None) -> dict[Any, Stats]: ...
     def stats(self, column: str, *, by: str | None = None, axis: int | Iterable[int] | None = None) -> Any:
-        """Return a column's statistics over this view, from one streamed pass.
+        """Return a column's `Stats` over this view, from one streamed pass.
 
-        `axis` names the cell's axes to reduce, all by default. With `by`, the result is a dict with an entry
-        for each value of that column; rows with no class or no mark are in none.
+        Args:
+            by: Another column. The result is then a dict with an entry for each of its values. Rows with no
+                class or no mark are in none.
+            axis: The cell's axes to reduce, all by default. `()` keeps them all.
+
+        Examples:
+            >>> iris = ls.open("iris.zarr")
+            >>> iris.stats("features", axis=()).mean.round(2)
+            array([5.84, 3.06, 3.76, 1.2 ])
+            >>> print(iris.stats("features", by="label")["setosa"].max)
+            5.8
         """
         return scan_stats(node_of(self), column, by, axis)
 
     def head(self, n: int = 5) -> Dataset[T]:
-        """Return a view of the first `n` rows, which prints as a table with class names."""
+        """Return a view of the first `n` rows, which prints as a table with class names.
+
+        Examples:
+            >>> ls.open("iris.zarr").head(2)
+            row  features           label
+            ──────────────────────────────
+              0  [5.1 3.5 1.4 0.2]  setosa
+              1  [4.9 3.0 1.4 0.2]  setosa
+        """
         return _Head(selection.select(node_of(self), slice(whole_number("n", n, 0)), None))
 
     def to_pandas(self) -> Any:
-        """Return all rows as a pandas frame. Classes become categories, and a cell with axes is an array in it."""
+        """Return all rows as a pandas frame. It needs the `pandas` extra.
+
+        Classes become categories, and a cell with axes is one array in the frame.
+
+        Examples:
+            >>> frame = ls.open("iris.zarr").to_pandas()
+            >>> frame["label"].value_counts().to_dict()
+            {'setosa': 50, 'versicolor': 50, 'virginica': 50}
+        """
         return to_pandas(node_of(self))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """Export the rows to anything that reads Arrow, batch by batch."""
+        """Export the rows to anything that reads Arrow, batch by batch. Classes stay numbers.
+
+        This is what makes `pyarrow.table(ds)` and `polars.DataFrame(ds)` work.
+
+        Examples:
+            >>> import pyarrow
+            >>> pyarrow.table(ls.open("iris.zarr")).shape
+            (150, 2)
+        """
         from lumen_store.dataset.arrow import record_batches  # pyarrow is slow to import.
 
         return record_batches(node_of(self)).__arrow_c_stream__(requested_schema)
@@ -295,12 +484,18 @@ def node_of(dataset: Dataset[Any]) -> Node:
 def concat(
     datasets: Iterable[Dataset[T]] | Mapping[Any, Dataset[T]], *, key: str | None = None
 ) -> Dataset[T]:
-    """Return a lazy view of several datasets, one after another. Their columns must be the same.
+    """Return a lazy view of several datasets, one after another. Their columns must be equal, classes included.
 
     Args:
         datasets: A list, or a dict by name.
         key: Adds a class column of this name that says which part each row is from. Its classes are the
             dict's names, or "0", "1", ... for a list.
+
+    Examples:
+        >>> old, new = ls.Dataset.from_arrays({"x": [1, 2]}), ls.Dataset.from_arrays({"x": [3]})
+        >>> both = ls.concat({"old": old, "new": new}, key="source")
+        >>> both["x"][:], both.where("source", "new")["x"][:]
+        (array([1, 2, 3]), array([3]))
     """
     if isinstance(datasets, Mapping):
         parts = dict(datasets)

@@ -17,6 +17,10 @@ def collate(batch: Any) -> Any:
 
     Dicts and tuples are stacked member by member. Arrays that differ in shape give a `Ragged`, text a NumPy
     string array, sparse rows a `csr_array`, and anything else an array of objects.
+
+    Examples:
+        >>> ls.collate([{"x": 1, "y": [1, 2]}, {"x": 2, "y": [3]}])
+        {'x': array([1, 2]), 'y': Ragged(2 cells of rank 1, int64)}
     """
     if not isinstance(batch, list) or not batch:
         return batch

@@ -107,7 +107,28 @@ def _take_part(view: Resolved, name: str, positions: Index, part: Part) -> Array
 
 
 class ColumnArray(NDArrayOperatorsMixin):
-    """Reads only the rows, and the parts of fixed cells, that are indexed. A variable axis is `None` in `shape`."""
+    """One column as a lazy array, which `ds["name"]` returns.
+
+    Index it as in NumPy. It reads only the rows, and the parts of fixed cells, that are indexed. A slice that lies
+    in one piece in an uncompressed file is a read-only view of the memory map.
+
+    `np.asarray`, arithmetic and comparisons read the whole column. A column of classes compares with their names.
+    It also works in `dask.array.from_array`.
+
+    Attributes:
+        shape: The rows, and then the cell's axes. A variable axis is `None`.
+        dtype: The type of the elements.
+        ndim: The length of `shape`.
+
+    Examples:
+        >>> iris = ls.open("iris.zarr")
+        >>> iris["features"].shape
+        (150, 4)
+        >>> iris["features"][:3, 0]
+        array([5.1, 4.9, 4.7], dtype=float32)
+        >>> int((iris["label"] == "setosa").sum())
+        50
+    """
 
     def __init__(self, node: Node, name: str) -> None:
         column = column_named(node, name)

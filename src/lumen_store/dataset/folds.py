@@ -163,7 +163,12 @@ def folds(node: Node, names: Names, forward: bool) -> list[tuple[Node, Node]]:
 
 
 class FoldSplitter:
-    """A view's folds, for the `cv` argument in scikit-learn. Rows in no fold are on neither side."""
+    """A view's folds, for the `cv` argument in scikit-learn. Rows in no fold are on neither side.
+
+    Examples:
+        >>> ls.Dataset.from_arrays({"fold": [0, 1, 0, 1]}).cv()
+        FoldSplitter('fold', 2 splits of 4 rows)
+    """
 
     def __init__(self, node: Node, names: Names, forward: bool) -> None:
         sets = _fold_sets(node, names)
@@ -171,11 +176,21 @@ class FoldSplitter:
         self._sides = [(one.name, *sides) for one in sets for sides in one.sides(forward)]
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
-        """Return how many pairs `split` yields."""
+        """Return how many pairs `split` yields.
+
+        Examples:
+            >>> ls.Dataset.from_arrays({"fold": [0, 1, 2]}).cv(forward=True).get_n_splits()
+            2
+        """
         return len(self._sides)
 
     def split(self, X: Any = None, y: Any = None, groups: Any = None) -> Iterator[tuple[Index, Index]]:
-        """Yield (train, valid) positions. `X` must hold the view's rows, in order."""
+        """Yield (train, valid) positions. `X` must hold the view's rows, in order.
+
+        Examples:
+            >>> list(ls.Dataset.from_arrays({"fold": [0, 1, 0]}).cv().split())
+            [(array([1]), array([0, 2])), (array([0, 2]), array([1]))]
+        """
         if X is not None and (count := X.shape[0] if hasattr(X, "shape") else len(X)) != self._rows:
             raise InputError(
                 f"X has {count:,} rows, but the folds are of a view of {self._rows:,}. "

@@ -41,9 +41,17 @@ class Stats:
 
     Attributes:
         count: The values that are not missing.
-        missing: NaN among floats, and -1 among classes.
-        min: NaN where there is no value; likewise `max`, `mean` and `std`.
+        missing: The values that are: NaN among floats, and -1 among classes.
+        min: The smallest value. It is NaN where there is no value, as are `max`, `mean` and `std`.
+        max: The largest value.
+        mean: The mean.
         counts: The values in each class, by the class's number; `None` without classes.
+
+    Examples:
+        >>> first = ls.Dataset.from_arrays({"x": [1.0, np.nan]}).stats("x")
+        >>> second = ls.Dataset.from_arrays({"x": [3.0]}).stats("x")
+        >>> first + second
+        Stats(count=2, missing=1, min=1.0, max=3.0, mean=2.0, std=1.0)
     """
 
     count: Any

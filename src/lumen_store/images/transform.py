@@ -35,6 +35,12 @@ class ImageTransform(Declaring):
         flip: Mirror half of the images from left to right.
         mode: "RGB" or "L". By default encoded images become RGB, and decoded ones keep their channels.
         masks: Columns that get the same geometry, by nearest neighbour, and keep their type and numbers.
+
+    Examples:
+        >>> photos = ls.Dataset.from_arrays({"image": np.zeros((10, 48, 64, 3), np.uint8)})
+        >>> augment = ls.ImageTransform("image", 32, crop="random", flip=True)
+        >>> next(iter(ls.DataLoader(photos, 4, transform=augment)))["image"].shape
+        (4, 32, 32, 3)
     """
 
     def __init__(

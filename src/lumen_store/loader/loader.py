@@ -54,31 +54,46 @@ def _checked_node(dataset: Dataset[Any]) -> Node:
 
 
 class DataLoader:
-    """Batches of a dataset. Each `iter()` starts the next epoch, in which every row comes exactly once.
+    """Batches of a dataset. Each `iter()` starts the next epoch.
 
-    The order follows from the rows, their size and chunking, and these arguments but `threads` and `workers`.
-    `dataset` and `batch_size` may be set between epochs.
+    Every row comes exactly once in an epoch, unless `sampling`, `drop_last` or `real_key` says otherwise. The order
+    follows from the rows, their size and chunking, and these arguments but `threads` and `workers`.
+
+    A batch that you keep is never overwritten. Small batches are slices of a block of up to 4 MB, so keeping one
+    keeps its block.
 
     Args:
-        batcher: Makes what the loop gets from what `take` returns; `collate` by default. It runs on worker
-            threads, several batches at once.
+        dataset: Any dataset or view. It is also an attribute, which may be set between epochs.
+        batch_size: The rows in a batch. It too is an attribute that may be set between epochs.
+        batcher: Any callable that makes what the loop gets from what `take` returns, such as an `Adapter`;
+            `collate` by default. It runs on worker threads, on several batches at once.
         collate_fn: In place of a batcher, a function of a list of rows, such as a Hugging Face collator.
         transform: `transform(row, rng)` returns an augmented row; a list of them runs in order. `rng` is fixed
             by the seed, the epoch and the row.
         batch_transform: `batch_transform(batch, rng)` runs on whole batches, after those and before the batcher.
         transform_columns: Declares what the transforms return. An adapter is readied from it, and a variable
             column is then always a `Ragged`.
-        shuffle: `True` streams within `memory`, and is a full permutation where the rows fit. "exact" always is.
+        shuffle: `True` is a full shuffle if the rows fit in `memory`. Otherwise it reads blocks from all over the
+            store, and shuffles their rows together. "exact" is always a full shuffle.
         sampling: `Balanced(...)` or `Weighted(...)`. Each epoch is then a new shuffled sample of the rows.
         bucket_by: A column of variable cells, or of lengths. Each batch then holds rows of similar length.
+        seed: Fixes each epoch's order, and what the transforms draw.
         drop_last: Leave out the short last batch.
         memory: The budget for windows, buffers and finished batches: bytes, or text such as "2GB".
         threads: How many read, and how many make batches: by default one for each core that the process may
-            use. 0 does all work in the caller's thread.
+            use. 0 does all work in the caller's thread, and prefetches nothing.
         workers: Runs maps, transforms and the batcher in this many processes, for code that holds Python's lock.
         row_key: Adds each row's number in its store to the batch, under this name.
         real_key: Adds rows until every batch is full, and a column of this name that is false on those.
-        rank: Which of `world_size` disjoint parts to serve. All ranks take the same number of steps.
+        rank: Which of the parts to serve, from 0.
+        world_size: How many disjoint parts the rows are divided into. All ranks take the same number of steps.
+
+    Examples:
+        >>> loader = ls.DataLoader(ls.open("iris.zarr"), 64, shuffle=True)
+        >>> len(loader)
+        3
+        >>> [batch["features"].shape for batch in loader]
+        [(64, 4), (64, 4), (22, 4)]
     """
 
     def __init__(
@@ -177,20 +192,48 @@ class DataLoader:
         return self._epoch(cursor, rank, self._timings)
 
     def set_epoch(self, epoch: int) -> None:
-        """Pick the epoch of the next `iter()`. A state of that epoch that was just loaded keeps its place."""
+        """Pick the epoch of the next `iter()`. A state of that epoch that was just loaded keeps its place.
+
+        Examples:
+            >>> loader = ls.DataLoader(ls.open("iris.zarr"), 150, shuffle=True, row_key="row")
+            >>> (first,) = loader
+            >>> (second,) = loader
+            >>> loader.set_epoch(0)
+            >>> (again,) = loader
+            >>> np.array_equal(first["row"], second["row"]), np.array_equal(first["row"], again["row"])
+            (False, True)
+        """
         if whole_number("epoch", epoch, 0) != self._next.epoch:
             self._next = Cursor(int(epoch))
         self._running = None
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the place after the last batch delivered, as small JSON that is the same on every rank."""
+        """Return the place after the last batch delivered, as small JSON that is the same on every rank.
+
+        Examples:
+            >>> loader = ls.DataLoader(ls.open("iris.zarr"), 64)
+            >>> batches = list(loader)
+            >>> loader.state_dict()["epoch"]  # The epoch to go on with.
+            1
+        """
         if (cursor := self._running) is None:
             cursor = replace(self._next)
             cursor.go_on_under(self._ranks()[1])
         return cursor.to_state(self._ordering.settings)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Let the next `iter()` serve the rest of the state's epoch, under this or another world size."""
+        """Let the next `iter()` serve the rest of the state's epoch, under this or another world size.
+
+        A state from other data or settings is refused.
+
+        Examples:
+            >>> loader = ls.DataLoader(ls.open("iris.zarr"), 64, shuffle=True)
+            >>> first = next(iter(loader))
+            >>> resumed = ls.DataLoader(ls.open("iris.zarr"), 64, shuffle=True)
+            >>> resumed.load_state_dict(loader.state_dict())
+            >>> [len(batch["label"]) for batch in resumed]
+            [64, 22]
+        """
         self._next, self._running = Cursor.from_state(state, self._ordering.settings), None
 
     def timings(self) -> dict[str, float]:
@@ -198,6 +241,16 @@ class DataLoader:
 
         The first three are summed over threads and workers. "wait" is how long the loop waited for batches:
         while it is small, the loader is fast enough.
+
+        Examples:
+            >>> import time
+            >>> def slow(batch, rng):
+            ...     time.sleep(0.02)
+            ...     return batch
+            >>> loader = ls.DataLoader(ls.open("iris.zarr"), 50, batch_transform=slow)
+            >>> batches = list(loader)
+            >>> list(loader.timings()), loader.timings()["transform"] > 0.05
+            (['read', 'transform', 'batch', 'wait'], True)
         """
         return asdict(self._timings)
 

@@ -42,6 +42,12 @@ class Balanced(Sampling):
     Args:
         shares: A number for each class that has rows, by name or number; 0 leaves one out. By default they are equal.
         epoch_rows: The length of an epoch, by default the dataset's.
+
+    Examples:
+        >>> rare = ls.Dataset.from_arrays({"label": [0] * 98 + [1] * 2})
+        >>> (batch,) = ls.DataLoader(rare, 100, sampling=ls.Balanced("label"))
+        >>> np.bincount(batch["label"])
+        array([50, 50])
     """
 
     def __init__(
@@ -111,6 +117,12 @@ class Weighted(Sampling):
     Args:
         weights: A column's name, or an array with one weight for each position of the dataset.
         epoch_rows: The length of an epoch, by default the dataset's.
+
+    Examples:
+        >>> ds = ls.Dataset.from_arrays({"x": [0, 1, 2]})
+        >>> (batch,) = ls.DataLoader(ds, 100, sampling=ls.Weighted([1, 0, 3], epoch_rows=100))
+        >>> np.bincount(batch["x"])
+        array([25,  0, 75])
     """
 
     def __init__(self, weights: Any, *, epoch_rows: int | None = None) -> None:

@@ -40,7 +40,7 @@ def mark_folds(
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> BalanceReport:
-    """Divide a store's rows, or the training rows of its split, into `k` folds, in place.
+    """Divide a store's rows, or the training rows of its split, into `k` folds, in place. Return a `BalanceReport`.
 
     Args:
         stratify: One or more columns whose classes, quantiles or 0/1 labels each fold gets its share of.
@@ -51,6 +51,7 @@ def mark_folds(
         within: The parts of the split that the folds cover; by default "train", or all outer folds.
         method: "random" rows; random "runs" of neighbours, so that a fold reads only its own bytes; or
             "ordered" stretches of the rows as they are stored.
+        seed: Fixes which rows go where.
         name: The column to write. Several names, with different seeds, give repeated k-fold.
         overwrite: Replace an existing column of that name.
         extend: Mark the rows that were appended since, as the others were, and move no other.
@@ -58,6 +59,14 @@ def mark_folds(
             each of which these are balanced.
         sidecar: Write to this store of ours, made if it is new, and leave `path` as it is.
         columns: In another tool's file, arrays of the table, where others differ in length.
+        storage_options: As for `open`, where `path` is a URL.
+        progress: Show a progress bar on a terminal.
+
+    Examples:
+        >>> print(ls.mark_folds("iris.zarr", 2, stratify="label"))
+        fold  rows  setosa  versicolor  virginica
+        0       75      25          25         25
+        1       75      25          25         25
     """
     k, seed, parts = whole_number("k", k, 2), whole_number("seed", seed, 0), part_names(within)
     if method not in ("random", "runs", "ordered"):

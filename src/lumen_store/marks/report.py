@@ -29,6 +29,11 @@ class BalanceReport:
         warnings: What a user should know, such as a class that a fold lacks.
         strata: Such counts for every stratified column, by its name. A 0/1 vector's classes are its places.
         in_gap: The rows that this call left unmarked because of `gap`.
+
+    Examples:
+        >>> report = ls.mark_split("iris.zarr", {"train": 0.8, "test": 0.2}, stratify="label")
+        >>> report.sizes, report.counts["test"]
+        ({'train': 120, 'test': 30}, {'setosa': 10, 'versicolor': 10, 'virginica': 10})
     """
 
     name: str

@@ -40,7 +40,7 @@ def mark_split(
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> BalanceReport:
-    """Divide a store's rows into named parts, in place.
+    """Divide a store's rows into named parts, in place. Return a `BalanceReport`.
 
     Args:
         fractions: Each part's share, such as `{"train": 0.8, "test": 0.2}`.
@@ -51,12 +51,21 @@ def mark_split(
         gap: With `order_by`, leave the rows within this distance before each boundary unmarked: a number, a
             timedelta, or text such as "24h".
         within: Divide this part of the existing split, and leave the others as they are.
+        seed: Fixes which rows go where.
         name: The column to write.
         overwrite: Replace an existing split, or an earlier division of `within`.
         extend: Mark the rows that were appended since, and move no other.
         drop_folds: Remove the fold sets that would otherwise hold rows from outside their parts.
         sidecar: Write to this store of ours, made if it is new, and leave `path` as it is.
         columns: In another tool's file, arrays of the table, where others differ in length.
+        storage_options: As for `open`, where `path` is a URL.
+        progress: Show a progress bar on a terminal.
+
+    Examples:
+        >>> print(ls.mark_split("iris.zarr", {"train": 0.8, "test": 0.2}, stratify="label"))
+        split  rows  setosa  versicolor  virginica
+        train   120      40          40         40
+        test     30      10          10         10
     """
     if not isinstance(fractions, Mapping) or not all(isinstance(part, str) and part for part in fractions):
         raise InputError(

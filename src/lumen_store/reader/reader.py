@@ -40,6 +40,18 @@ def open(
         sidecar: A store that holds this one's added columns and marks.
         tag: Open the version that has this name, in the store or in its sidecar.
         decode_cf: In another tool's file, apply the CF conventions: scale, offset, fill values and times.
+
+    Examples:
+        >>> ls.open("iris.zarr")
+        <Reader of iris.zarr: 150 rows
+          'features': Column('float32', (4,))
+          'label': Column('int64', classes=['setosa', 'versicolor', 'virginica'])>
+
+        Many stores as one table:
+
+        >>> report = ls.convert("iris", "iris-2.zarr")
+        >>> len(ls.open("iris*.zarr"))
+        300
     """
     if access not in ("auto", "mmap", "read", "direct"):
         raise InputError(f'access={access!r} must be "auto", "mmap", "read" or "direct".')
@@ -63,10 +75,18 @@ def _path(location: str) -> str | Path:
 
 
 class Reader(View[Batch]):
-    """A snapshot of a store, which `open` returns. It holds no lock and no open file, and pickles by reference.
+    """A snapshot of a store, which `open` returns. It is a `Dataset`, and has all of its methods.
+
+    It holds no lock and no open file, and pickles by reference. A `with` block closes it.
 
     Attributes:
         path: Where the store is: a `Path`, or a URL. For many stores, a tuple of those.
+
+    Examples:
+        >>> iris = ls.open("iris.zarr")
+        >>> report = ls.convert("iris", "iris.zarr", append=True)
+        >>> iris.path.name, len(iris), len(ls.open("iris.zarr"))
+        ('iris.zarr', 150, 300)
     """
 
     _node: StoreNode
@@ -77,7 +97,15 @@ class Reader(View[Batch]):
         self.path: Any = tuple(map(_path, location)) if isinstance(location, tuple) else _path(location)
 
     def close(self) -> None:
-        """Release the maps. Batches and slices that were handed out stay valid."""
+        """Release the maps. Batches and slices that were handed out stay valid.
+
+        Examples:
+            >>> iris = ls.open("iris.zarr")
+            >>> lengths = iris["features"][:2, 0]
+            >>> iris.close()
+            >>> lengths
+            array([5.1, 4.9], dtype=float32)
+        """
         self._node.close()
 
     def __enter__(self) -> Self:
@@ -87,7 +115,13 @@ class Reader(View[Batch]):
         self.close()
 
     def describe(self) -> dict[str, Any]:
-        """Return as JSON what `lumen-store info` prints. It reads the columns that have classes or marks."""
+        """Return as JSON what `lumen-store info` prints. It reads the columns that have classes or marks.
+
+        Examples:
+            >>> facts = ls.open("iris.zarr").describe()
+            >>> facts["rows"], facts["class_counts"]
+            (150, {'label': {'setosa': 50, 'versicolor': 50, 'virginica': 50}})
+        """
         return describe(self._node)
 
     def _repr_html_(self, *, count_all: bool = False) -> str:

@@ -105,8 +105,15 @@ def add_column(
         rows: The rows that the values belong to, in any order. The values are then held in memory.
         fill: The value of all other rows. By default NaN, NaT, no class or an empty cell.
         overwrite: Replace a column of that name, in all rows. To change only some, call `update`.
+        compression: `None`, "lz4", "zstd" or "gzip".
         sidecar: Write to this store of ours, made if it is new, and leave `path` as it is.
         columns: In another tool's file, arrays of the table, where others differ in length.
+        storage_options: As for `open`, where `path` is a URL.
+
+    Examples:
+        >>> ls.add_column("iris.zarr", "score", [0.9, 0.4], rows=[2, 0])
+        >>> ls.open("iris.zarr")["score"][:4]
+        array([0.4, nan, 0.9, nan])
     """
     check_column(name, column or Column(bool))
     check_compression({name: compression})

@@ -46,10 +46,20 @@ class Writer:
         path: Its suffix picks the format: `.zarr`, `.h5` or `.hdf5`.
         columns: The `Column` of each name. Without them, the first row fixes them.
         mode: "create" refuses an existing path, "overwrite" replaces a store of ours and nothing else, and
-            "append" adds rows to one.
-        compression: For all columns, or a dict by column. Only uncompressed columns can be mapped.
+            "append" adds rows to one. Appended rows may leave out the store's splits and folds.
+        compression: `None`, "lz4", "zstd" or "gzip", for all columns or in a dict by column. Only uncompressed
+            columns can be mapped.
         chunk_rows: The rows in a chunk; by default about 256 kB of the widest column.
         attrs: The user's JSON metadata. When appending, they update the store's.
+
+    Examples:
+        >>> columns = {"weight": ls.Column("float32"), "pet": ls.Column("int8", classes=["cat", "dog"])}
+        >>> with ls.Writer("pets.h5", columns, attrs={"unit": "kg"}) as writer:
+        ...     writer.append({"weight": 4.5, "pet": "cat"})
+        ...     writer.extend({"weight": [30, 12], "pet": ["dog", "dog"]})
+        >>> pets = ls.open("pets.h5")
+        >>> pets["pet"][:], pets.attrs["unit"]
+        (array([0, 1, 1], dtype=int8), 'kg')
     """
 
     def __init__(
@@ -96,7 +106,17 @@ class Writer:
         return Change(path, mode)
 
     def append(self, row: Mapping[str, Any]) -> None:
-        """Add one row. A row that is refused leaves the writer usable."""
+        """Add one row, as a dict by column. A class may be given by its name.
+
+        A missing, unknown or misshapen column is refused, as is a value that the column's type can't hold. Only
+        floats are ever rounded, to a narrower float that the column declares. A refused row leaves the writer usable.
+
+        Examples:
+            >>> with ls.Writer("iris.zarr", mode="append") as writer:
+            ...     writer.append({"features": [5.0, 3.1, 1.5, 0.2], "label": "setosa"})
+            >>> len(ls.open("iris.zarr").where("label", "setosa"))
+            51
+        """
         with self._turn:
             if self._state != "open" or self._buffer is None:
                 # The first row may have to fix the columns.
@@ -105,12 +125,18 @@ class Writer:
                 self._write(None)
 
     def extend(self, columns: Any) -> None:
-        """Add many rows. A refused call adds none, and leaves the writer usable.
+        """Add many rows, which are checked as in `append`. A refused call adds none, and leaves the writer usable.
 
         Args:
             columns: A dict with an array for each column; or a `Dataset` or a data frame. The classes of those two
                 are matched by name, new ones go at the end, and a column that they lack is missing in their rows.
                 A dataset that is refused after its first block of rows ends the writer, which saves nothing.
+
+        Examples:
+            >>> with ls.Writer("images.zarr") as writer:
+            ...     writer.extend({"image": np.zeros((100, 8, 8), np.uint8)})
+            >>> ls.open("images.zarr")["image"]
+            <column 'image': (100, 8, 8) uint8>
         """
         with self._turn:
             self._require_open()
@@ -162,7 +188,17 @@ class Writer:
         return schema
 
     def close(self) -> None:
-        """Commit the rows. Closing again does nothing."""
+        """Commit the rows. Closing again does nothing.
+
+        Examples:
+            >>> writer = ls.Writer("iris.zarr", mode="append")
+            >>> writer.extend(ls.open("iris.zarr").head(10))
+            >>> len(ls.open("iris.zarr"))
+            150
+            >>> writer.close()
+            >>> len(ls.open("iris.zarr"))
+            160
+        """
         with self._turn:
             if self._state != "closed":
                 self._commit()

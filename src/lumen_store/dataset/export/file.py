@@ -14,11 +14,21 @@ _SUFFIXES = (".parquet", ".csv", ".npz")
 
 
 def export(dataset: Dataset[Any], path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """Write a dataset as one file, in bounded memory and with classes by name. See docs/export.md.
+    """Write a dataset as one file, in bounded memory and with classes by name.
+
+    A column that the format can't hold is an error, which names a format that can.
 
     Args:
+        dataset: Any dataset or view.
         path: A local file that ends in .parquet, .csv or .npz. It appears only when it is complete.
         overwrite: Replace a file that exists.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> ls.export(ls.open("iris.zarr").head(1), "first.csv")
+        >>> print(Path("first.csv").read_text(), end="")
+        "features_0","features_1","features_2","features_3","label"
+        5.1,3.5,1.4,0.2,"setosa"
     """
     if not isinstance(dataset, Dataset):
         raise InputError(f"export needs a Dataset, not a {type(dataset).__name__}. Make one with open.")
