@@ -26,6 +26,7 @@ plugins:
           paths: [src]
           options:
             docstring_options: { warn_missing_types: false }
+            filters: ["!^_", "^__(arrow_c_stream|call|getitem|len)__$"]
             heading_level: 3
             members_order: source
             merge_init_into_class: true

@@ -70,8 +70,17 @@ def test_every_public_callable_has_an_example_that_holds(name, iris_store, tmp_p
 
 
 def test_the_reference_has_each_public_name_once():
-    public = [*(f"lumen_store.{name}" for name in ls.__all__), TORCH_LOADER]
-    assert [name for name in public if DOCUMENTED.count(name) != 1] == []
+    shown = [resolve_name(name) for name in DOCUMENTED if name != TORCH_LOADER]
+    assert [name for name in ls.__all__ if shown.count(getattr(ls, name)) != 1] == []
+    assert DOCUMENTED.count(TORCH_LOADER) == 1
+
+
+def test_the_site_finds_the_docstring_that_help_shows():
+    # It reads the source, where a module hides a function of its name. `concat` is one, and so has its full path.
+    griffe = pytest.importorskip("griffe")
+    package = griffe.load("lumen_store", search_paths=[Path(ls.__file__).parents[1]])
+    found = {name: package[name.removeprefix("lumen_store.")] for name in DOCUMENTED}
+    assert [name for name, one in found.items() if one.is_module or not one.has_docstring] == []
 
 
 def test_the_reference_has_each_class_that_a_public_call_returns():

@@ -107,7 +107,7 @@ class CorruptStoreError(StorageError):
         >>> os.remove("iris.zarr/features/c.0.0")
         >>> ls.open("iris.zarr")[0]
         Traceback (most recent call last):
-        lumen_store.errors.CorruptStoreError: ...features...
+        lumen_store.errors.CorruptStoreError: iris.zarr: column 'features', rows 0-149: the file is missing ...
     """
 
 

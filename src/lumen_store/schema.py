@@ -39,6 +39,10 @@ class Column:
         Column('uint8', (None, None, 3), channel_axis=2)
         >>> ls.open("iris.zarr").columns["label"].classes
         ('setosa', 'versicolor', 'virginica')
+        >>> with ls.Writer("counts.zarr", {"counts": ls.Column("int32", (3,), sparse=True)}) as writer:
+        ...     writer.extend({"counts": [[0, 0, 7], [0, 2, 0]]})
+        >>> ls.open("counts.zarr")[:]["counts"].data
+        array([7, 2], dtype=int32)
     """
 
     dtype: Any

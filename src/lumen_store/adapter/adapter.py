@@ -28,8 +28,10 @@ class Adapter(Bindable):
     A loader with an adapter reads only the columns that the fields name.
 
     If a field needs statistics, as `standardize="global"` and `fill="mean"` do, call `adapter.fit(train)` and use
-    the copy that it returns. Other adapters can go straight to a loader. Calling an adapter yourself, `columns`,
-    `column_map` and `state_dict` need one that is ready: fitted, or loaded from a state.
+    the copy that it returns; a loader refuses the unfitted one. Other adapters can go straight to a loader.
+
+    An adapter is ready once it is fitted, or has loaded a state. Only a ready one can be called directly, and has
+    `columns`, `column_map` and `state_dict`.
 
     Args:
         fields: A `Field` for each entry, by its name.
