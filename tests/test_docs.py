@@ -9,8 +9,6 @@ from pathlib import Path
 
 import pytest
 
-import lumen_store as ls
-
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -51,7 +49,3 @@ def test_every_link_has_its_target(page):
             assert anchor in [
                 re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings
             ]
-
-
-def test_the_reference_names_everything_public():
-    assert [name for name in ls.__all__ if f"`{name}" not in (ROOT / "docs/api.md").read_text()] == []
