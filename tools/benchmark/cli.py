@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmark import environments, report, system
+from benchmark import environments, manual, report, system
 from benchmark.bench import FORMATS, Bench
 from benchmark.cases import CASES
 
@@ -44,6 +44,7 @@ def parse() -> argparse.Namespace:
     )
     add("--json", type=Path, metavar="FILE", help="merge each finished case into this file")
     add("--chart", type=Path, metavar="FILE", help="for `report`: draw the chart to this .png or .svg")
+    add("--fill", type=Path, nargs="+", default=[], metavar="PAGE", help="for `report`: remake their tables")
     args = parser.parse_args()
     if args.cases == ["report"]:
         if not (args.json and args.json.exists()):
@@ -65,6 +66,8 @@ def main() -> int:
     if args.cases == ["report"]:
         results = json.loads(args.json.read_text())
         print(report.machines(results), report.targets(results), report.rates(results), sep="\n\n")
+        for page in args.fill:
+            page.write_text(manual.filled(page.read_text(), results))
         if args.chart:
             from benchmark.chart import draw  # Needs matplotlib, which measuring does not.
 

@@ -14,12 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from lumen_store.converters.execution import outputs
 from lumen_store.converters.source import Output, Piece
 from lumen_store.converters.tables import blocks
 from lumen_store.converters.tables.arrays import Block, unnest, without
 from lumen_store.converters.tables.frames import class_names, exported, flat_columns, range_index
 from lumen_store.converters.tables.messages import NO_NAME, Place
-from lumen_store.converters.tables.survey import Survey, require_few_columns
+from lumen_store.converters.tables.survey import Summary, Survey, require_few_columns
 from lumen_store.converters.tables.table import Chunk, Part, Table, reading
 from lumen_store.errors import InputError
 from lumen_store.schema import Batch, listing
@@ -118,6 +119,8 @@ class ArrowSource(Table):
 class ParquetSource(ArrowSource):
     """Parquet files with the same columns. Each row group is a part, and a piece for the executor."""
 
+    executor: Any = None  # For the first pass.
+
     def open(self) -> list[Part]:
         parts = []
         unit = "us" if any(map(_has_far_times, self.paths)) else "ns"
@@ -139,11 +142,25 @@ class ParquetSource(ArrowSource):
                 first += metadata.row_group(group).num_rows
         return parts
 
+    def measured(self, survey: Survey) -> Iterator[tuple[Block, dict[str, Summary]]]:
+        if self.executor is None:
+            return super().measured(survey)
+        blank = replace(survey, columns={})
+        pieces = (partial(_measured, part, blank) for part in self.parts)
+        summaries: Iterator[Any] = outputs(pieces, self.executor, threaded=False)
+        return summaries
+
     def batches(self) -> Iterator[Output | Piece]:
         """Yield a piece for each row group."""
         for part in self.parts:
             yield partial(_converted, part, self.used, self.options.missing, self.converter(part))
         self.require_unchanged()
+
+
+def _measured(part: Part, survey: Survey) -> Any:
+    """Return the summaries of a part's blocks, each with where it lies and none of its cells."""
+    blocks = (without(block, survey.options.missing) for chunk in part.chunks(survey.used) for block in chunk)
+    return [(block._replace(columns={}), survey.measure(block)) for block in blocks]
 
 
 def _converted(part: Part, names: set[str], missing: list[str], convert: Callable[[Block], Batch]) -> Any:

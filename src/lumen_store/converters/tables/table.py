@@ -25,7 +25,7 @@ from lumen_store.converters.tables.messages import CHOOSE_COLUMNS, Remarks, refu
 from lumen_store.converters.tables.options import Options
 from lumen_store.converters.tables.planning import Planner
 from lumen_store.converters.tables.readings import Spelling
-from lumen_store.converters.tables.survey import Survey
+from lumen_store.converters.tables.survey import Summary, Survey
 from lumen_store.errors import InputError, LumenStoreError, NotFoundError
 from lumen_store.schema import Batch, listing
 from lumen_store.storage.system import cores
@@ -76,6 +76,10 @@ class Table:
 
     def see(self, block: Block) -> None:
         """Look at each block of the first pass, in order."""
+
+    def measured(self, survey: Survey) -> Iterator[tuple[Block, dict[str, Summary]]]:
+        """Yield each block of the first pass with its summaries, in order."""
+        return self._in_threads(survey.measure, self.parts)
 
     def spare(self, survey: Survey) -> list[str]:
         """Check the outcome of the first pass, and return the columns that hold no data."""
@@ -147,7 +151,7 @@ class Table:
 
     def _survey(self, mixed: set[str]) -> Survey:
         survey = Survey(self.options, self.spelling, mixed, self.used)
-        for block, summaries in self._in_threads(survey.measure, self.parts):
+        for block, summaries in self.measured(survey):
             self.see(block)
             survey.add(summaries, block)
         return survey
