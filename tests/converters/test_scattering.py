@@ -1,16 +1,23 @@
+import multiprocessing
 import os
 import pickle
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import xarray as xr
 from converters.makers import picture
 from support.stores import contents, numbered, plain, write
 
 import lumen_store as ls
-from lumen_store.converters import scattering
+from lumen_store.converters import scattering, store
+from lumen_store.converters.cubes import CubeRows
 from lumen_store.converters.images import rows as image_rows
 
 
@@ -150,3 +157,45 @@ def test_a_set_converts_into_one_store(pattern, tmp_path):
     ls.convert(numbered(900), pattern)
     ls.convert(pattern, tmp_path / "one.zarr")
     assert_same(pattern, tmp_path / "one.zarr")
+
+
+def test_a_cube_in_a_file_is_read_by_the_workers_in_whole_tiles(pattern, tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "_LARGE_CHUNK_BYTES", 1)
+    values, fetch, here = np.arange(12 * 90 * 90.0).reshape(12, 90, 90), CubeRows.fetch, []
+
+    def watched(self, rows, names):
+        here.extend(rows if threading.current_thread() is threading.main_thread() else [])
+        return fetch(self, rows, names)
+
+    monkeypatch.setattr(CubeRows, "fetch", watched)
+    for name, sign in (("a.nc", 1), ("b.nc", -1)):
+        cube = xr.Dataset({"t": (("time", "y", "x"), sign * values)})
+        cube.to_netcdf(tmp_path / name, engine="h5netcdf", encoding={"t": {"chunksizes": (4, 30, 30)}})
+    with xr.open_dataset(tmp_path / "a.nc", engine="h5netcdf") as cube, ThreadPoolExecutor(2) as pool:
+        ls.convert(cube, pattern, executor=pool)
+        assert here == [0, 11]
+        ls.convert(cube, pattern, executor=pool, resume=True)
+    assert np.array_equal(ls.open(pattern)["t"][:], values)
+    assert [len(ls.open(part)) for part in ls.open(pattern).path] == [4, 4, 4]
+    with (
+        xr.open_dataset(tmp_path / "b.nc", engine="h5netcdf") as cube,
+        pytest.raises(ls.InputError, match="other rows"),
+    ):
+        ls.convert(cube, pattern, resume=True)
+
+
+def test_parquet_files_are_read_only_by_the_workers(pattern, tmp_path):
+    values = np.random.default_rng(0).random((4, 40_000))
+    for number, part in enumerate(values):
+        pq.write_table(pa.table({"x": part}), tmp_path / f"{number}.parquet", row_group_size=20_000)
+
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        ls.convert(tmp_path / "0.parquet", pattern, executor=pool)  # Imports read files too.
+        before = bytes_read()
+        ls.convert(tmp_path / "*.parquet", pattern, executor=pool, overwrite=True)
+        print(bytes_read() - before, values.nbytes)
+        assert bytes_read() - before < values.nbytes / 2
+    assert np.array_equal(ls.open(pattern)["x"][:], values.ravel())

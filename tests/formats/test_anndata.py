@@ -220,3 +220,21 @@ def test_barcodes_hide_no_duplicates_from_audit(save):
     made = anndata.AnnData(sparse.csr_matrix(DENSE[[0, 1, 0]]))
     made.obs_names, made.var_names = pd.Index(list("abc"), object), pd.Index(GENES, object)
     assert ls.audit(save(made)).duplicates == [[0, 2]]
+
+
+@h5ad
+@pytest.mark.parametrize("most_names", [200_000, 5])
+@pytest.mark.parametrize("where", ["var_names", "raw_var_names"])
+def test_genes_in_another_order_are_never_joined(save, tmp_path, monkeypatch, most_names, where):
+    monkeypatch.setattr("lumen_store.formats.anndata._MOST_VAR_NAMES", most_names)
+    first, other = cells(), cells(genes=GENES[::-1] if where == "var_names" else GENES)
+    first.raw, other.raw = cells(), cells(genes=GENES[::-1] if where == "raw_var_names" else GENES)
+    paths = [save(first, "a"), save(other, "b")]
+    with pytest.raises(ls.FormatError, match=rf"a\.h5ad and .*b\.h5ad have different {where}"):
+        ls.open(paths)
+    assert len(ls.open(paths, columns=["obsm/pca", "raw/X" if where == "var_names" else "X"])) == 120
+    with ls.Writer(ls.convert(paths[0], tmp_path / "a.zarr").path, mode="append") as writer:
+        with pytest.raises(ls.InputError, match=f"different {where}"):
+            writer.extend(ls.open(paths[1]))
+        writer.extend(ls.open(paths[0]))
+    assert len(ls.open(tmp_path / "a.zarr")) == 120

@@ -168,3 +168,83 @@ def test_a_time_out_of_range_is_an_error_and_not_another_date(tmp_path):
     )
     with pytest.raises(ls.FormatError, match="'time' can't be decoded"):
         store[:]
+
+
+def year(path, start, scale=0.01, lat=(1.0, 2.0, 3.0), units="K", calendar="standard"):
+    """Write a file with a scale, an offset and time units of its own, and return it as xarray reads it."""
+    times = xr.date_range(str(start), periods=3, calendar=calendar, use_cftime=calendar != "standard")
+    values = np.random.default_rng(start).normal(285, 5, (3, 3, 4))
+    cube = xr.Dataset(
+        {"t": (("time", "lat", "lon"), values, {"units": units})}, {"time": times, "lat": [*lat]}
+    )
+    packing = {"dtype": "i2", "scale_factor": scale, "add_offset": start / 7, "_FillValue": -32768}
+    cube.to_netcdf(path, engine="h5netcdf", encoding={"t": packing})
+    return xr.load_dataset(path)
+
+
+@pytest.fixture
+def years(tmp_path):
+    each = [year(tmp_path / f"{2000 + n}.nc", 2000 + n, 0.01 * (n + 1)) for n in range(3)]
+    return tmp_path / "*.nc", xr.concat(each, "time")
+
+
+def test_each_file_of_a_set_is_decoded_by_its_own_attributes_or_refused(years, tmp_path):
+    pattern, theirs = years
+    assert_same(pickle.loads(pickle.dumps(ls.open(pattern, decode_cf=True))), theirs)
+    assert_same(ls.open(ls.convert(pattern, tmp_path / "part-*.zarr", decode_cf=True).path), theirs)
+    for name, attribute in (("t", "scale_factor=0.02"), ("time", "units='days since 2001")):
+        with pytest.raises(ls.FormatError, match=f"'{name}' has {attribute}.*2001.nc.*decode_cf=True"):
+            ls.open(pattern, columns=[name])
+
+
+def test_marks_and_audit_follow_the_dates_of_files_that_each_count_from_their_own(years, tmp_path):
+    (pattern, theirs), sidecar = years, tmp_path / "marks.zarr"
+    ls.mark_folds(pattern, 3, order_by="time", sidecar=sidecar)
+    marked = ls.open(pattern, sidecar=sidecar, decode_cf=True)
+    assert marked["fold"][:].tolist() == (theirs.time.dt.year - 2000).values.tolist()
+    assert ls.audit(pattern, sidecar=sidecar).ok and ls.verify(pattern).ok
+    year(tmp_path / "2001.nc", 1991, 0.02)
+    with pytest.raises(ls.InputError, match=r"2001\.nc"):
+        ls.open(pattern, sidecar=sidecar, decode_cf=True)
+
+
+def test_a_sidecar_fits_a_file_whether_it_is_decoded_or_not(file, tmp_path):
+    sidecar = tmp_path / "marks.zarr"
+    ls.mark_folds(file, 2, order_by="time", sidecar=sidecar)
+    assert ls.open(file, sidecar=sidecar, decode_cf=True)["fold"][:].tolist() == [0, 0, 0, 1, 1, 1]
+    copy = ls.open(ls.convert(file, tmp_path / "a.zarr", sidecar=sidecar, decode_cf=True).path)
+    assert "starts" not in copy.describe()["marks"]["fold"]  # They were in hours since 1900.
+
+
+def test_an_update_never_leaves_packed_numbers_to_be_taken_for_values(tmp_path):
+    path, sidecar = tmp_path / "a.nc", tmp_path / "side.zarr"
+    expected = year(path, 2000).t.values
+    with pytest.warns(ls.LumenStoreWarning), pytest.raises(ls.InputError, match="decode_cf=True"):
+        ls.update(path, 1, {"t": 300}, sidecar=sidecar)
+    ls.update(ls.open(path, decode_cf=True), 1, {"t": 300}, sidecar=sidecar)
+    expected[1] = 300
+    np.testing.assert_array_equal(ls.open(path, sidecar=sidecar, decode_cf=True)["t"][:], expected)
+
+
+def test_a_copy_of_undecoded_times_says_what_it_loses(tmp_path):
+    year(tmp_path / "a.nc", 2000)
+    report = ls.convert(tmp_path / "a.nc", tmp_path / "a.zarr", columns=["time"])
+    assert "without its units='days since 2000" in " ".join(report.notes)
+
+
+@pytest.mark.parametrize(
+    ("other", "message"), [({"lat": (3.0, 2.0, 1.0)}, "values of 'lat'"), ({"units": "degC"}, "'degC'.*'K'")]
+)
+def test_another_grid_or_unit_in_a_set_warns(years, tmp_path, other, message):
+    year(tmp_path / "2003.nc", 2003, **other)
+    with pytest.warns(ls.LumenStoreWarning, match=message) as seen:
+        ls.open(years[0], decode_cf=True)
+    assert len(seen) == 1 and "2003.nc" in str(seen[0].message)
+
+
+def test_times_that_stay_numbers_must_count_from_one_date(tmp_path):
+    for start in (2000, 2001):
+        year(tmp_path / f"{start}.nc", start, calendar="noleap")
+    with pytest.raises(ls.FormatError, match=r"'time'.*noleap.*open_mfdataset"):
+        ls.open(tmp_path / "*.nc", decode_cf=True)
+    assert len(ls.open(tmp_path / "*.nc", decode_cf=True, columns=["t"])) == 6

@@ -170,3 +170,14 @@ def test_more_files_than_may_be_open_or_mapped_are_streamed(tmp_path):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)),
         check=True,
     )
+
+
+def test_volumes_too_large_to_read_whole_are_marked_and_read_in_part(tmp_path):
+    for number in (1, 2):
+        with h5py.File(tmp_path / f"{number}.h5", "w") as file:
+            scans = file.create_dataset("ct", (2, 1024, 1024, 1024), "u2", chunks=(1, 64, 64, 64))
+            scans[1, 2, 5, 5] = number
+    for path in (tmp_path / "1.h5", tmp_path / "*.h5"):
+        ls.mark_folds(path, 2, sidecar=(sidecar := tmp_path / f"{path.stem == '1'}.zarr"))
+        volumes = ls.open(path, sidecar=sidecar)["ct"]
+    assert volumes[[3, 0, 1], 2:4, 5, 5].tolist() == [[2, 0], [0, 0], [1, 0]]

@@ -344,3 +344,8 @@ def test_without_scipy_only_sparse_batches_are_refused(tmp_path):
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.stdout == "7\n"
     assert "MissingExtraError" in result.stderr and ".[sparse]" in result.stderr
+
+
+def test_a_row_that_was_read_can_update_others(store):
+    ls.update(store, [0, 5], {"X": (row := ls.open(store)[3]["X"])})
+    assert row.nnz and (ls.open(store)[[0, 5]]["X"].toarray() == row.toarray()).all()

@@ -8,6 +8,7 @@ import numpy as np
 from lumen_store.changes.target import Target
 from lumen_store.classes import warn_if_ambiguous
 from lumen_store.dataset.conform import conform
+from lumen_store.dataset.csr import is_sparse
 from lumen_store.errors import InputError, warn
 from lumen_store.formats.address import Address, Addresses
 from lumen_store.formats.table import Table
@@ -50,13 +51,15 @@ def update(
     target = Target.of(path, sidecar)
     numbers, order = sorted_once(target.numbers(rows), target.table.address)
     options, address = target.options, target.table.location
-    with editing(address, options["sidecar"], options["columns"], options["storage_options"], wait=wait) as (
+    sidecar, columns, storage_options = options["sidecar"], options["columns"], options["storage_options"]
+    with editing(address, sidecar, columns, storage_options, wait=wait, decode_cf=options["decode_cf"]) as (
         change,
         table,
     ):
         target.require_same_rows(table)
         require_columns(list(values), table.columns, table.address)
         for name, given in values.items():
+            _require_decoded(table, name)
             cells, stored = _cells(table, name, given, len(numbers)), table.columns[name]
             _check_marks(table, name, cells)
             blocks: Iterable[Cells] = stored_blocks(stored, table.rows, change.pool)
@@ -66,9 +69,18 @@ def update(
             write_blocks(change, _writer(change, table, name), blocks)
 
 
+def _require_decoded(table: Table, name: str) -> None:
+    if (coding := table.columns[name].facts.coding) and not table.undecoded:
+        raise InputError(
+            f"{table.address}: column {name!r} has {coding}, which its copy in a sidecar would lose. "
+            "Pass `open(path, decode_cf=True)` in place of the path, and give the values that the numbers stand for."
+        )
+
+
 def _cells(table: Table, name: str, given: Any, count: int) -> Cells:
     column, where = table.columns[name].facts.column, f"The new values for {table.address}"
     is_one = isinstance(given, str | bytes) or not hasattr(given, "__len__") or getattr(given, "ndim", 1) == 0
+    is_one = is_one or (is_sparse(given) and given.ndim == 1)
     cells = repeated(name, column, given, count, where) if is_one else conform(name, column, given, where)
     if len(cells) != count:
         raise InputError(

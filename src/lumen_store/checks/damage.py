@@ -93,7 +93,9 @@ def verify(
             checksummed &= report.checksummed
             advance(1)
     try:
-        address = str(path) if damage else open_table(path, storage_options=storage_options).address
+        address = (
+            str(path) if damage else open_table(path, storage_options=storage_options, decode_cf=None).address
+        )
     except (FormatError, InputError) as error:  # The files are sound, but don't make one table.
         return VerifyReport(str(path), [Damage(None, range(0), str(error))])
     return VerifyReport(address, damage, checksummed)

@@ -119,7 +119,9 @@ def audit(
         group: By default each mark must keep its own. One with no group or order must keep those of the others.
         tag: Check the version that has this name.
     """
-    table = open_table(path, columns=columns, storage_options=storage_options, sidecar=sidecar, tag=tag)
+    table = open_table(
+        path, columns=columns, storage_options=storage_options, sidecar=sidecar, tag=tag, decode_cf=None
+    )
     data = StoreNode(table)
     label = "label" if label is None and "label" in table.columns else label
     require_columns(filter(None, (label, group)), table.columns, table.address)

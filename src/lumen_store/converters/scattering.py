@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from lumen_store.converters.parts import PartReport, PartTask, run_pickled
 from lumen_store.converters.report import ConvertReport
 from lumen_store.converters.resuming import Tally, contents_of, digest, origin_of
 from lumen_store.converters.source import Output, Piece, Seekable, Skipped, SourceInfo
+from lumen_store.converters.store import DatasetSource
 from lumen_store.errors import ExistsError, InputError
 from lumen_store.formats.address import matches
 from lumen_store.formats.manifest import Manifest
@@ -156,14 +157,24 @@ class _Run:
             else:
                 yield task if job.executor is None else partial(run_pickled, cloudpickle.dumps(task))
 
-    @property
+    @cached_property
     def _item_rows(self) -> int:
+        """The rows of each item; 0 where the driver makes the items itself."""
         driver = self.job.driver
-        return (
-            max(1, int(ITEM_BYTES / driver.row_bytes))
-            if isinstance(driver, Seekable) and driver.can_seek
-            else 0
-        )
+        is_dataset = isinstance(driver, DatasetSource)
+        if not (
+            (isinstance(driver, Seekable) and driver.can_seek) or (is_dataset and driver.is_worth_sending())
+        ):
+            return 0
+        together = driver.rows_together if is_dataset else 1
+        return max(1, int(ITEM_BYTES / driver.row_bytes / together)) * together
+
+    def _sample(self) -> int:
+        """Return a checksum of the first and last rows of a source that has nothing else to be known by."""
+        driver, rows = self.job.driver, self.info.inputs or 0
+        if not self._item_rows or driver.can_seek:
+            return 0
+        return checksum(cloudpickle.dumps([list(_rows(driver, row, row + 1)) for row in (0, rows - 1)]))
 
     def _items(self) -> Iterator[tuple[Output | Piece, bytes]]:
         """Yield each item, with the data that it carries."""
@@ -177,7 +188,8 @@ class _Run:
     def _groups(self) -> Iterator[tuple[int, list[Output | Piece], int]]:
         """Yield the number of each part's first item, its items, and a checksum of the rows among them."""
         items: list[Output | Piece] = []
-        first = parts = carried = content = 0
+        first = parts = carried = 0
+        content = self._sample()
         for item, data in self._items():
             is_full = (
                 len(items) >= min(1 << parts // _PARTS_OF_A_SIZE, _MOST_ITEMS)

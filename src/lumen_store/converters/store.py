@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pickle import PickleBuffer, PicklingError
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from lumen_store.converters.carrying import CarriedMarks
@@ -27,9 +29,11 @@ from lumen_store.reader.store import StoreNode
 from lumen_store.schema import Batch, cell_bytes, listing
 from lumen_store.spans import ceil_div
 from lumen_store.storage.context import STREAMING
+from lumen_store.writer.marks import without_starts
 
 _LARGE_CHUNK_BYTES = 4 << 20
 _MOST_BLOCK_BYTES = 256 << 20
+_SENT_SHARE = 0.02  # Of the data. A source that pickles to more holds too much of it.
 
 
 class DatasetSource:
@@ -44,11 +48,35 @@ class DatasetSource:
     @property
     def marks(self) -> dict[str, dict[str, Any]]:
         """The records of the marks that the rows have kept. It is right once all batches have been read."""
-        return self._carried.records()
+        records, node = self._carried.records(), self._node
+        if isinstance(node, StoreNode) and node.options.get(
+            "decode_cf"
+        ):  # Marks may count in stored numbers.
+            return {name: without_starts(record) for name, record in records.items()}
+        return records
 
     @property
     def row_bytes(self) -> float:
         return self._node.geometry(None).row_bytes
+
+    @property
+    def rows_together(self) -> int:
+        """How many rows are best read at once, as they are decoded together."""
+        return _rows_together(self._node)[1]
+
+    def is_worth_sending(self) -> bool:
+        """Say whether another library's rows are lazy, so that workers can read them where they lie."""
+        if not isinstance(self._node, Fetched):
+            return False
+        arrays: list[PickleBuffer] = []  # Kept aside, so that data in memory is measured without a copy.
+        try:
+            size = len(cloudpickle.dumps(self, 5, arrays.append))
+        except (PicklingError, TypeError):  # It reads from an open file object.
+            return False
+        return (
+            size + sum(memoryview(one).nbytes for one in arrays)
+            < len(self._node) * self.row_bytes * _SENT_SHARE
+        )
 
     def describe(self) -> SourceInfo:
         node = self._node
@@ -70,10 +98,12 @@ class DatasetSource:
         if not isinstance(node, StoreNode):
             return info
         table = node.table
+        codings = {name: table.columns[name].facts.coding for name in columns}
         return replace(
             info,
             provenance={"from": table.provenance},
             notes=[f"Left out: {name}: {why}" for name, why in table.left_out.items()]
+            + [f"Copied as stored, without its {how}: {name}" for name, how in codings.items() if how]
             + [f"A copy has none of the tags {listing(table.tags)}."] * bool(table.tags),
         )
 
@@ -90,14 +120,21 @@ class DatasetSource:
             yield dict(batch)
 
 
-def _blocks(node: Node, start: int, stop: int | None) -> Iterator[tuple[int, Any]]:
-    """Do as `scan` does. Where the rows that are decoded together are large, blocks follow them."""
+def _rows_together(node: Node) -> tuple[int, int]:
+    """Return how many rows are decoded together, and how many of those to hold at once. 0 and 1 for few."""
     geometry = node.geometry(None) if node.is_plain else Geometry()
     unit, size = geometry.chunk_rows, geometry.chunk_rows * geometry.row_bytes
     if not geometry.whole_chunks or size < _LARGE_CHUNK_BYTES:
+        return 0, 1
+    return unit, ceil_div(unit, math.ceil(size / _MOST_BLOCK_BYTES))
+
+
+def _blocks(node: Node, start: int, stop: int | None) -> Iterator[tuple[int, Any]]:
+    """Do as `scan` does. Where the rows that are decoded together are large, blocks follow them."""
+    unit, step = _rows_together(node)
+    if not unit:
         yield from scan(node, start=start, stop=stop)
         return
-    step = ceil_div(unit, math.ceil(size / _MOST_BLOCK_BYTES))
     stop = len(node) if stop is None else min(stop, len(node))
     while start < stop:
         end = min(start + step, start - start % unit + unit, stop)

@@ -11,6 +11,7 @@ import numpy as np
 from lumen_store.dataset.node import Identity, Node
 from lumen_store.dataset.resolved import Names, Resolved, Step
 from lumen_store.dataset.selection import Keep, select
+from lumen_store.dataset.variables import variables_problem
 from lumen_store.errors import InputError, warn
 from lumen_store.plan.budget import Geometry
 from lumen_store.schema import Bounds, Column, joined_bounds
@@ -68,17 +69,11 @@ def concatenate(parts: Mapping[Any, Node], key: str | None) -> Concatenation:
 
 
 def _warn_if_variables_differ(parts: Mapping[Any, Node]) -> None:
-    """AnnData files of one width may have other genes, or the same in another order."""
-    named = [
-        (name, part.attrs["var_names"])
-        for name, part in parts.items()
-        if "var_names" in part.attrs and part.is_plain and any(one.shape for one in part.columns.values())
-    ]
-    if others := [name for name, variables in named if variables != named[0][1]]:
-        warn(
-            f"Datasets {named[0][0]!r} and {others[0]!r} have different var_names, so one place in their rows "
-            "means different things. Give the files the same variables in the same order."
-        )
+    named = [(name, part) for name, part in parts.items() if part.attrs and part.is_plain]
+    for name, part in named[1:]:
+        if problem := variables_problem(named[0][1].attrs, part.attrs, part.columns):
+            warn(f"Datasets {named[0][0]!r} and {name!r} {problem}")
+            return
 
 
 def _joined_mark(marks: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -35,7 +36,7 @@ _NULLABLE = {
 def composed(
     volume: Volume, format: Format, arrays: list[ForeignArray], attrs: dict[str, Any]
 ) -> list[ForeignArray]:
-    """Return an AnnData file's columns, followed by its other arrays; and add `var_names` to `attrs`.
+    """Return an AnnData file's columns, followed by its other arrays; and name its variables in `attrs`.
 
     Any other file's arrays are returned as they are.
     """
@@ -43,8 +44,7 @@ def composed(
     if not file.is_anndata(attrs):
         return arrays
     columns = {one.name: one for one in file.columns()}
-    if (names := file.var_names()) is not None:
-        attrs["var_names"] = names
+    attrs |= file.variables("var", "var_names") | file.variables("raw/var", "raw_var_names")
     others = [one for one in arrays if one.name not in columns]
     left_out = [
         ForeignArray(name, None, refusal="it is not a table of the observations")
@@ -77,12 +77,13 @@ class _File:
         for path in (*self._children("obsm"), "raw/X"):
             yield from (one if one.column else replace(one, rows=None) for one in self._elements(path))
 
-    def var_names(self) -> list[str] | None:
-        """Return the names of the places in a row of `X`, unless there are very many."""
-        index = self._element(self._index_of("var"))
-        if index.column is None or (index.rows or 0) > _MOST_VAR_NAMES:
-            return None
-        return list(map(sys.intern, self._names(index)))  # The files of a set then share them.
+    def variables(self, frame: str, key: str) -> dict[str, Any]:
+        """Return the attribute that names the places in a row of a matrix; for very many, a hash of the names."""
+        if frame not in self._groups or (index := self._element(self._index_of(frame))).column is None:
+            return {}
+        if len(names := self._names(index)) > _MOST_VAR_NAMES:
+            return {f"{key}_digest": hashlib.sha256(ascii(names).encode()).hexdigest()[:16]}
+        return {key: list(map(sys.intern, names))}  # The files of a set then share them.
 
     def other_groups(self) -> list[str]:
         """Return the groups that give no column."""

@@ -11,15 +11,16 @@ import numpy as np
 
 from lumen_store.errors import FormatError
 from lumen_store.extras import require
-from lumen_store.formats.columns import ConvertedColumn, StoredColumn
+from lumen_store.formats.columns import ConvertedColumn, Facts, StoredColumn
 from lumen_store.formats.foreign import ForeignArray
-from lumen_store.schema import Cells, Column, cell_bytes, fixed_shape, foreign_column, is_variable, listing
+from lumen_store.schema import Column, cell_bytes, fixed_shape, foreign_column, is_variable, listing
 from lumen_store.spans import Array, Index
 from lumen_store.storage.array import Part
 from lumen_store.storage.context import DEFAULT, ReadContext
 
 _NEUTRAL = {"scale_factor": 1, "add_offset": 0}
 _FILLS = ("_FillValue", "missing_value")
+_PACKING = (*_NEUTRAL, *_FILLS, "_Unsigned")
 _TIME = ("units", "calendar")
 _TIME_UNITS = ("ns", "us")  # Nanoseconds reach only from 1678 to 2262.
 
@@ -45,6 +46,15 @@ def packed_caution(address: str, names: Sequence[str]) -> str:
 def has_times(encoding: Mapping[str, Any]) -> bool:
     """Say whether an array's numbers count from a date."""
     return "since" in str(encoding.get("units"))
+
+
+def described(facts: Facts, encoding: Mapping[str, Any]) -> Facts:
+    """Return the facts of an array that is read as stored, with what its attributes say of its numbers."""
+    names = (*(_PACKING if is_packed(encoding) else ()), *(_TIME if has_times(encoding) else ()))
+    coding = ", ".join(
+        f"{name}={np.squeeze(encoding[name]).tolist()!r}" for name in names if name in encoding
+    )
+    return replace(facts, coding=coding, units="" if has_times(encoding) else str(encoding.get("units", "")))
 
 
 def applies(column: Column, encoding: Mapping[str, Any]) -> bool:
@@ -163,9 +173,6 @@ class DecodedColumn(ConvertedColumn):
     def read_part(self, rows: Index, part: Part, context: ReadContext) -> Array:
         return self._convert(self._source.read_part(rows, part, context))
 
-    def sample(self, rows: Index, context: ReadContext) -> Cells:
-        return self._source.sample(rows, context)
-
 
 def decoded(address: str, array: ForeignArray, stored: StoredColumn) -> StoredColumn:
     """Return a column with the conventions applied, if any apply."""
@@ -179,4 +186,6 @@ def decoded(address: str, array: ForeignArray, stored: StoredColumn) -> StoredCo
     decoder = Decoder.fitted(f"{address}: column {array.name!r}", encoding, values)
     column = foreign_column(decoder.dtype, fixed_shape(column))
     facts = replace(stored.facts, column=column, row_bytes=cell_bytes(column), caution=decoder.caution)
-    return DecodedColumn(facts, stored, decoder)
+    unapplied = {name: one for name, one in encoding.items() if name in _TIME}
+    is_dated = has_times(encoding) and decoder.time_unit is not None
+    return DecodedColumn(described(facts, {} if is_dated else unapplied), stored, decoder)

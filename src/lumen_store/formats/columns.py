@@ -42,6 +42,8 @@ class Facts:
         chunk_rows: The rows that are stored, and decoded, together.
         split_rows: A chunk holds only part of each of its rows.
         caution: What to warn of when the column is opened.
+        coding: The CF attributes that are still to be applied to its numbers, as text.
+        units: What another tool's file says that its values are measured in.
         bounds: `None` where they were not recorded.
         digest: A checksum of all of its content, where one was recorded.
     """
@@ -54,6 +56,8 @@ class Facts:
     digest: int | None = None
     split_rows: bool = False
     caution: str = ""
+    coding: str = ""
+    units: str = ""
 
 
 class StoredColumn(RowSource):
@@ -110,7 +114,7 @@ class StoredColumn(RowSource):
         return out
 
     def sample(self, rows: Index, context: ReadContext) -> Cells:
-        """Return what tells some rows from other data, however the store was opened."""
+        """Return what tells some rows from other data: their cells, or part of each if they are too large."""
         return self.take(rows, context)
 
 

@@ -1,9 +1,12 @@
 """Another tool's file as columns of one length."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from lumen_store.errors import NotFoundError, StoreChangedError
 from lumen_store.formats import anndata, cf
@@ -11,6 +14,8 @@ from lumen_store.formats.columns import StoredColumn
 from lumen_store.formats.foreign import GROUPS_REMEDY, ForeignArray, ForeignColumn, choose, sample_groups
 from lumen_store.formats.protocol import Format
 from lumen_store.schema import listing
+from lumen_store.spans import Array
+from lumen_store.storage.context import STREAMING
 from lumen_store.storage.volume import LocalVolume, Volume
 
 
@@ -23,6 +28,8 @@ class ForeignTable:
     shown: tuple[str, ...]
     attrs: dict[str, Any]
     left_out: dict[str, str]
+    undecoded: dict[str, StoredColumn]
+    coordinates: Callable[[], dict[str, Array]]
 
 
 def open_foreign(
@@ -45,13 +52,18 @@ def open_foreign(
                 f"{volume.address} was changed by another program while it was open. Open it again."
             )
 
+    def as_stored(array: ForeignArray) -> StoredColumn:
+        column = (array.compose or ForeignColumn)(volume.address, array, confirm)
+        column.facts = cf.described(column.facts, array.encoding or {})
+        return column
+
     opened = state()
     arrays, attrs = format.foreign(volume)
     if not arrays and not isinstance(volume, LocalVolume):
         raise NotFoundError(
             f"There is no Zarr store at {volume.address}. Check the address and storage_options."
         )
-    arrays = anndata.composed(volume, format, arrays, attrs)
+    arrays = found = anndata.composed(volume, format, arrays, attrs)
     if decode_cf:
         arrays = cf.as_xarray_sees(arrays)
     fitting = _fitting(arrays, length) if length is not None and not names else []
@@ -63,12 +75,15 @@ def open_foreign(
     shown = tuple(array.name for array in chosen)
     # Other arrays of this length stay within reach, for `where` and for marks.
     others = [array for array in arrays if array.name not in shown]
-    usable = [array for array in others if array.column and array.rows == rows and not array.is_oversized]
     columns: dict[str, StoredColumn] = {}
-    for array in (*chosen, *usable):
+    undecoded: dict[str, StoredColumn] = {}
+    for array in (*chosen, *_usable(others, rows)):
         if array.name not in columns:
-            stored = (array.compose or ForeignColumn)(volume.address, array, confirm)
+            stored = undecoded[array.name] = as_stored(array)
             columns[array.name] = cf.decoded(volume.address, array, stored) if decode_cf else stored
+    for array in _usable(found, rows) if decode_cf else ():
+        if array.as_text or array.name not in undecoded:
+            undecoded[array.name] = as_stored(array)
 
     def caution(names: Sequence[str], message: str) -> None:
         for name in names:
@@ -85,7 +100,29 @@ def open_foreign(
         caution(packed, cf.packed_caution(volume.address, packed))
     unasked = [] if names else [array for array in others if not array.by_name_only]
     left_out = {array.name: _why_left_out(array, rows) for array in unasked}
-    return ForeignTable(rows, columns, shown, attrs, left_out)
+    coordinates = partial(_coordinates, chosen, [array for array in found if array.is_axis], as_stored)
+    return ForeignTable(rows, columns, shown, attrs, left_out, undecoded if decode_cf else {}, coordinates)
+
+
+def _usable(arrays: Sequence[ForeignArray], rows: int) -> list[ForeignArray]:
+    return [array for array in arrays if array.column and array.rows == rows and not array.is_oversized]
+
+
+def _coordinates(
+    chosen: Sequence[ForeignArray],
+    axes: Sequence[ForeignArray],
+    as_stored: Callable[[ForeignArray], StoredColumn],
+) -> dict[str, Array]:
+    """Return the values of the arrays that label an axis of the cells, as `lat` does."""
+    cubes = [array for array in chosen if array.column and array.column.shape]
+    sizes = {size for array in cubes if array.column for size in array.column.shape}
+    return {
+        axis.name: np.asarray(as_stored(axis).take(np.arange(axis.rows or 0), STREAMING))
+        for axis in axes
+        if axis.column
+        and axis.rows in sizes
+        and (axis.rows != cubes[0].rows or axis.first_axis() != cubes[0].first_axis())
+    }
 
 
 def _fitting(arrays: Sequence[ForeignArray], length: int | None) -> list[ForeignArray]:

@@ -13,6 +13,7 @@ from lumen_store.formats.columns import Facts, StoredColumn
 from lumen_store.ragged import Ragged, interleave, join
 from lumen_store.schema import Bounds, Cells, Column, joined_bounds
 from lumen_store.spans import Array, Index, as_bytes, by_owner, edges_of, expand
+from lumen_store.storage.array import Part
 from lumen_store.storage.codecs import checksum
 from lumen_store.storage.context import ONE_THREAD, STREAMING, ReadContext
 from lumen_store.storage.mapped import is_takeable
@@ -68,6 +69,7 @@ class JoinedColumn(StoredColumn):
         return replace(
             max(each, key=lambda one: (one.compression is not None, one.chunk_rows)),
             column=column,
+            caution=next(filter(None, (one.caution for one in each)), ""),
             row_bytes=float(np.dot([one.row_bytes for one in each], rows) / max(rows.sum(), 1)),
             bounds=joined_bounds(bounds) if len(bounds) == len(each) and not self._renumbered else None,
             digest=checksum(as_bytes(np.array(digests, "<u8"))) if len(digests) == len(each) else None,
@@ -105,22 +107,30 @@ class JoinedColumn(StoredColumn):
     def read(self, starts: Index, stops: Index, context: ReadContext) -> Cells:
         spans = self._spans_by_part(starts[stops > starts], stops[stops > starts])
         if len(spans) < 2:
-            return self._read_part(*(spans or [(0, starts[:0], stops[:0])])[0], context)
+            return self._read_from(*(spans or [(0, starts[:0], stops[:0])])[0], context)
         is_many = len(spans) >= _MANY_PARTS
         inner = replace(context, memory=None, pool=ONE_THREAD.pool if is_many else context.pool)
-        empty = self._read_part(spans[0][0], starts[:0], stops[:0], inner)
+        empty = self._read_from(spans[0][0], starts[:0], stops[:0], inner)
         if not (isinstance(empty, np.ndarray) and is_takeable(empty)):
-            pieces: list[Any] = [self._read_part(*one, inner) for one in spans]
+            pieces: list[Any] = [self._read_from(*one, inner) for one in spans]
             return join(pieces) if isinstance(empty, Ragged) else np.concatenate(pieces)
         # Each part's cells go to their place at once, so that a window is never held twice.
         places = edges_of(np.array([(stops - starts).sum() for _, starts, stops in spans])).tolist()
         out = context.empty((places[-1], *empty.shape[1:]), empty.dtype)
 
         def fill(number: int) -> None:
-            out[places[number] : places[number + 1]] = self._read_part(*spans[number], inner)
+            out[places[number] : places[number + 1]] = self._read_from(*spans[number], inner)
 
         (context if is_many else ONE_THREAD).run(fill, range(len(spans)))
         return out
+
+    def read_part(self, rows: Index, part: Part, context: ReadContext) -> Array:
+        owners, within = self._split(rows)
+        pieces: list[Any] = [
+            self._in_common_numbers(owner, self._parts[owner].read_part(within[mine], part, context))
+            for owner, mine in by_owner(owners)
+        ]
+        return np.concatenate(pieces)
 
     def _spans_by_part(self, starts: Index, stops: Index) -> list[tuple[int, Index, Index]]:
         edges, first = self._edges, self._split(starts)[0]
@@ -134,7 +144,7 @@ class JoinedColumn(StoredColumn):
             if edges[owner + 1] > edges[owner]
         ]
 
-    def _read_part(self, owner: int, starts: Index, stops: Index, context: ReadContext) -> Cells:
+    def _read_from(self, owner: int, starts: Index, stops: Index, context: ReadContext) -> Cells:
         return self._in_common_numbers(owner, self._parts[owner].read(starts, stops, context))
 
     def _in_common_numbers(self, owner: int, cells: Cells) -> Cells:

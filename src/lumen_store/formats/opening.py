@@ -8,7 +8,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lumen_store.errors import FormatError, InputError, NotFoundError, StoreChangedError, warn
@@ -27,7 +27,7 @@ from lumen_store.formats.address import (
 )
 from lumen_store.formats.manifest import Manifest
 from lumen_store.formats.protocol import Format
-from lumen_store.formats.sets import joined_table
+from lumen_store.formats.sets import are_coded_apart, joined_table
 from lumen_store.formats.snapshot import Snapshot
 from lumen_store.formats.table import Table, location_of, table_of
 from lumen_store.schema import listing
@@ -108,12 +108,13 @@ def open_table(
     storage_options: Mapping[str, Any] | None = None,
     sidecar: Address | None = None,
     tag: str | None = None,
-    decode_cf: bool = False,
+    decode_cf: bool | None = False,
     states: Sequence[Manifest] = (),
 ) -> Table:
     """Open a store, or many. Only metadata is read, and a few rows to match a sidecar.
 
     Args:
+        decode_cf: `None` decodes just the sets that make no table as stored, since each file has its own coding.
         states: The `manifests` of an earlier table, to open as they were.
     """
     names = (
@@ -140,7 +141,7 @@ class _Opener:
     verify: bool
     storage_options: Mapping[str, Any] | None
     tag: str | None
-    decode_cf: bool
+    decode_cf: bool | None
     states: list[Manifest]
 
     def sidecar(self, address: Address) -> Table:
@@ -161,7 +162,7 @@ class _Opener:
             return self._ours(snapshot, 0)
         from lumen_store.formats.foreign_table import open_foreign  # Stores of ours open sooner without it.
 
-        found = open_foreign(volume, format, names, length, decode_cf=self.decode_cf)
+        found = open_foreign(volume, format, names, length, decode_cf=bool(self.decode_cf))
         return Table(volume.address, location_of(volume), format.NAME, None, **vars(found))
 
     def many(self, addresses: Addresses, names: Sequence[str] | None) -> Table:
@@ -169,6 +170,8 @@ class _Opener:
         shown = found[0] + f" and {len(found) - 1:,} more" * (len(found) > 1) if is_list else str(addresses)
         with _few_warnings():
             parts = [self.one(one, names, None) for one in found]
+        if self.decode_cf is None and are_coded_apart([part for part in parts if not part.manifests]):
+            return replace(self, decode_cf=True).many(addresses, names)
         # A pattern may match the set's own sidecar.
         parts = [part.showing(names) for part in parts if is_list or not part.is_sidecar]
         if not parts:

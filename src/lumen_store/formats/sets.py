@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from lumen_store.errors import FormatError, InputError, warn
 from lumen_store.formats.joined import join_columns
 from lumen_store.formats.table import Table
 from lumen_store.schema import Column, listing
-from lumen_store.spans import edges_of
+from lumen_store.spans import Array, edges_of
 
 PART = "part"
 """The key of `provenance` that says which part of which conversion a store is."""
@@ -27,7 +27,8 @@ def joined_table(address: str, parts: Sequence[Table], *, are_all: bool) -> Tabl
         warn(f"{address}: {problem}")
     for part in parts[1:]:
         _require_alike(first, part)
-        _require_same_variables(first, part)
+    if doubt := next(_other_meanings(parts), None):
+        warn(doubt)
     edges = edges_of(np.array([part.rows for part in parts], np.int64))
     columns = {
         name: join_columns(column, [part.columns[name] for part in parts], edges)
@@ -46,7 +47,17 @@ def joined_table(address: str, parts: Sequence[Table], *, are_all: bool) -> Tabl
         provenance={key: value for key, value in first.provenance.items() if key != PART},
         manifests=[one for part in parts for one in part.manifests],
         tags={name: tag for name, tag in first.tags.items() if all(name in part.tags for part in parts)},
+        undecoded={},
         parts=parts,
+    )
+
+
+def are_coded_apart(parts: Sequence[Table]) -> bool:
+    """Say whether some column's numbers stand for different values in different files."""
+    return any(
+        name in part.columns and part.columns[name].facts.coding != column.facts.coding
+        for part in parts[1:]
+        for name, column in parts[0].columns.items()
     )
 
 
@@ -89,6 +100,7 @@ def _require_alike(first: Table, part: Table) -> None:
                 f"{lacks.address} lacks the column {listing(names)}, which {has.address} has. {remedy}"
             )
     for name in first.shown:
+        _require_same_coding(name, first, part)
         ours, theirs = (one.columns[name].facts.column for one in (first, part))
         if ours != theirs and _plain(ours) != _plain(theirs):
             raise FormatError(
@@ -96,18 +108,50 @@ def _require_alike(first: Table, part: Table) -> None:
             )
 
 
-def _require_same_variables(first: Table, part: Table) -> None:
-    """AnnData files of one width may have other genes, or the same in another order."""
-    has_axes = any(first.columns[name].facts.column.shape for name in first.shown)
-    if has_axes and first.attrs.get("var_names") != part.attrs.get("var_names"):
-        raise FormatError(
-            f"{first.address} and {part.address} have different var_names, so one place in their rows means "
-            "different things. Give the files the same variables in the same order."
+def _require_same_coding(name: str, first: Table, part: Table) -> None:
+    ours, theirs = (one.columns[name].facts.coding or "no scale, fill value or date" for one in (first, part))
+    if ours != theirs:
+        remedy = (
+            "Leave it out with columns=[...] (--columns), or convert the Dataset of `xarray.open_mfdataset`"
+            if first.undecoded
+            else "Pass decode_cf=True (--decode-cf)"
         )
+        raise FormatError(
+            f"Column {name!r} has {theirs} in {part.address}, but {ours} in {first.address}, so one number "
+            f"stands for different values. {remedy}."
+        )
+
+
+def _other_meanings(parts: Sequence[Table]) -> Iterator[str]:
+    """Yield warnings of what may well be meant, as when each file has another region, or spells a unit its way."""
+    first = parts[0]
+    coordinates = first.coordinates() if len(parts) > 1 else {}
+    for part in parts[1:]:
+        for name in first.shown:
+            ours, theirs = (one.columns[name].facts.units for one in (first, part))
+            if ours and theirs and ours != theirs:
+                yield (
+                    f"Column {name!r} is in {theirs!r} in {part.address}, but in {ours!r} in {first.address}. "
+                    "Its values are not converted."
+                )
+        for name, values in part.coordinates().items() if coordinates else ():
+            if not _are_close(coordinates.get(name, values), values):
+                yield (
+                    f"{first.address} and {part.address} have different values of {name!r}, so one place in their "
+                    "cells means different things. The cells are not aligned."
+                )
+
+
+def _are_close(one: Array, other: Array) -> bool:
+    if one.shape == other.shape and one.dtype.kind == other.dtype.kind == "f":
+        return np.allclose(one, other, rtol=1e-6, atol=0, equal_nan=True)  # One file may have float32.
+    return bool(one.tolist() == other.tolist())
 
 
 def _common_column(name: str, parts: Sequence[Table]) -> Column | None:
     if not all(name in part.columns for part in parts):
+        return None
+    if len({part.columns[name].facts.coding for part in parts}) > 1:
         return None
     each = list(dict.fromkeys(part.columns[name].facts.column for part in parts))
     if len(each) == 1:

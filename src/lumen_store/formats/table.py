@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from lumen_store.formats.manifest import FORMAT_VERSION, Manifest
 from lumen_store.formats.snapshot import Snapshot
 from lumen_store.ragged import Ragged
 from lumen_store.schema import require_columns
+from lumen_store.spans import Array, Index, edges_of
 from lumen_store.storage import system
 from lumen_store.storage.codecs import checksum
 from lumen_store.storage.context import STREAMING
@@ -35,6 +36,8 @@ class Table:
         manifests: Of the store if it is ours, and of its sidecar, in the state that was opened.
         tags: All of their tags.
         left_out: Arrays of another tool's file that are not columns, and why.
+        undecoded: With `decode_cf`, the arrays as they are stored, so that a sidecar fits either way.
+        coordinates: Reads the arrays of another tool's file that label the axes of its cells.
         parts: The stores that it joins, if it is a set.
     """
 
@@ -51,12 +54,18 @@ class Table:
     manifests: list[Manifest] = field(default_factory=list)
     tags: dict[str, Manifest] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
+    undecoded: dict[str, StoredColumn] = field(default_factory=dict)
+    coordinates: Callable[[], dict[str, Array]] = dict
     parts: Sequence[Table] = ()
 
     @property
     def is_sidecar(self) -> bool:
         """Whether it is, or has, a sidecar."""
         return any(one.sidecar_of for one in self.manifests)
+
+    @property
+    def _joins_foreign_files(self) -> bool:
+        return bool(self.parts) and self.format_version is None
 
     def showing(self, names: Iterable[str] | None) -> Table:
         """Show only some columns, if any are named, and return the table."""
@@ -84,15 +93,29 @@ class Table:
         import hashlib
 
         rows = np.unique(np.linspace(0, self.rows - 1, min(self.rows, count)).astype(np.int64))
-        cells = self.columns[name].take(rows, STREAMING)
+        return hashlib.sha256(self._sample(name, rows)).hexdigest()[:16]
+
+    def _sample(self, name: str, rows: Index) -> bytes:
+        """Return the stored values of some rising rows."""
+        if self._joins_foreign_files:  # Each may store them in its own way.
+            edges = edges_of(np.array([part.rows for part in self.parts], np.int64))
+            owners = np.searchsorted(edges, rows, "right") - 1
+            return b"".join(
+                self.parts[owner]._sample(name, rows[owners == owner] - edges[owner])
+                for owner in np.unique(owners)
+            )
+        cells = (self.undecoded.get(name) or self.columns[name]).sample(rows, STREAMING)
         values = cells.values if isinstance(cells, Ragged) else cells
         if values.dtype.kind in "TO":
-            data = b"".join(
+            return b"".join(
                 cell.encode() if isinstance(cell, str) else cell for cell in values.reshape(-1).tolist()
             )
-        else:
-            data = values.astype(values.dtype.newbyteorder("<")).tobytes()
-        return hashlib.sha256(data).hexdigest()[:16]
+        return values.astype(values.dtype.newbyteorder("<")).tobytes()
+
+    def _can_sample(self, name: str) -> bool:
+        if self._joins_foreign_files:
+            return all(part._can_sample(name) for part in self.parts)
+        return name in self.columns or name in self.undecoded
 
     def fingerprint(self) -> dict[str, Any]:
         """Return what ties a sidecar to this data: its length, samples of its widest columns, and its files."""
@@ -133,21 +156,20 @@ class Table:
 
     def _difference(self, fingerprint: Mapping[str, Any]) -> str | None:
         samples, then = fingerprint["samples"], fingerprint.get("parts")
-        if then and self.parts and (widest := next(iter(samples))) in self.columns:
+        if then and self.parts and self._can_sample(widest := next(iter(samples))):
             if len(then) != len(self.parts):
                 return f"{len(then):,} files then, {len(self.parts):,} now"
             for part, digest in zip(self.parts, then, strict=True):
                 if part._part_digest(widest) != digest:
                     return f"{part.address} is in the place of another file, or has other rows"
-            samples = (
-                {} if self.manifests else samples
-            )  # Stores of ours keep their id only with their rows in place.
+            if self.manifests:  # Stores of ours keep their id only with their rows in place.
+                samples = {}
         elif self.manifests and (manifest := self.manifests[0]).id == fingerprint.get("id"):
             # The store itself has since changed the other columns, and kept its rows in place.
             unchanged = {name for name, one in manifest.columns.items() if one.since <= fingerprint["commit"]}
             samples = {name: digest for name, digest in samples.items() if name in unchanged}
         if fingerprint["rows"] == self.rows and all(
-            name in self.columns and self.sample_digest(name) == digest for name, digest in samples.items()
+            self._can_sample(name) and self.sample_digest(name) == digest for name, digest in samples.items()
         ):
             return None
         return f"{fingerprint['rows']:,} rows then, {self.rows:,} now; or other values"

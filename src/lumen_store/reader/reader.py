@@ -8,9 +8,11 @@ from typing import Any, Literal, Self
 
 from lumen_store.dataset.base import View, summary
 from lumen_store.dataset.display import dataset_html
-from lumen_store.errors import InputError
+from lumen_store.dataset.variables import variables_problem
+from lumen_store.errors import FormatError, InputError
 from lumen_store.formats.address import Address, Addresses, is_remote, local_path
 from lumen_store.formats.opening import open_table
+from lumen_store.formats.table import Table
 from lumen_store.reader.store import StoreNode
 from lumen_store.reader.summary import describe
 from lumen_store.schema import Batch
@@ -54,8 +56,16 @@ def open(
         "decode_cf": decode_cf,
     }
     table = open_table(path, sidecar=sidecar, **options)  # type: ignore[arg-type]
+    _require_same_variables(table)
     anywhere = sidecar if not sidecar or is_remote(sidecar) else local_path(sidecar)
     return Reader(StoreNode(table, access, {**options, "sidecar": anywhere}))
+
+
+def _require_same_variables(table: Table) -> None:
+    columns = {name: table.columns[name].facts.column for name in table.shown}
+    for part in table.parts[1:]:
+        if problem := variables_problem(table.attrs, part.attrs, columns):
+            raise FormatError(f"{table.parts[0].address} and {part.address} {problem}")
 
 
 def _path(location: str) -> str | Path:

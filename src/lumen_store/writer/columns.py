@@ -38,6 +38,7 @@ def editing(
     storage_options: Mapping[str, Any] | None,
     *,
     wait: float = 0,
+    decode_cf: bool | None = None,
 ) -> Iterator[tuple[Change, Table]]:
     """Yield a change of the store or its sidecar, and the data as of that change's lock; then commit.
 
@@ -53,7 +54,14 @@ def editing(
     with _sidecar_change(sidecar, wait) as change:
         manifest = change.manifest
         known = sidecar if manifest.commit > 1 else None
-        table = open_table(path, columns=columns, verify=True, storage_options=storage_options, sidecar=known)
+        table = open_table(
+            path,
+            columns=columns,
+            verify=True,
+            storage_options=storage_options,
+            sidecar=known,
+            decode_cf=decode_cf,
+        )
         if known is None:
             manifest.rows, manifest.chunk_rows = table.rows, _SIDECAR_CHUNK_ROWS
             manifest.sidecar_of = table.fingerprint()

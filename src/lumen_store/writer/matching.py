@@ -20,11 +20,11 @@ from lumen_store.spans import Array
 from lumen_store.writer.blocks import missing_value, repeated
 
 
-def described_batches(table: Any) -> tuple[Mapping[str, Column], Iterator[Batch]]:
-    """Return the columns that a dataset or a data frame declares, and its rows."""
+def described_batches(table: Any) -> tuple[Mapping[str, Column], Mapping[str, Any], Iterator[Batch]]:
+    """Return the columns that a dataset or a data frame declares, the attributes that hold for them, and its rows."""
     if isinstance(table, Dataset):
         node = node_of(table)
-        return node.columns, (collate(items) for _, items in scan(node))
+        return node.columns, node.attrs if node.is_plain else {}, (collate(items) for _, items in scan(node))
     import pyarrow as pa
 
     columns, batch, arrow = {}, {}, pa.table(table).unify_dictionaries()
@@ -36,7 +36,7 @@ def described_batches(table: Any) -> tuple[Mapping[str, Column], Iterator[Batch]
         elif cells.type in (pa.string(), pa.large_string(), pa.string_view()):
             cells = cells.cast(pa.large_string()).fill_null("")
         batch[name] = cells.to_numpy(zero_copy_only=False)
-    return columns, iter([batch])
+    return columns, {}, iter([batch])
 
 
 def matched(

@@ -15,6 +15,7 @@ import numpy as np
 from lumen_store.classes import misleading_numerals, warn_if_ambiguous
 from lumen_store.dataset.batch import size_of
 from lumen_store.dataset.conform import conform_batch, infer_column
+from lumen_store.dataset.variables import variables_problem
 from lumen_store.errors import InputError, LumenStoreWarning, warn
 from lumen_store.formats.address import Address
 from lumen_store.formats.chunking import store_chunk_rows
@@ -80,6 +81,7 @@ class Writer:
         self._buffer: RowBuffer | None = None
         self._optional: set[str] = set()
         self._numerals: list[str] = []
+        self._source_attrs: dict[str, Any] = {}
         change.manifest.attrs.update(attrs)
         try:
             with change.guard():
@@ -117,7 +119,8 @@ class Writer:
             if isinstance(columns, Mapping) or not hasattr(columns, "__arrow_c_stream__"):
                 self._extend(columns)
                 return
-            source, batches = described_batches(columns)
+            source, attrs, batches = described_batches(columns)
+            self._require_same_variables(attrs, source)
             before = self._next_row
             try:
                 for batch in batches:
@@ -130,6 +133,11 @@ class Writer:
     @property
     def _next_row(self) -> int:
         return self._buffer.first_row + self._buffer.count if self._buffer else 0
+
+    def _require_same_variables(self, attrs: Mapping[str, Any], columns: Mapping[str, Column]) -> None:
+        if problem := variables_problem(self._source_attrs | self._change.manifest.attrs, attrs, columns):
+            raise InputError(f"{self._change.address} and the new rows {problem}")
+        self._source_attrs = {**attrs, **self._source_attrs}
 
     def _extend(self, batch: Any) -> None:
         schema = self._schema_for(batch, {})
