@@ -4,6 +4,8 @@ import ctypes
 import gzip
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -126,3 +128,9 @@ def test_names_that_are_not_utf_8_are_escaped(tmp_path):
     assert list(store.columns) == [r"temp\xe9rature", r"\xe9t\xe9/x"]
     assert all(np.array_equal(cells, X) for cells in store[:].values())
     assert store.attrs == {r"cr\xe9\xe9": r"ao\xfbt"}
+
+
+def test_the_plugins_of_netcdf4_do_not_stop_a_write(tmp_path):
+    program = "import netCDF4, lumen_store as ls; ls.convert({'x': [1, 2]}, 'a.h5', compression='lz4')"
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    assert ls.open(tmp_path / "a.h5")["x"][:].tolist() == [1, 2]

@@ -347,5 +347,5 @@ def test_without_scipy_only_sparse_batches_are_refused(tmp_path):
 
 
 def test_a_row_that_was_read_can_update_others(store):
-    ls.update(store, [0, 5], {"X": (row := ls.open(store)[3]["X"])})
+    ls.update(store, [0, 5], {"X": (row := ls.open(store)[8]["X"])})
     assert row.nnz and (ls.open(store)[[0, 5]]["X"].toarray() == row.toarray()).all()

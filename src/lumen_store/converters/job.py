@@ -50,6 +50,8 @@ class Job:
         """Make the driver."""
         with progress_bar(self.progress, "Reading the source", None):
             self.driver: Any = self.request.driver(self.options)
+        if self.request.kind == "parquet":  # Its types are worked out from all rows, which workers can read.
+            self.driver.executor = self.executor
 
     def describe(self) -> SourceInfo:
         """Return what the store is to hold."""

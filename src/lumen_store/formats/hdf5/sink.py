@@ -9,6 +9,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from h5py._objects import phil
 
 from lumen_store.formats.hdf5.file import LIBRARY_ERRORS, DraftFile, reading, uninterrupted
 from lumen_store.formats.hdf5.metadata import FILTERS
@@ -32,6 +33,23 @@ _ALIGNMENT = {"alignment_threshold": 64 << 10, "alignment_interval": PAGE}
 def start(transaction: Transaction, kind: Start) -> "Hdf5Sink":
     """Begin a change. All but an edit build a new file, so that the old one's readers keep their maps."""
     return Hdf5Sink(transaction, kind)
+
+
+@contextmanager
+def _without_plugins() -> Iterator[None]:
+    """Keep HDF5 from loading filters, which our finished chunks never pass.
+
+    Importing netCDF4 points every HDF5 at that package's plugins, whose Blosc fails in h5py's copy of the library.
+    """
+    with phil:
+        paths = [h5py.h5pl.get(number) for number in range(h5py.h5pl.size())]
+        for _ in paths:
+            h5py.h5pl.remove(0)
+        try:
+            yield
+        finally:
+            for path in paths:
+                h5py.h5pl.append(path)
 
 
 class Hdf5Sink:
@@ -68,7 +86,7 @@ class Hdf5Sink:
                 raise failure
 
     def array(self, path: str, spec: ArraySpec, existing: Layout | None) -> "_Chunks":
-        with self.checked():
+        with self.checked(), _without_plugins():
             if existing is not None:
                 return _Chunks(self, self._file[path], spec)
             if path in self._file:
