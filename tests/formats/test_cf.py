@@ -248,3 +248,15 @@ def test_times_that_stay_numbers_must_count_from_one_date(tmp_path):
     with pytest.raises(ls.FormatError, match=r"'time'.*noleap.*open_mfdataset"):
         ls.open(tmp_path / "*.nc", decode_cf=True)
     assert len(ls.open(tmp_path / "*.nc", decode_cf=True, columns=["t"])) == 6
+
+
+def test_arrays_along_other_axes_stop_no_mark_or_check(tmp_path):
+    for number in range(2):
+        cube = xr.Dataset(
+            {"t": (("time", "lat"), np.arange(6).reshape(2, 3) + number), "land": ("lat", [0, 1, 1])}
+        )
+        cube.to_netcdf(tmp_path / f"{number}.nc", engine="h5netcdf")
+    pattern, sidecar = tmp_path / "*.nc", tmp_path / "marks.zarr"
+    ls.mark_folds(pattern, 2, sidecar=sidecar)
+    assert ls.audit(pattern, sidecar=sidecar).ok and ls.verify(pattern).ok
+    assert list(ls.open(pattern, sidecar=sidecar, decode_cf=True).columns) == ["t", "fold"]

@@ -184,7 +184,7 @@ def _rows_of(part: str, span: range, arrays: Mapping[str, StoredArray], count: i
 
 
 def _unreadable(path: Address, storage_options: Mapping[str, Any] | None, progress: bool) -> Iterator[Damage]:
-    table = open_table(path, storage_options=storage_options)
+    table = open_table(path, storage_options=storage_options, decode_cf=None)
     with progress_bar(progress, "Verifying", table.rows * len(table.shown)) as advance:
         for name in table.shown:
             facts = table.columns[name].facts

@@ -33,9 +33,9 @@ class ForeignTable:
 
 
 def open_foreign(
-    volume: Volume, format: Format, names: Sequence[str] | None, length: int | None, *, decode_cf: bool
+    volume: Volume, format: Format, names: Sequence[str] | None, length: int | None, *, decode_cf: bool | None
 ) -> ForeignTable:
-    """Return the named arrays, or else those of a sidecar's `length`, or else all."""
+    """Return the named arrays, or else those of a sidecar's `length`, or else all. See `open_table` for `decode_cf`."""
 
     def state() -> object:
         if not isinstance(volume, LocalVolume):
@@ -67,7 +67,7 @@ def open_foreign(
     if decode_cf:
         arrays = cf.as_xarray_sees(arrays)
     fitting = _fitting(arrays, length) if length is not None and not names else []
-    if decode_cf and not names:
+    if not names and (decode_cf or (decode_cf is None and not fitting and _differ_in_length(arrays))):
         arrays = cf.along_one_axis(arrays, fitting or arrays)
         fitting = _fitting(arrays, length) if fitting else []
     chosen = choose(volume.address, fitting or arrays, names)
@@ -102,6 +102,10 @@ def open_foreign(
     left_out = {array.name: _why_left_out(array, rows) for array in unasked}
     coordinates = partial(_coordinates, chosen, [array for array in found if array.is_axis], as_stored)
     return ForeignTable(rows, columns, shown, attrs, left_out, undecoded if decode_cf else {}, coordinates)
+
+
+def _differ_in_length(arrays: Sequence[ForeignArray]) -> bool:
+    return len({array.rows for array in arrays if not (array.is_axis or array.by_name_only)} - {None}) > 1
 
 
 def _usable(arrays: Sequence[ForeignArray], rows: int) -> list[ForeignArray]:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lumen_store.errors import FormatError, InputError, NotFoundError, StoreChangedError, warn
+from lumen_store.errors import FormatError, InputError, NotFoundError, StoreChangedError
 from lumen_store.formats.address import (
     SUFFIXES,
     Address,
@@ -32,8 +30,6 @@ from lumen_store.formats.snapshot import Snapshot
 from lumen_store.formats.table import Table, location_of, table_of
 from lumen_store.schema import listing
 from lumen_store.storage.volume import LocalVolume, Volume
-
-_WARNINGS_SHOWN = 3
 
 
 def format_named(name: str) -> Format:
@@ -114,7 +110,8 @@ def open_table(
     """Open a store, or many. Only metadata is read, and a few rows to match a sidecar.
 
     Args:
-        decode_cf: `None` decodes just the sets that make no table as stored, since each file has its own coding.
+        decode_cf: `None`, for callers that have no such option, follows the conventions only as far as it takes to
+            make a table: it leaves out arrays along other axes, and decodes files that each have their own coding.
         states: The `manifests` of an earlier table, to open as they were.
     """
     names = (
@@ -162,14 +159,13 @@ class _Opener:
             return self._ours(snapshot, 0)
         from lumen_store.formats.foreign_table import open_foreign  # Stores of ours open sooner without it.
 
-        found = open_foreign(volume, format, names, length, decode_cf=bool(self.decode_cf))
+        found = open_foreign(volume, format, names, length, decode_cf=self.decode_cf)
         return Table(volume.address, location_of(volume), format.NAME, None, **vars(found))
 
     def many(self, addresses: Addresses, names: Sequence[str] | None) -> Table:
         found, is_list = members(addresses, self.storage_options), not is_pattern(addresses)
         shown = found[0] + f" and {len(found) - 1:,} more" * (len(found) > 1) if is_list else str(addresses)
-        with _few_warnings():
-            parts = [self.one(one, names, None) for one in found]
+        parts = [self.one(one, names, None) for one in found]
         if self.decode_cf is None and are_coded_apart([part for part in parts if not part.manifests]):
             return replace(self, decode_cf=True).many(addresses, names)
         # A pattern may match the set's own sidecar.
@@ -197,12 +193,3 @@ class _Opener:
         table = table_of(snapshot, verify=self.verify)
         table.tags = dict(tags)
         return table
-
-
-@contextmanager
-def _few_warnings() -> Iterator[None]:
-    """Pass on only the first of what may be a warning for each of thousands of files."""
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        yield
-    for one in (caught or [])[:_WARNINGS_SHOWN]:
-        warn(str(one.message))
