@@ -1,16 +1,19 @@
 import os
 import pickle
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
 import pytest
+import xarray as xr
 from converters.makers import picture
 from support.stores import contents, numbered, plain, write
 
 import lumen_store as ls
-from lumen_store.converters import scattering
+from lumen_store.converters import scattering, store
+from lumen_store.converters.cubes import CubeRows
 from lumen_store.converters.images import rows as image_rows
 
 
@@ -150,3 +153,28 @@ def test_a_set_converts_into_one_store(pattern, tmp_path):
     ls.convert(numbered(900), pattern)
     ls.convert(pattern, tmp_path / "one.zarr")
     assert_same(pattern, tmp_path / "one.zarr")
+
+
+def test_a_cube_in_a_file_is_read_by_the_workers_in_whole_tiles(pattern, tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "_LARGE_CHUNK_BYTES", 1)
+    values, fetch, here = np.arange(12 * 90 * 90.0).reshape(12, 90, 90), CubeRows.fetch, []
+
+    def watched(self, rows, names):
+        here.extend(rows if threading.current_thread() is threading.main_thread() else [])
+        return fetch(self, rows, names)
+
+    monkeypatch.setattr(CubeRows, "fetch", watched)
+    for name, sign in (("a.nc", 1), ("b.nc", -1)):
+        cube = xr.Dataset({"t": (("time", "y", "x"), sign * values)})
+        cube.to_netcdf(tmp_path / name, engine="h5netcdf", encoding={"t": {"chunksizes": (4, 30, 30)}})
+    with xr.open_dataset(tmp_path / "a.nc", engine="h5netcdf") as cube, ThreadPoolExecutor(2) as pool:
+        ls.convert(cube, pattern, executor=pool)
+        assert here == [0, 11]
+        ls.convert(cube, pattern, executor=pool, resume=True)
+    assert np.array_equal(ls.open(pattern)["t"][:], values)
+    assert [len(ls.open(part)) for part in ls.open(pattern).path] == [4, 4, 4]
+    with (
+        xr.open_dataset(tmp_path / "b.nc", engine="h5netcdf") as cube,
+        pytest.raises(ls.InputError, match="other rows"),
+    ):
+        ls.convert(cube, pattern, resume=True)

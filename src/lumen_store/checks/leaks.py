@@ -135,7 +135,9 @@ def audit(
         >>> ls.audit("iris.zarr").ok  # Two flowers have the same measurements, and are now in two folds.
         False
     """
-    table = open_table(path, columns=columns, storage_options=storage_options, sidecar=sidecar, tag=tag)
+    table = open_table(
+        path, columns=columns, storage_options=storage_options, sidecar=sidecar, tag=tag, decode_cf=None
+    )
     data = StoreNode(table)
     label = "label" if label is None and "label" in table.columns else label
     require_columns(filter(None, (label, group)), table.columns, table.address)

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from lumen_store.errors import FormatError, InputError, NotFoundError, StoreChangedError, warn
+from lumen_store.errors import FormatError, InputError, NotFoundError, StoreChangedError
 from lumen_store.formats.address import (
     SUFFIXES,
     Address,
@@ -27,13 +25,11 @@ from lumen_store.formats.address import (
 )
 from lumen_store.formats.manifest import Manifest
 from lumen_store.formats.protocol import Format
-from lumen_store.formats.sets import joined_table
+from lumen_store.formats.sets import are_coded_apart, joined_table
 from lumen_store.formats.snapshot import Snapshot
 from lumen_store.formats.table import Table, location_of, table_of
 from lumen_store.schema import listing
 from lumen_store.storage.volume import LocalVolume, Volume
-
-_WARNINGS_SHOWN = 3
 
 
 def format_named(name: str) -> Format:
@@ -108,12 +104,14 @@ def open_table(
     storage_options: Mapping[str, Any] | None = None,
     sidecar: Address | None = None,
     tag: str | None = None,
-    decode_cf: bool = False,
+    decode_cf: bool | None = False,
     states: Sequence[Manifest] = (),
 ) -> Table:
     """Open a store, or many. Only metadata is read, and a few rows to match a sidecar.
 
     Args:
+        decode_cf: `None`, for callers that have no such option, follows the conventions only as far as it takes to
+            make a table: it leaves out arrays along other axes, and decodes files that each have their own coding.
         states: The `manifests` of an earlier table, to open as they were.
     """
     names = (
@@ -140,7 +138,7 @@ class _Opener:
     verify: bool
     storage_options: Mapping[str, Any] | None
     tag: str | None
-    decode_cf: bool
+    decode_cf: bool | None
     states: list[Manifest]
 
     def sidecar(self, address: Address) -> Table:
@@ -167,8 +165,9 @@ class _Opener:
     def many(self, addresses: Addresses, names: Sequence[str] | None) -> Table:
         found, is_list = members(addresses, self.storage_options), not is_pattern(addresses)
         shown = found[0] + f" and {len(found) - 1:,} more" * (len(found) > 1) if is_list else str(addresses)
-        with _few_warnings():
-            parts = [self.one(one, names, None) for one in found]
+        parts = [self.one(one, names, None) for one in found]
+        if self.decode_cf is None and are_coded_apart([part for part in parts if not part.manifests]):
+            return replace(self, decode_cf=True).many(addresses, names)
         # A pattern may match the set's own sidecar.
         parts = [part.showing(names) for part in parts if is_list or not part.is_sidecar]
         if not parts:
@@ -194,12 +193,3 @@ class _Opener:
         table = table_of(snapshot, verify=self.verify)
         table.tags = dict(tags)
         return table
-
-
-@contextmanager
-def _few_warnings() -> Iterator[None]:
-    """Pass on only the first of what may be a warning for each of thousands of files."""
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        yield
-    for one in (caught or [])[:_WARNINGS_SHOWN]:
-        warn(str(one.message))
