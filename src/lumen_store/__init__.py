@@ -37,7 +37,7 @@ if _typing.TYPE_CHECKING:
     from lumen_store.marks import mark_folds, mark_split
     from lumen_store.writer import Writer, add_column
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 __all__ = [
     "Adapter",

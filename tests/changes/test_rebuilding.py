@@ -135,8 +135,8 @@ def test_small_compressed_appends_waste_little(path, codec):
 
 def test_a_short_wide_table_is_stored_tightly(path, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda fd: None)
-    rows = {f"c{i}": np.arange(200.0) + i for i in range(256)}
+    rows = {f"c{i}": np.arange(200.0) + i for i in range(320)}
     write(path, rows)
-    assert bytes_in(path) < 5 * 256 * 200 * 8
+    assert bytes_in(path) < 5 * 320 * 200 * 8
     write(path, rows, mode="append")
-    assert ls.open(path, verify=True)["c255"][:].tolist() == 2 * rows["c255"].tolist()
+    assert ls.open(path, verify=True)["c319"][:].tolist() == 2 * rows["c319"].tolist()

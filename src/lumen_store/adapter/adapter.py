@@ -208,7 +208,7 @@ class Adapter(Bindable):
             if fitted and found and fitted[: len(found)] != found[: len(fitted)]:
                 raise InputError(
                     f"The adapter was fitted to the classes {listing(fitted)} of {part.name!r}, and this dataset "
-                    f"numbers them {listing(found)}. Convert both together, so that they share one list."
+                    f"numbers them {listing(found)}. Convert it with `classes=` set to the fitted ones."
                 )
         # Behind a map, the bounds are only those of this view, and would differ from fold to fold.
         bounds: Callable[[str], Bounds] = refuse
