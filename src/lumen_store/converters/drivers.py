@@ -21,6 +21,7 @@ from lumen_store.errors import InputError
 from lumen_store.formats.address import is_remote
 from lumen_store.reader import Reader
 from lumen_store.schema import listing
+from lumen_store.writer.destination import check_column_count
 
 KINDS = {
     "csv": "tables:CsvSource",
@@ -122,6 +123,7 @@ def identify(source: Any, kind: str | None, options: Mapping[str, Any]) -> Reque
             return Request("xarray", source)
         return Request("arrow" if options else "dataset", View(CubeRows(source)))
     if isinstance(source, Mapping):
+        check_column_count(len(source), "The dict")
         # Only the table options need Arrow, whose two passes cost a copy on disk.
         return Request("arrow" if options else "dataset", Dataset.from_arrays(source))
     if hasattr(source, "__arrow_c_stream__"):

@@ -84,6 +84,7 @@ class ArrowSource(Table):
             ]
         if hasattr(type(self._data), "with_format"):
             return [self._part(_hub(self._data, self.where))]
+        require_few_columns(len(getattr(self._data, "columns", ())), self.where)  # Before a frame is copied.
         with reading(self.where):
             if isinstance(table := exported(self._data), pa.Table):
                 index = range_index(table.schema, len(table))

@@ -73,6 +73,9 @@ class JsonLinesSource(Table):
                 yield self._run(data, Place(source, cut.rows), schema)
             else:  # Python reads the first run, and Arrow those that are like it.
                 records = list(_lines(source, data, cut.rows))
+                require_few_columns(
+                    max((len(one) for _, one in records if type(one) is dict), default=0), source
+                )
                 schema = _schema([record for _, record in records], cut.size)
                 yield self._blocks(source, records)
 
