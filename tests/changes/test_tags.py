@@ -126,3 +126,20 @@ def test_a_freed_name_can_be_used_again_even_by_xarray(tmp_path):
         reader[0]
     with pytest.raises(ls.ExistsError, match="has a column 'X'"):
         ls.rename_column(path, "x", "X")
+
+
+def test_a_reader_of_a_tag_never_changes_the_current_version(path):
+    write(path, {"x": np.arange(4)})
+    ls.tag(path, "first")
+    old = ls.open(path, tag="first")
+    with pytest.raises(ls.InputError, match="'first', which never changes"):
+        ls.update(old, [0], {"x": 9})
+    with pytest.raises(ls.InputError, match="'first', which never changes"):
+        ls.delete_rows(old, [0], drop_tags=True)
+    assert ls.open(path)["x"][:].tolist() == [0, 1, 2, 3]
+
+
+def test_an_erasure_waits_only_as_long_as_it_is_told(path):
+    write(path, {"x": np.arange(4)})
+    with ls.Writer(path, mode="append"), pytest.raises(ls.StoreLockedError):
+        ls.delete_rows(path, [0], wait=0)

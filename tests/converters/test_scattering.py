@@ -1,11 +1,15 @@
+import multiprocessing
 import os
 import pickle
 import shutil
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xarray as xr
 from converters.makers import picture
@@ -178,3 +182,19 @@ def test_a_cube_in_a_file_is_read_by_the_workers_in_whole_tiles(pattern, tmp_pat
         pytest.raises(ls.InputError, match="other rows"),
     ):
         ls.convert(cube, pattern, resume=True)
+
+
+def test_parquet_files_are_read_only_by_the_workers(pattern, tmp_path):
+    values = np.random.default_rng(0).random((4, 400_000))
+    for number, part in enumerate(values):
+        pq.write_table(pa.table({"x": part}), tmp_path / f"{number}.parquet", row_group_size=200_000)
+
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        ls.convert(tmp_path / "0.parquet", pattern, executor=pool)  # Imports read files too.
+        before = bytes_read()
+        ls.convert(tmp_path / "*.parquet", pattern, executor=pool, overwrite=True)
+        assert bytes_read() - before < values.nbytes / 8
+    assert np.array_equal(ls.open(pattern)["x"][:], values.ravel())

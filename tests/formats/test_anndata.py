@@ -237,4 +237,6 @@ def test_genes_in_another_order_are_never_joined(save, tmp_path, monkeypatch, mo
         with pytest.raises(ls.InputError, match=f"different {where}"):
             writer.extend(ls.open(paths[1]))
         writer.extend(ls.open(paths[0]))
+    with pytest.raises(ls.InputError, match=f"different {where}"):
+        ls.convert(paths[1], tmp_path / "a.zarr", append=True)
     assert len(ls.open(tmp_path / "a.zarr")) == 120

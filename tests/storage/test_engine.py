@@ -184,3 +184,14 @@ def test_each_way_to_gather_from_a_map_gives_the_rows(path, row_bytes, count):
     store = ls.open(write(path, {"x": cells, "y": np.arange(1100)}, chunk_rows=1), access="mmap")
     rows = rng.integers(0, 1100, count)
     assert np.array_equal(store[rows]["x"], cells[rows])
+
+
+@pytest.mark.parametrize("cores", [1, 64])
+def test_wide_rows_are_the_same_copied_whole_or_in_units(path, cores, monkeypatch):
+    monkeypatch.setattr("lumen_store.storage.mapped.cores", lambda: cores)
+    monkeypatch.setattr("lumen_store.formats.chunking._SHARD_BYTES", 1 << 19)
+    rows = np.random.default_rng(0).integers(0, 256, (30, 224, 224, 3), np.uint8)
+    for half in (rows[:15], rows[15:]):
+        write(path, {"x": half, "y": half[:, 0]}, mode="append" if path.exists() else "create")
+    order = np.random.default_rng(0).permutation(30)
+    assert np.array_equal(ls.open(path, access="mmap")["x"][order], rows[order])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.changes.target import Target
+from lumen_store.changes.target import Target, check_wait
 from lumen_store.errors import InputError
 from lumen_store.formats.address import Address
 from lumen_store.formats.manifest import new_id
@@ -24,10 +24,8 @@ from lumen_store.writer.columns import write_blocks
 from lumen_store.writer.destination import changeable_path
 from lumen_store.writer.marks import without_rows
 
-_WAIT_SECONDS = 60
 
-
-def delete_rows(path: Address | Reader, rows: Any, *, drop_tags: bool = False) -> None:
+def delete_rows(path: Address | Reader, rows: Any, *, drop_tags: bool = False, wait: float = 60) -> None:
     """Erase rows. The store is written again without them, so it needs as much free space as it takes.
 
     Later rows move up. A class that only the erased rows had is renamed `deleted-N`, and keeps its number.
@@ -36,6 +34,7 @@ def delete_rows(path: Address | Reader, rows: Any, *, drop_tags: bool = False) -
         path: The store, or the `Reader` in which the rows were found.
         rows: Row numbers in the store, as `row_key` gives them, or a mask of its length.
         drop_tags: Drop the store's tags, which would keep the rows. Otherwise a store with tags is refused.
+        wait: The seconds to wait for another writer.
 
     Raises:
         StoreChangedError: The rows were renumbered since the reader was opened, or while another writer worked.
@@ -47,6 +46,7 @@ def delete_rows(path: Address | Reader, rows: Any, *, drop_tags: bool = False) -
         >>> len(iris), iris.columns["label"].classes
         (100, ('deleted-0', 'versicolor', 'virginica'))
     """
+    check_wait(wait)
     target = Target.of(path)
     erased = np.unique(target.numbers(rows))
     if target.table.is_sidecar:
@@ -57,7 +57,7 @@ def delete_rows(path: Address | Reader, rows: Any, *, drop_tags: bool = False) -
     store = changeable_path(target.table.location)
     if not len(erased):
         return
-    with Change(store, "rebuild", wait=_WAIT_SECONDS) as change:
+    with Change(store, "rebuild", wait=wait) as change:
         manifest, before = change.manifest, table_of(change.before, verify=True)
         target.require_same_rows(before)
         if manifest.tags and not drop_tags:

@@ -19,6 +19,12 @@ from lumen_store.reader.store import StoreNode
 from lumen_store.spans import Index
 
 
+def check_wait(wait: float) -> None:
+    """Refuse anything but a number of seconds."""
+    if isinstance(wait, bool) or not isinstance(wait, int | float) or not wait >= 0:
+        raise InputError(f"wait={wait!r} must be a number of seconds, 0 or more.")
+
+
 @dataclass(frozen=True)
 class Target:
     """A store as its caller saw it, before any wait for its lock."""
@@ -37,6 +43,11 @@ class Target:
         known = None if sidecar is None or is_new(sidecar) else sidecar
         node = node_of(path if isinstance(path, Reader) else open_store(path, sidecar=known))
         assert isinstance(node, StoreNode)
+        if tag := node.options.get("tag"):
+            raise InputError(
+                f"This reader shows the tag {tag!r}, which never changes. To change the current version, pass the "
+                "store's path. Its rows have the same numbers."
+            )
         return cls(node.table, node.options | ({} if sidecar is None else {"sidecar": sidecar}))
 
     def numbers(self, rows: Any) -> Index:

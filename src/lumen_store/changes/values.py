@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.changes.target import Target
+from lumen_store.changes.target import Target, check_wait
 from lumen_store.classes import warn_if_ambiguous
 from lumen_store.dataset.conform import conform
 from lumen_store.dataset.csr import is_sparse
@@ -33,8 +33,7 @@ def update(
     """Change some rows' values. Only the columns in `values` are written, and only their readers are outdated.
 
     Args:
-        path: The store, or the `Reader` in which the rows were found. It is always the current version that
-            changes, also where the reader is of a tag.
+        path: The store, or the `Reader` in which the rows were found.
         rows: Row numbers in the store, as `row_key` gives them, each once; or a mask of its length.
         values: By column, a value for each of those rows, or one value for all. Classes may be given by name.
         wait: The seconds to wait for another writer.
@@ -52,8 +51,7 @@ def update(
         raise InputError(
             f"values must be a dict by column name, such as {{'label': [...]}}, not {values!r:.80}."
         )
-    if isinstance(wait, bool) or not isinstance(wait, int | float) or not wait >= 0:
-        raise InputError(f"wait={wait!r} must be a number of seconds, 0 or more.")
+    check_wait(wait)
     target = Target.of(path, sidecar)
     numbers, order = sorted_once(target.numbers(rows), target.table.address)
     options, address = target.options, target.table.location

@@ -8,6 +8,7 @@ from lumen_store.converters.job import Job
 from lumen_store.converters.report import ConvertReport
 from lumen_store.converters.resuming import Tally
 from lumen_store.converters.source import SourceInfo, WrongGuess
+from lumen_store.converters.store import DatasetSource
 from lumen_store.schema import Column, listing
 from lumen_store.writer import Writer
 from lumen_store.writer.destination import our_store
@@ -33,6 +34,8 @@ def append(job: Job) -> ConvertReport:
 
 def _append(job: Job, info: SourceInfo) -> ConvertReport:
     with Writer(job.dest, mode="append", compression=job.compression) as writer:
+        if isinstance(job.driver, DatasetSource) and job.driver.is_plain:  # A map may have aligned them.
+            writer._require_same_variables(info.attrs, info.columns)
         before, tally = writer._columns, Tally()
         job.pour(info, tally, lambda batch, _: writer._extend_by_name(batch, info.columns))
         earlier = writer._change.manifest.provenance.get("appended", [])

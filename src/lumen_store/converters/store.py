@@ -41,7 +41,7 @@ class DatasetSource:
 
     def __init__(self, dataset: Dataset[Any]) -> None:
         self._node = node = node_of(dataset)
-        self._carried = CarriedMarks(node)
+        self._carried, self.is_plain = CarriedMarks(node), node.is_plain
         # Arrays have no checksums, so only comparing all their rows shows that they are the same.
         self.can_seek = not isinstance(node, Arrays | Fetched)
 

@@ -24,7 +24,7 @@ from lumen_store.spans import (
 )
 from lumen_store.storage.context import ReadContext
 from lumen_store.storage.layout import ArraySpec, Layout
-from lumen_store.storage.system import FileMap
+from lumen_store.storage.system import FileMap, cores
 
 WIDE_ROW_BYTES = 32 << 10
 """A row this long is worth a copy or a read of its own, straight to its place in the batch."""
@@ -149,7 +149,7 @@ class MappedArray:
 
     def _bytes_at(self, places: Index, context: ReadContext) -> Array:
         size, unit = self.spec.row_bytes, self._unit_bytes
-        if unit >= _SMALLEST_UNIT_BYTES:  # A copy for each row would take Python's lock for each.
+        if unit >= _SMALLEST_UNIT_BYTES and not self._is_copied_by_row:
             return take_rows(
                 self._units(unit), ((places // unit)[:, None] + np.arange(size // unit)).ravel(), context
             )
@@ -194,6 +194,11 @@ class MappedArray:
     def _unit_bytes(self) -> int:
         """The largest size of which every row's place and length are multiples."""
         return int(np.gcd.reduce(self._starts, initial=self.spec.row_bytes))
+
+    @cached_property
+    def _is_copied_by_row(self) -> bool:
+        """Whole rows copy faster than small units, but each takes Python's lock, for which all cores contend."""
+        return self._unit_bytes < WIDE_ROW_BYTES and self.spec.row_bytes >= WIDE_ROW_BYTES * cores()
 
     @cached_property
     def _rows(self) -> Array:
