@@ -252,3 +252,14 @@ def test_a_changed_column_is_not_taken_for_a_prediction_by_the_audit(path):
     ls.rename_column(path, "x", "y")
     ls.delete_rows(path, [1])
     assert ls.audit(path).ok
+
+
+def test_a_failed_look_up_changes_no_row(path):
+    write(path, {"x": np.arange(4)})
+    with pytest.raises(ls.RowIndexError, match="-1 is no row"):
+        ls.update(path, np.array([1, -1]), {"x": 9})
+    with pytest.raises(ls.RowIndexError, match="-1 is no row"):
+        ls.delete_rows(path, -1)
+    with pytest.warns(ls.LumenStoreWarning, match="nothing was erased"):
+        ls.delete_rows(path, np.zeros(4, bool))
+    assert ls.open(path)["x"][:].tolist() == [0, 1, 2, 3]

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from support.stores import write
 
 import lumen_store as ls
@@ -29,7 +30,7 @@ def test_every_planted_duplicate_is_found(path):
 def test_cells_are_compared_whole(path):
     shapes = [np.zeros((1, 2)), np.zeros((2, 1)), np.zeros((1, 2)), np.zeros((1, 2))]
     ls.mark_folds(write(path, {"a": ["ab", "ab", "a", "ab\0"], "b": ["c", "c", "bc", "c"], "m": shapes}), 4)
-    assert ls.audit(path).ok
+    assert ls.audit(path, columns=["a", "b", "m"]).ok
     assert ls.audit(path, columns=["m"]).duplicates == [[0, 2, 3]]
 
 
@@ -44,3 +45,19 @@ def test_a_group_that_straddles_is_named(path):
 def test_iris_has_one_pair_of_identical_flowers(path):
     ls.convert("iris", path)
     assert ls.audit(path).duplicates == [[101, 142]]
+
+
+def test_copies_that_another_column_tells_apart_give_a_warning(path):
+    images = np.arange(6).repeat(4).reshape(6, 2, 2) % 5
+    write(path, {"image": images, "image_name": list("abcdef"), "fold": np.arange(6) // 3})
+    with pytest.warns(ls.LumenStoreWarning, match=r"\[0, 5\].*'image_name'.*columns=\['image'\]"):
+        report = ls.audit(path)
+    assert (report.duplicates, len(report.notes)) == ([], 1)
+    assert ls.audit(path, columns=["image"]).leaks[0].rows == [0, 5]
+
+
+def test_predicted_classes_do_not_hide_copies_in_silence(path):
+    write(path, {"x": np.arange(6) % 5, "fold": np.arange(6) // 3})
+    ls.add_column(path, "guess", np.arange(6) // 3)
+    with pytest.warns(ls.LumenStoreWarning, match=r"columns=\['x'\]"):
+        ls.audit(path)

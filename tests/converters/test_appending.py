@@ -155,3 +155,47 @@ def test_a_value_outside_the_given_classes_is_refused(path):
         ls.convert({"g": ["low", "hihg"]}, path, classes={"g": ["low", "high"]})
     ls.convert({"g": [5, 3]}, path, classes={"g": [5, 4, 3]})
     assert ls.open(path)["g"][:].tolist() == [0, 2]
+
+
+def delivered(path, text, **options):
+    file = path.with_name(f"{len(list(path.parent.iterdir()))}.csv")
+    file.write_text(text)
+    return ls.convert(file, path, append=path.exists(), **options)
+
+
+def test_a_pack_keeps_the_order_of_the_first_delivery(path):
+    delivered(path, "lab_crp,lab_plt\n1.5,200\n", pack={"x": "lab_*"})
+    delivered(path, "LAB_PLT;lab_crp\n250;3,5\n", pack={"x": "lab_*"})
+    assert ls.open(path)["x"][:].tolist() == [[1.5, 200], [3.5, 250]]
+    with pytest.raises(ls.InputError, match="made of 'lab_crp', 'lab_plt'.*'lab_plt', 'lab_hb'"):
+        delivered(path, "lab_plt,lab_hb\n250,3.5\n", pack={"x": "lab_*"})
+
+
+def test_the_texts_for_missing_values_are_remembered(path):
+    delivered(path, "a,b\n1.5,x\n-999,y\n", missing="-999")
+    delivered(path, "a,b\n-999,z\n2.5,z\n")
+    assert np.isnan(ls.open(path)["a"][:]).tolist() == [False, True, True, False]
+
+
+@pytest.mark.parametrize("cell", ["", "2.5", "<0.5"])
+@pytest.mark.filterwarnings("ignore:.*<0.5:lumen_store.LumenStoreWarning")
+def test_a_cell_that_the_store_cannot_hold_is_named_by_its_line(path, cell):
+    delivered(path, "a,b\n1,x\n2,y\n")
+    with pytest.raises(ls.InputError, match=r"1\.csv.*(row 3.*'a'|'a'.*row 3)"):
+        delivered(path, f"a,b\n3,x\n{cell},y\n4,y\n5,y\n")
+    assert len(ls.open(path)) == 2
+
+
+def test_dtypes_widens_a_stored_column_and_leaves_its_tags(path):
+    delivered(path, "a,b\n1,x\n2,y\n")
+    ls.tag(path, "first")
+    delivered(path, "a,b\n,x\n2.5,y\n", dtypes={"a": "float64"})
+    assert np.array_equal(ls.open(path)["a"][:], [1, 2, np.nan, 2.5], equal_nan=True)
+    assert ls.open(path, tag="first")["a"][:].dtype == np.int64
+    assert ls.verify(path).ok and "a" in ls.audit(path).columns
+
+
+def test_a_delivery_that_comes_twice_warns(path):
+    delivered(path, "a,b\n1,x\n2,y\n")
+    with pytest.warns(ls.LumenStoreWarning, match="already has rows from '0.csv'"):
+        ls.convert(path.with_name("0.csv"), path, append=True)

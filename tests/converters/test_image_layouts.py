@@ -109,10 +109,10 @@ def test_a_frame_names_images_masks_and_other_files_for_workers_too():
 def test_a_missing_file_names_its_row_or_is_skipped_and_the_others_keep_their_labels():
     expected = pictures("1.png", "4.png")
     Path("t.csv").write_text("id,y\n1,10\n2,20\n,30\n4,40\n")
-    with pytest.raises(ls.InputError, match=r"t.csv, row 2: 2.png .*no file.*on_error='skip'"):
+    with pytest.raises(ls.InputError, match=r"t.csv, data row 2: 2.png .*no file.*on_error='skip'"):
         rows_of("t.csv", images={"image": "{id}.png"})
     report, rows = rows_of("t.csv", images={"image": "{id}.png"}, on_error="skip")
-    assert [skip.input for skip in report.skipped] == ["row 2: 2.png", "row 3, column 'image'"]
+    assert [skip.input for skip in report.skipped] == ["data row 2: 2.png", "data row 3, column 'image'"]
     assert rows["y"].tolist() == [10, 40] and np.array_equal(rows["image"], expected)
 
 

@@ -16,7 +16,7 @@ from converters.makers import picture
 from support.stores import contents, numbered, plain, write
 
 import lumen_store as ls
-from lumen_store.converters import scattering, store
+from lumen_store.converters import parts, scattering, store
 from lumen_store.converters.cubes import CubeRows
 from lumen_store.converters.images import rows as image_rows
 
@@ -198,3 +198,19 @@ def test_parquet_files_are_read_only_by_the_workers(pattern, tmp_path):
         ls.convert(tmp_path / "*.parquet", pattern, executor=pool, overwrite=True)
         assert bytes_read() - before < values.nbytes / 8
     assert np.array_equal(ls.open(pattern)["x"][:], values.ravel())
+
+
+def test_a_late_part_from_a_wrong_guess_is_made_again(photos, pattern, monkeypatch):
+    tasks, call = [], parts.PartTask.__call__
+
+    def after_a_late_try(task):
+        if task.note["guesses"] and task.note["number"] == 0:
+            call(tasks[0])
+        tasks.append(task)
+        return call(task)
+
+    monkeypatch.setattr(parts.PartTask, "__call__", after_a_late_try)
+    monkeypatch.setattr(image_rows, "_SAMPLES", 1)
+    report = ls.convert(photos, pattern, on_error="skip")
+    assert tasks[-1].note["guesses"] and not tasks[0].note["guesses"]
+    assert len(ls.open(pattern)) == report.rows == 30

@@ -337,3 +337,12 @@ def test_misuse_is_explained(call, message):
     )
     with pytest.raises(ls.LumenStoreError, match=message):
         call(rows)
+
+
+def test_a_column_that_the_adapter_lacks_is_named_behind_the_transform():
+    photos = ls.Dataset.from_arrays({"image": np.zeros((2, 8, 8, 3), np.uint8), "label": [0, 1]})
+    adapter = ls.Adapter(x=ls.Field("image"), y=ls.Field("label")).fit(photos)
+    with pytest.raises(ls.ColumnNotFoundError, match="'label'"):
+        ls.DataLoader(
+            photos.select(columns=["image"]), transform=ls.ImageTransform("image", 8), batcher=adapter
+        )

@@ -57,7 +57,8 @@ def _part(field: Field, name: str, column: Column, bounds_of: Callable[[str], Bo
         if arithmetic or (is_string(column) and reshaping):
             raise InputError(
                 f"Column {name!r} is {column!r}, which a field can only pass on. "
-                "Make numbers of it with convert's categorical= or dtypes=, or with map."
+                "Make numbers of it with convert's categorical= or dtypes=, or with map. "
+                "For images, fit to `train.map(ImageTransform(...))`."
             )
     axis = column.channel_axis
     if field.channel_axis is not None and column.shape:

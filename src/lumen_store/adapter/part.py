@@ -114,7 +114,8 @@ class Part:
             spread = self.laid_out(np.broadcast_to(constant, shape), layout, 0)
         except ValueError:
             raise InputError(
-                f"Column {self.name!r} was fitted with cells of shape {self.column.shape}, not {shape}."
+                f"Column {self.name!r} was fitted with cells of shape {self.column.shape}, not {shape}. "
+                "If it was fitted behind a transform, such as an ImageTransform, pass that as transform=."
             ) from None
         # NumPy is slow to repeat a short last axis, so such a constant is spread over the whole cell.
         return (

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lumen_store.changes.target import Target, check_wait
-from lumen_store.errors import InputError
+from lumen_store.errors import InputError, warn
 from lumen_store.formats.address import Address
 from lumen_store.formats.manifest import new_id
 from lumen_store.formats.records import ColumnRecord
@@ -56,6 +56,7 @@ def delete_rows(path: Address | Reader, rows: Any, *, drop_tags: bool = False, w
         )
     store = changeable_path(target.table.location)
     if not len(erased):
+        warn(f"{target.table.address}: no row was selected, so nothing was erased.")
         return
     with Change(store, "rebuild", wait=wait) as change:
         manifest, before = change.manifest, table_of(change.before, verify=True)

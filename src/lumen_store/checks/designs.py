@@ -32,6 +32,10 @@ class DesignCheck:
     def check(self, name: str, sides: Keys) -> None:
         """Check one mark."""
         mark = self.data.marks.get(name, {})
+        if new := len(self.data) - mark.get("rows", len(self.data)):
+            self.notes.append(
+                f"{new:,} rows were appended after {name!r} was marked. Mark again with extend=True."
+            )
         self.leaks += self._outside_their_parts(name, mark, sides)
         if mark and (outer := outermost(self.data.marks, name)) is not mark:
             self.leaks += self._outside_their_parts(name, outer, sides)

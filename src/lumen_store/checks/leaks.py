@@ -21,7 +21,7 @@ from lumen_store.dataset.node import Node
 from lumen_store.dataset.reading import scan
 from lumen_store.dataset.selection import select
 from lumen_store.dataset.sides import named, read_sides
-from lumen_store.errors import InputError
+from lumen_store.errors import InputError, warn
 from lumen_store.formats.address import Address, Addresses
 from lumen_store.formats.opening import open_table
 from lumen_store.formats.table import Table
@@ -155,19 +155,26 @@ def audit(
     if not compared:
         raise InputError(f"{table.address} has only marks, labels and groups. Name the columns to compare.")
 
-    with progress_bar(progress, "Auditing", len(data)) as advance:
-        hashes = _hashes(data, compared, advance)
-    order = np.argsort(hashes, kind="stable")
-    hashes = hashes[order]
-    same = hashes[1:] == hashes[:-1]
-    repeated = np.append(same, False)[: len(order)] | np.append(False, same)[: len(order)]
-    rows, sets = order[repeated], np.cumsum(np.append(0, ~same))[: len(order)][repeated]
+    core = compared if columns is not None else _core(table, compared)
+    rest = [name for name in compared if name not in core]
+    with progress_bar(progress, "Auditing", len(data) * (1 + bool(rest))) as advance:
+        hashes = _hashes(data, core, advance)
+        lookalikes = rows, sets = _repeated(hashes)
+        if rest:
+            rows, sets = _repeated(_hashes(data, rest, advance, hashes))
     duplicates = sorted(rows[a:b].tolist() for a, b in pairwise(group_edges(np.diff(sets) != 0)) if len(rows))
 
     check = DesignCheck(data.showing(table.columns), group)
     for name in marks:
         sides = read_sides(data, name)
-        check.leaks += disagreeing(name, rows, sets, sides, None)
+        check.leaks += (found := list(disagreeing(name, rows, sets, sides, None)))
+        if rest and not found and (hidden := list(disagreeing(name, *lookalikes, sides, None))):
+            check.notes.append(
+                f"Rows such as {hidden[0].rows[:4]} have the same {listing(core)} and lie "
+                f"on two sides of {name!r}. They differ in {listing(rest)}. If they are copies, they leak: audit "
+                f"again with columns={core!r} (--columns)."
+            )
+            warn(check.notes[-1])
         check.check(name, sides)
     leaks = check.leaks
     conflicts = _conflicts(data, label, rows, sets) if label and len(rows) else []
@@ -188,11 +195,30 @@ def audit(
     )
 
 
-def _is_prediction(table: Table, name: str) -> bool:
-    added = any(
+def _is_added(table: Table, name: str) -> bool:
+    return any(
         name in one.columns and (one.sidecar_of or one.columns[name].created > 1) for one in table.manifests
     )
-    return added and element_dtype(table.columns[name].facts.column).kind == "f"
+
+
+def _is_prediction(table: Table, name: str) -> bool:
+    return _is_added(table, name) and element_dtype(table.columns[name].facts.column).kind == "f"
+
+
+def _core(table: Table, names: list[str]) -> list[str]:
+    """Return the columns that copies would share even if a file's name or a predicted class told them apart."""
+    original = [name for name in names if not _is_added(table, name)] or names
+    columns = {name: table.columns[name].facts.column for name in original}
+    return [name for name, one in columns.items() if one.dtype is bytes or len(one.shape) > 1] or original
+
+
+def _repeated(hashes: Array) -> tuple[Index, Index]:
+    """Return the rows whose hash another row has, and the number of each one's set."""
+    order = np.argsort(hashes, kind="stable")
+    hashes = hashes[order]
+    same = hashes[1:] == hashes[:-1]
+    repeated = np.append(same, False)[: len(order)] | np.append(False, same)[: len(order)]
+    return order[repeated], np.cumsum(np.append(0, ~same))[: len(order)][repeated]
 
 
 def _conflicts(data: StoreNode, label: str, rows: Index, sets: Index) -> list[Finding]:
@@ -233,11 +259,14 @@ def _cell_bytes(cells: Any) -> Iterable[bytes]:
     return (shape.tobytes() + data[a:b].tobytes() for shape, (a, b) in zip(cells.shapes, edges, strict=True))
 
 
-def _hashes(data: Node, names: Sequence[str], advance: Callable[[int], None]) -> Array:
-    """Return 128 bits for each row, which no two different rows will ever share."""
-    hashes = np.empty(len(data), "S16")
+def _hashes(
+    data: Node, names: Sequence[str], advance: Callable[[int], None], earlier: Array | None = None
+) -> Array:
+    """Return 128 bits for each row, which no two different rows will ever share. They go on from `earlier` ones."""
+    hashes = np.zeros(len(data), "S16") if earlier is None else earlier
     for start, batch in scan(data, names):
-        rows = map(b"".join, zip(*(_cell_bytes(batch[name]) for name in names), strict=True))
-        hashes[start : start + size_of(batch)] = [hashlib.sha256(row).digest()[:16] for row in rows]
-        advance(size_of(batch))
+        some = hashes[start : start + size_of(batch)]
+        parts = (some.view("V16").tolist(), *(_cell_bytes(batch[name]) for name in names))
+        some[:] = [hashlib.sha256(b"".join(row)).digest()[:16] for row in zip(*parts, strict=True)]
+        advance(len(some))
     return hashes

@@ -106,7 +106,7 @@ def _chosen(reader: ls.Reader, rows: list[str] | None, where: list[str] | None) 
             )
         chosen &= reader[name] == value
     if not chosen.any():
-        raise ls.InputError("No row is among those named, so nothing was changed.")
+        raise ls.InputError(f"No row has {' and '.join(where or ())}, so nothing was changed.")
     return np.flatnonzero(chosen)
 
 

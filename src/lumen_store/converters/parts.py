@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ from typing import Any
 from lumen_store.converters.resuming import CannotResume
 from lumen_store.converters.source import Output, Piece, Skipped, SourceInfo, WrongGuess
 from lumen_store.dataset.batch import size_of
-from lumen_store.errors import ExistsError, StoreLockedError
+from lumen_store.errors import ExistsError, NotFoundError, StoreLockedError
 from lumen_store.formats.sets import PART
+from lumen_store.storage.transaction import Transaction
 from lumen_store.writer import Writer
 from lumen_store.writer.destination import our_store
 from lumen_store.writer.marks import covering
@@ -53,6 +55,7 @@ class PartTask:
     def __call__(self) -> list[PartReport]:
         while (report := self.finished()) is None:
             try:
+                self._remove_if_outdated()
                 self._write()
             except WrongGuess as wrong:
                 return [PartReport(wrong_guess=wrong.args)]
@@ -62,15 +65,32 @@ class PartTask:
 
     def finished(self) -> PartReport | None:
         """Return the report of the part, if it has been written."""
-        if not self.path.exists():
+        if (found := self._found()) is None or self._is_outdated(found):
             return None
-        manifest = our_store(self.path).manifest
-        found = manifest.provenance.get(PART, {})
         if any(found.get(key) != value for key, value in self.note.items()):
             raise CannotResume(
                 f"{self.path} was made from other rows than the source gives now. Start again, with overwrite=True."
             )
         return PartReport(found["rows"], [Skipped(*one) for one in found["skipped"]])
+
+    def _found(self) -> Mapping[str, Any] | None:
+        try:
+            note: Mapping[str, Any] = our_store(self.path).manifest.provenance.get(PART, {})
+        except NotFoundError:
+            return None
+        return note
+
+    def _is_outdated(self, found: Mapping[str, Any]) -> bool:
+        """Say whether a part comes from a late try of a task whose guess has since been found wrong."""
+        return found.get("origin") == self.note["origin"] and len(found["guesses"]) < len(
+            self.note["guesses"]
+        )
+
+    def _remove_if_outdated(self) -> None:
+        if self.path.exists():
+            with closing(Transaction(self.path)) as transaction, transaction.guard():
+                if (found := self._found()) and self._is_outdated(found):
+                    transaction.remove_store()
 
     def _write(self) -> None:
         info, rows, skipped = self.info, 0, []

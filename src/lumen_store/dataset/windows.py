@@ -68,7 +68,7 @@ class Windows(Leaf):
             warn(
                 f"Windows of {self._span:,} rows hold only {self._starts.covered_rows:,} of this view's "
                 f"{len(parent):,} rows, since a window never skips a row or leaves its series. "
-                "Folds for windows need order_by= or group=."
+                "Either the series are too short for them, or the folds need order_by= or group=."
             )
 
     def __reduce__(self) -> tuple[Any, ...]:

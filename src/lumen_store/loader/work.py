@@ -89,7 +89,7 @@ def bound_work(
         and all(isinstance(one, Batchwise) for one in transforms)
     ):
         inputs = tuple(dict.fromkeys([*bound.inputs, *(name for one in transforms for name in one.inputs)]))
-    if bound.inputs and after.columns and (declared or not has_transforms):
+    if bound.inputs and after.columns and (declared or inputs):
         require_columns(
             bound.inputs, after.columns, "transform_columns" if declared else "The adapter's dataset"
         )

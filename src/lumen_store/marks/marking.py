@@ -51,8 +51,8 @@ class Design:
         )
         if strays := [one for one in (*names, group, order_by) if not isinstance(one, str | None)]:
             raise InputError(
-                "group and order_by each take the name of one column, and stratify one name or a list of them; "
-                f"not a {type(strays[0]).__name__}."
+                f"Expected the name of one column, but got a {type(strays[0]).__name__}. "
+                "group and order_by take one name each; stratify takes one name or a list of names."
             )
         return cls(
             names[0] if len(names) == 1 else names or None,

@@ -63,7 +63,9 @@ class BalanceReport:
     def _left_out(self) -> list[str]:
         lines = [f"{self.in_gap:,} rows lie in a gap, and are not marked."] * bool(self.in_gap)
         if others := self.unmarked - self.in_gap:
-            lines.append(f"{others:,} rows are not marked, such as those of a split's other parts.")
+            lines.append(
+                f"{others:,} {'other ' * bool(lines)}rows are not marked, such as those of a split's other parts."
+            )
         return lines
 
     def _table(self, counts: Counts) -> list[str]:

@@ -83,7 +83,7 @@ def write_blocks(change: Change, writer: ColumnWriter, blocks: Iterable[Cells]) 
 
 
 def write_column(
-    change: Change, name: str, column: Column, blocks: Iterable[Cells], compression: Compression = None
+    change: Change, name: str, column: Column, blocks: Iterable[Cells], compression: str | None = None
 ) -> None:
     """Write a new column, in the place of any of that name."""
     with change.guard():

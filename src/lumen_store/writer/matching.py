@@ -53,7 +53,8 @@ def matched(
     if unknown := [name for name in batch if name not in columns]:
         raise InputError(
             f"{where} has no column {listing(unknown)}; its columns are {listing(columns)}. Convert with the options "
-            "that made it, leave these out with columns=, or first add them to it with add_column."
+            "that made it, such as label= and pack=; leave these out with columns=; "
+            "or first add them to it with add_column."
         )
     batch, columns, count = dict(batch), dict(columns), size_of(batch)
     for name, cells in batch.items():

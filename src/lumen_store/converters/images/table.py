@@ -215,7 +215,7 @@ class TableFiles(FileRows):
                             {name: text.strip() for name, text in texts.items() if row[name] is not None}
                         )
                 files = [
-                    {name: self._file(name, row, f"row {number:,}") for name in self._templates}
+                    {name: self._file(name, row, f"data row {number:,}") for name in self._templates}
                     for number, row in enumerate(rows, first_row)
                 ]
                 first_row += len(files)

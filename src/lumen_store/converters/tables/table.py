@@ -117,7 +117,14 @@ class Table:
             column, values = split_column(map(str, splits))
             self.split_values.update(values.items())
             info = replace(info, columns={**info.columns, "split": column})
-        return replace(info, notes=self.remarks.tell())
+        # What an append must do alike.
+        made_by = {
+            "packs": {name: choice.outputs[name] for name in sorted(choice.packs)},
+            "missing": self.options.missing,
+        }
+        return replace(
+            info, provenance={key: one for key, one in made_by.items() if one}, notes=self.remarks.tell()
+        )
 
     def batches(self) -> Iterator[Output | Piece]:
         """Yield the rows. Threads parse them, which costs less than sending the text to an executor."""
