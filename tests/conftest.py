@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,6 +22,13 @@ def data_dir():
     if not (folder := os.environ.get("LUMEN_STORE_DATA")):
         pytest.skip("LUMEN_STORE_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_waiting_for_the_disk():
+    """Only a loss of power would show that a file was not synced, and the tests model that."""
+    with mock.patch("os.fsync", lambda descriptor: None):
+        yield
 
 
 @pytest.fixture(params=[".zarr", ".h5"])

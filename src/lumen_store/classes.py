@@ -55,8 +55,7 @@ def warn_if_ambiguous(name: str, column: Column, numbers: Any) -> None:
         taken = "no class" if meant is None else f"the class {meant!r}"
         warn(
             f"In column {name!r}, {number} is taken as a class's number, and so means {taken}, not the class named "
-            f"{spelled[number]!r}. If you mean that class, give its name as the text {spelled[number]!r}. "
-            f"If not, give {meant!r}. "
+            f"{spelled[number]!r}. Say which you mean with a name in quotes: {spelled[number]!r} or {meant!r}. "
             f"The name of number i is columns[{name!r}].classes[i]."
         )
 

@@ -133,8 +133,7 @@ def test_small_compressed_appends_waste_little(path, codec):
     assert bytes_in(path) < 1.5 * 1600 * (256 + 256 + 107)
 
 
-def test_a_short_wide_table_is_stored_tightly(path, monkeypatch):
-    monkeypatch.setattr("os.fsync", lambda fd: None)
+def test_a_short_wide_table_is_stored_tightly(path):
     rows = {f"c{i}": np.arange(200.0) + i for i in range(320)}
     write(path, rows)
     assert bytes_in(path) < 5 * 320 * 200 * 8

@@ -165,7 +165,7 @@ def delivered(path, text, **options):
 
 def test_a_pack_keeps_the_order_of_the_first_delivery(path):
     delivered(path, "lab_crp,lab_plt\n1.5,200\n", pack={"x": "lab_*"})
-    delivered(path, "LAB_PLT;lab_crp\n250;3,5\n", pack={"x": "lab_*"})
+    delivered(path, "lab_plt;lab_crp\n250;3,5\n", pack={"x": "lab_*"})
     assert ls.open(path)["x"][:].tolist() == [[1.5, 200], [3.5, 250]]
     with pytest.raises(ls.InputError, match="made of 'lab_crp', 'lab_plt'.*'lab_plt', 'lab_hb'"):
         delivered(path, "lab_plt,lab_hb\n250,3.5\n", pack={"x": "lab_*"})
@@ -181,7 +181,7 @@ def test_the_texts_for_missing_values_are_remembered(path):
 @pytest.mark.filterwarnings("ignore:.*<0.5:lumen_store.LumenStoreWarning")
 def test_a_cell_that_the_store_cannot_hold_is_named_by_its_line(path, cell):
     delivered(path, "a,b\n1,x\n2,y\n")
-    with pytest.raises(ls.InputError, match=r"1\.csv.*(row 3.*'a'|'a'.*row 3)"):
+    with pytest.raises(ls.InputError, match="csv: column 'a', row 3"):
         delivered(path, f"a,b\n3,x\n{cell},y\n4,y\n5,y\n")
     assert len(ls.open(path)) == 2
 

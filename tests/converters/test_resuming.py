@@ -22,7 +22,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.fixture(autouse=True)
 def saving_at_once(monkeypatch):
     monkeypatch.setattr(resuming, "LATEST_SAVE_SECONDS", 0)
-    monkeypatch.setattr(os, "fsync", lambda fd: None)
 
 
 class Counted:

@@ -25,7 +25,6 @@ from lumen_store.converters.images import rows as image_rows
 def small_items(monkeypatch):
     monkeypatch.setattr(scattering, "ITEM_BYTES", 1000)
     monkeypatch.setattr(image_rows, "_PIECE_ROWS", 2)
-    monkeypatch.setattr(os, "fsync", lambda fd: None)
 
 
 @pytest.fixture

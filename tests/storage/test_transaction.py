@@ -108,9 +108,6 @@ class Scene:
 @pytest.fixture(params=OPERATIONS)
 def scene(request, tmp_path, suffix, monkeypatch):
     monkeypatch.setattr(chunking, "_SHARD_BYTES", 64)
-    monkeypatch.setattr(
-        os, "fsync", lambda fd: None
-    )  # Only a loss of power would tell, and that is modelled.
     return Scene(tmp_path, suffix, request.param)
 
 

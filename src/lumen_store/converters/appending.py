@@ -8,11 +8,11 @@ import numpy as np
 
 from lumen_store.converters.drivers import options_of
 from lumen_store.converters.job import Job
+from lumen_store.converters.names import folded, names_of
 from lumen_store.converters.report import ConvertReport
 from lumen_store.converters.resuming import Tally
 from lumen_store.converters.source import SourceInfo, WrongGuess
 from lumen_store.converters.store import DatasetSource
-from lumen_store.converters.tables.options import folded, names_of
 from lumen_store.dataset.conform import conform
 from lumen_store.errors import InputError, warn
 from lumen_store.schema import Column, element_dtype, is_string, listing

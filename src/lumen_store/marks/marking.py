@@ -52,7 +52,7 @@ class Design:
         if strays := [one for one in (*names, group, order_by) if not isinstance(one, str | None)]:
             raise InputError(
                 f"Expected the name of one column, but got a {type(strays[0]).__name__}. "
-                "group and order_by take one name each; stratify takes one name or a list of names."
+                "group and order_by take one name each; stratify takes one name or a list of them."
             )
         return cls(
             names[0] if len(names) == 1 else names or None,

@@ -18,9 +18,9 @@ from lumen_store.converters.images.cells import ImageOptions
 from lumen_store.converters.images.layouts import is_for_masks
 from lumen_store.converters.images.rows import Block, File, FileRows, loaded
 from lumen_store.converters.images.templates import Locator, Template, roles_of
+from lumen_store.converters.names import folded, names_of
 from lumen_store.converters.source import Skipped, SourceInfo
 from lumen_store.converters.tables import CsvSource
-from lumen_store.converters.tables.options import folded, names_of
 from lumen_store.dataset.conform import handed_out
 from lumen_store.errors import ColumnNotFoundError, InputError
 from lumen_store.schema import Column, listing

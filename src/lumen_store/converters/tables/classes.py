@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from lumen_store.converters.names import spaced
 from lumen_store.converters.tables.forms import form_of
 from lumen_store.converters.tables.messages import option
-from lumen_store.converters.tables.options import spaced
 from lumen_store.errors import InputError
 from lumen_store.schema import MISSING_CLASS, listing
 

@@ -12,10 +12,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from lumen_store.converters.names import folded
 from lumen_store.converters.tables.blocks import TextFile
 from lumen_store.converters.tables.csv import CsvSource
 from lumen_store.converters.tables.messages import option
-from lumen_store.converters.tables.options import CsvOptions, GridOptions, folded
+from lumen_store.converters.tables.options import CsvOptions, GridOptions
 from lumen_store.converters.tables.table import Part, reading
 from lumen_store.errors import InputError
 from lumen_store.extras import require

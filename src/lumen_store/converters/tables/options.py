@@ -1,41 +1,19 @@
 """The options that all tables share, and the columns that they name."""
 
 import re
-import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
-from typing import Any, TypeAlias
+from typing import Any
 
+from lumen_store.converters.names import folded, names_of
 from lumen_store.converters.tables.messages import CHOOSE_COLUMNS, option
 from lumen_store.errors import ColumnNotFoundError, InputError
 from lumen_store.schema import Column, listing, whole_number
 
-Names: TypeAlias = str | Iterable[str]
-
 _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
-
-
-def spaced(name: str) -> str:
-    """Return `name` in one Unicode form, with single spaces inside and none around."""
-    return " ".join(unicodedata.normalize("NFC", name).split())
-
-
-def folded(name: str) -> str:
-    """Return what names have in common that differ only in case, spacing or Unicode form."""
-    return spaced(name).casefold()
-
-
-def names_of(argument: str, names: Names | None) -> list[str]:
-    """Return an argument that is one name or several as a list."""
-    if names is None:
-        return []
-    found = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    if not all(isinstance(name, str) for name in found):
-        raise InputError(f"{argument}={names!r} must be given as text: one name, or a list of names.")
-    return found
 
 
 def distinct_names(cells: list[str], notes: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Writes an HDF5 file through a transaction."""
 
+import ctypes
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,6 +27,7 @@ from lumen_store.storage.volume import LocalVolume
 
 # Version 1.8 has checksummed headers and large attributes, and every tool reads it. Large chunks start
 # on a page, so that direct reads need no second copy.
+_ALL_PLUGINS = 0xFFFF
 _VERSION = ("v108", "v108")
 _ALIGNMENT = {"alignment_threshold": 64 << 10, "alignment_interval": PAGE}
 
@@ -35,21 +37,24 @@ def start(transaction: Transaction, kind: Start) -> "Hdf5Sink":
     return Hdf5Sink(transaction, kind)
 
 
-@contextmanager
-def _without_plugins() -> Iterator[None]:
-    """Keep HDF5 from loading filters, which our finished chunks never pass.
+def _create_dataset(file: Any, *arguments: Any, **options: Any) -> Any:
+    """Create a dataset, with no help from a filter's plug-in. Our chunks are finished before HDF5 gets them.
 
-    Importing netCDF4 points every HDF5 at that package's plugins, whose Blosc fails in h5py's copy of the library.
+    Importing netCDF4 points every HDF5 at that package's plug-ins, whose Blosc fails in h5py's copy of the library.
     """
+    try:
+        return file.create_dataset(*arguments, **options)
+    except ValueError:
+        if options["compression"] not in FILTERS.values():
+            raise
+    set_loading_state = ctypes.CDLL(h5py.h5z.__file__).H5PLset_loading_state  # h5py does not wrap it.
     with phil:
-        paths = [h5py.h5pl.get(number) for number in range(h5py.h5pl.size())]
-        for _ in paths:
-            h5py.h5pl.remove(0)
+        h5py.h5z.unregister_filter(options["compression"])  # HDF5 loads it again when it is needed.
+        set_loading_state(0)
         try:
-            yield
+            return file.create_dataset(*arguments, **options)
         finally:
-            for path in paths:
-                h5py.h5pl.append(path)
+            set_loading_state(_ALL_PLUGINS)
 
 
 class Hdf5Sink:
@@ -86,7 +91,7 @@ class Hdf5Sink:
                 raise failure
 
     def array(self, path: str, spec: ArraySpec, existing: Layout | None) -> "_Chunks":
-        with self.checked(), _without_plugins():
+        with self.checked():
             if existing is not None:
                 return _Chunks(self, self._file[path], spec)
             if path in self._file:
@@ -96,7 +101,8 @@ class Hdf5Sink:
                 "zstd": (codecs.ZSTD_LEVEL,),
                 "zlib": codecs.GZIP_LEVEL,
             }
-            dataset = self._file.create_dataset(
+            dataset = _create_dataset(
+                self._file,
                 path,
                 (0, *spec.cell),
                 plain_dtype(spec),
