@@ -1,7 +1,9 @@
 """Shuffled rows of a climate cube, and patches of volumes."""
 
+import multiprocessing
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -74,13 +76,25 @@ def shuffled(path: Path) -> Iterator[Metrics]:
 
 
 def in_order(path: Path) -> Iterator[Metrics]:
-    """Read whole tiles, so that the library decodes each once."""
+    """Read whole tiles, so that the library decodes each once: in one process, or in one a core if that is faster."""
     system.warm(path)
+    firsts = np.arange(0, _library(path).shape[0], MAPS_A_BATCH)
+    with ProcessPoolExecutor(system.cores(), multiprocessing.get_context("spawn")) as pool:
+
+        def rate(processes: int) -> float:
+            start = time.perf_counter()
+            served = sum(pool.map(_read, [path] * processes, np.array_split(firsts, processes)))
+            return served / (time.perf_counter() - start)
+
+        rate(system.cores())  # Starts them.
+        processes = max((1, system.cores()), key=rate)
+        while True:
+            yield {"rate": rate(processes), "processes": processes}
+
+
+def _read(path: Path, firsts: np.ndarray) -> int:
     array = _library(path)
-    while True:
-        start = time.perf_counter()
-        served = sum(len(array[row : row + MAPS_A_BATCH]) for row in range(0, array.shape[0], MAPS_A_BATCH))
-        yield {"rate": served / (time.perf_counter() - start)}
+    return sum(len(array[row : row + MAPS_A_BATCH]) for row in firsts.tolist())
 
 
 def patches(path: Path, by_library: bool, seconds: float) -> Iterator[Metrics]:
