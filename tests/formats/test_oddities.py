@@ -130,9 +130,9 @@ def test_names_that_are_not_utf_8_are_escaped(tmp_path):
     assert store.attrs == {r"cr\xe9\xe9": r"ao\xfbt"}
 
 
-def test_the_plugins_of_netcdf4_do_not_stop_a_write(tmp_path):
-    program = (
-        "import netCDF4, hdf5plugin, lumen_store as ls; ls.convert({'x': [1, 2]}, 'a.h5', compression='lz4')"
-    )
+@pytest.mark.parametrize("first", ["netCDF4", "netCDF4, hdf5plugin"])
+def test_the_plugins_of_netcdf4_do_not_stop_a_write(tmp_path, first):
+    rows = "{'x': [1, 2], 'y': [3, 4]}"
+    program = f"import {first}, lumen_store as ls; ls.convert({rows}, 'a.h5', compression='lz4')"
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
     assert ls.open(tmp_path / "a.h5")["x"][:].tolist() == [1, 2]

@@ -1,8 +1,8 @@
 """Writes an HDF5 file through a transaction."""
 
-import ctypes
 import json
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate
@@ -10,7 +10,6 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py._objects import phil
 
 from lumen_store.formats.hdf5.file import LIBRARY_ERRORS, DraftFile, reading, uninterrupted
 from lumen_store.formats.hdf5.metadata import FILTERS
@@ -27,7 +26,6 @@ from lumen_store.storage.volume import LocalVolume
 
 # Version 1.8 has checksummed headers and large attributes, and every tool reads it. Large chunks start
 # on a page, so that direct reads need no second copy.
-_ALL_PLUGINS = 0xFFFF
 _VERSION = ("v108", "v108")
 _ALIGNMENT = {"alignment_threshold": 64 << 10, "alignment_interval": PAGE}
 
@@ -37,24 +35,15 @@ def start(transaction: Transaction, kind: Start) -> "Hdf5Sink":
     return Hdf5Sink(transaction, kind)
 
 
-def _create_dataset(file: Any, *arguments: Any, **options: Any) -> Any:
-    """Create a dataset, with no help from a filter's plug-in. Our chunks are finished before HDF5 gets them.
-
-    Importing netCDF4 points every HDF5 at that package's plug-ins, whose Blosc fails in h5py's copy of the library.
-    """
-    try:
-        return file.create_dataset(*arguments, **options)
-    except ValueError:
-        if options["compression"] not in FILTERS.values():
-            raise
-    set_loading_state = ctypes.CDLL(h5py.h5z.__file__).H5PLset_loading_state  # h5py does not wrap it.
-    with phil:
-        h5py.h5z.unregister_filter(options["compression"])  # HDF5 loads it again when it is needed.
-        set_loading_state(0)
-        try:
-            return file.create_dataset(*arguments, **options)
-        finally:
-            set_loading_state(_ALL_PLUGINS)
+def _shun_the_blosc_of_netcdf4() -> None:
+    """Importing netCDF4 points every HDF5 at its own plug-ins, and h5py can't create a dataset with their Blosc."""
+    for number in reversed(range(h5py.h5pl.size())):
+        if b"netCDF4" in h5py.h5pl.get(number):
+            h5py.h5pl.remove(number)
+            if hdf5plugin := sys.modules.get(
+                "hdf5plugin"
+            ):  # On import, it loaded that one in place of its own.
+                hdf5plugin.register()
 
 
 class Hdf5Sink:
@@ -101,8 +90,9 @@ class Hdf5Sink:
                 "zstd": (codecs.ZSTD_LEVEL,),
                 "zlib": codecs.GZIP_LEVEL,
             }
-            dataset = _create_dataset(
-                self._file,
+            if spec.codec == "blosc":
+                _shun_the_blosc_of_netcdf4()
+            dataset = self._file.create_dataset(
                 path,
                 (0, *spec.cell),
                 plain_dtype(spec),
