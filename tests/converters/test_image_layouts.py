@@ -565,6 +565,7 @@ def test_encoded_32_bit_images_get_a_note():
 
 
 def test_the_fast_jpeg_decoder_gives_pillows_pixels():
+    pytest.importorskip("simplejpeg")
     from sklearn.datasets import load_sample_images
 
     photo, exif = Image.fromarray(load_sample_images().images[0]), Image.Exif()

@@ -195,3 +195,11 @@ def test_wide_rows_are_the_same_copied_whole_or_in_units(path, cores, monkeypatc
         write(path, {"x": half, "y": half[:, 0]}, mode="append" if path.exists() else "create")
     order = np.random.default_rng(0).permutation(30)
     assert np.array_equal(ls.open(path, access="mmap")["x"][order], rows[order])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells what is cached")
+def test_cached_bytes_are_found_without_the_flags_that_condas_python_lacks(tmp_path, monkeypatch):
+    monkeypatch.delattr("os.RWF_NOWAIT", raising=False)
+    (file := tmp_path / "bytes").write_bytes(bytes(10_000))
+    assert system.is_cached(str(file), [0, 9_999])
+    assert not system.is_cached(str(file), [0, 10_000])

@@ -21,6 +21,7 @@ _per_thread = threading.local()
 
 def resizer_library() -> Any:
     """Return the library that resizes."""
+    require("simplejpeg", "images", "ImageTransform")
     return require("cykooz_resizer", "images", "ImageTransform")
 
 

@@ -1,15 +1,16 @@
 """The fast way to decode an ordinary JPEG: outside Python's lock, and no larger or further down than needed.
 
-Whatever this declines is left to Pillow, which also words the errors.
+Whatever this declines is left to Pillow, which also words the errors. Without the `images` extra it declines
+everything; whole images have the same pixels either way.
 """
 
 from __future__ import annotations
 
 import struct
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import numpy as np
-import simplejpeg
 from PIL import ExifTags, Image
 
 from lumen_store.spans import Array, ceil_div
@@ -17,6 +18,7 @@ from lumen_store.spans import Array, ceil_div
 _BASELINE, _EXTENDED, _PROGRESSIVE, _SCAN, _RESTARTS, _METADATA = 0xC0, 0xC1, 0xC2, 0xDA, 0xDD, 0xE1
 _SEGMENT, _FRAME = struct.Struct(">BBH"), struct.Struct(">BHHB")
 _TALLEST_BLOCK = 32
+_HAS_DECODER = find_spec("simplejpeg") is not None
 _SMALLEST_SHRUNK = 16  # Below this, two of the decoder's scales can give one size.
 
 # For each EXIF orientation, what makes the image upright: swap the axes, then reverse the rows, the columns.
@@ -50,7 +52,7 @@ class Jpeg:
     @classmethod
     def of(cls, data: bytes) -> Jpeg | None:
         """Read the header, if this is an 8-bit grey or colour JPEG of a size that Pillow would allow."""
-        if data[:2] != b"\xff\xd8":
+        if data[:2] != b"\xff\xd8" or not _HAS_DECODER:
             return None
         at, frame, orientation, exif_seen, xmp_turns = 2, None, None, False, False
         has_restarts = False
@@ -96,6 +98,8 @@ class Jpeg:
 
     def decoded(self, *, grey: bool, shrinkage: int = 1, rows: int | None = None) -> Array | None:
         """Return at least the first `rows` rows, shrunk and not turned; `None` if anything is amiss."""
+        import simplejpeg
+
         data, height = self.data, self.height
         if self.height_at and rows and (needed := max(rows + _TALLEST_BLOCK, 8 * _SMALLEST_SHRUNK)) < height:
             whole, height = memoryview(data), needed  # The decoder stops where the header says that rows end.

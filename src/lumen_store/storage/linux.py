@@ -86,6 +86,14 @@ def read_batch(fds: Index, offsets: Index, lengths: Index, addresses: Index, *, 
     return got
 
 
+def reads_at_once(fd: int, offset: int) -> bool:
+    """Say whether a byte can be read with no wait for the disk. In conda's Python, `os.preadv` takes no flags."""
+    byte = ctypes.c_char()
+    vector = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)  # struct iovec
+    read = getattr(_libc, "preadv64v2", None) or getattr(_libc, "preadv2", None)  # The second is musl's.
+    return bool(read and read(fd, vector, 1, ctypes.c_int64(offset), _RWF_NOWAIT) == 1)
+
+
 def expect_scattered(fd: int) -> None:
     """Turn read-ahead off, which would fetch the rows of other folds and ranks."""
     with suppress(OSError):

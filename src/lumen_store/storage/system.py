@@ -86,7 +86,7 @@ def is_cached(path: str, offsets: Sequence[int]) -> bool:
         # `mincore` would call all of a file cached if this user can't write to it.
         with suppress(OSError), open(path, "rb", buffering=0) as file:
             linux.expect_scattered(file.fileno())
-            return all(os.preadv(file.fileno(), [bytearray(1)], at, os.RWF_NOWAIT) for at in offsets)
+            return all(linux.reads_at_once(file.fileno(), at) for at in offsets)
     return False
 
 
