@@ -90,6 +90,22 @@ def test_an_update_writes_no_other_column(tmp_path, suffix):
     assert cost(40_000) < 1.2 * cost(4000) < 200_000
 
 
+@pytest.mark.parametrize(
+    ("options", "chunk_rows"), [({}, 512), ({"compression": "zstd"}, 8), ({"chunk_rows": 2}, 2)]
+)
+def test_an_update_lengthens_the_tiny_chunks_beside_wide_rows(path, options, chunk_rows):
+    rows = {"image": np.zeros((21, 150_000), np.uint8), "label": np.arange(21)}
+    write(path, rows, {"image": ls.Column("uint8", (150_000,)), "label": ls.Column("int64")}, **options)
+    ls.tag(path, "before")
+    ls.update(path, [20], {"label": [-1]})
+    ls.convert(rows, path, append=True)
+    stock = zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path)
+    assert stock["label"].chunks == (chunk_rows,)
+    assert ls.open(path)["label"][:].tolist() == [*range(20), -1, *range(21)]
+    assert ls.open(path, tag="before")["label"][:].tolist() == list(range(21))
+    assert ls.verify(path).ok
+
+
 def test_an_update_never_seals_damage_under_a_new_checksum(study):
     flip(*chunk_place(study, "x", 0)[:2])
     with pytest.raises(ls.CorruptStoreError):

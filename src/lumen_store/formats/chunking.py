@@ -18,6 +18,7 @@ _MANY_ARRAYS = 32
 _MOST_PADDING_BYTES = 8 << 20
 _SHORT_CHUNK_BYTES = 2 << 10
 _SHORT_SHARD_CHUNKS = 128
+_REWRITTEN_CHUNK_BYTES = 4 << 10
 
 
 def power_of_two(near: float) -> int:
@@ -55,6 +56,17 @@ def new_arrays(column: Column, chunk_rows: int, *, exact: bool) -> dict[str, Arr
             rows = min(rows, rows_per_chunk(size))
         records[part] = ArrayRecord(0, rows, min(most, power_of_two(_SHARD_BYTES / (rows * size))))
     return records
+
+
+def lengthen(record: ColumnRecord, store_rows: int) -> None:
+    """Give an emptied column chunks of a useful size, where wide rows beside it have made them tiny.
+
+    Each chunk costs a call to write, and only a compressed one gains from being small.
+    """
+    array = record.arrays.get("data")
+    if array and not record.compression and array.chunk_rows > store_rows:
+        fitting = power_of_two(_REWRITTEN_CHUNK_BYTES / max(cell_bytes(record.column), 1))
+        array.chunk_rows = max(array.chunk_rows, fitting)
 
 
 def is_mostly_padding(records: Iterable[ColumnRecord]) -> bool:

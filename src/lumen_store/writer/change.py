@@ -12,7 +12,7 @@ from typing import Literal, Self
 
 from lumen_store.errors import StorageError
 from lumen_store.formats.address import SUFFIXES, Address
-from lumen_store.formats.chunking import is_mostly_padding, new_arrays
+from lumen_store.formats.chunking import is_mostly_padding, lengthen, new_arrays
 from lumen_store.formats.manifest import Manifest
 from lumen_store.formats.opening import format_named
 from lumen_store.formats.protocol import Sink, Start
@@ -147,6 +147,8 @@ class Change:
         record.arrays = {
             part: ArrayRecord(0, one.chunk_rows, one.shard_chunks) for part, one in record.arrays.items()
         }
+        if not same_values:
+            lengthen(record, self.manifest.chunk_rows)
         for part in record.arrays:
             self._open_sink.inherit(record.path(part))
         return self._start(record, None)
