@@ -76,9 +76,9 @@ def count(store: Store) -> Metrics:
     chunk_rows = _chunk_rows(store)
     sizes, decode = [], codecs.decode
 
-    def counting(codec: str, data: np.ndarray, out: np.ndarray) -> None:
+    def counting(codec: str, data: np.ndarray, out: np.ndarray, shuffled_size: int) -> None:
         sizes.append(len(out))
-        decode(codec, data, out)
+        decode(codec, data, out, shuffled_size)
 
     with mock.patch.object(codecs, "decode", counting):
         for _ in lumen.loader(store.path, store.rows)():
