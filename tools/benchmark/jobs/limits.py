@@ -11,8 +11,14 @@ from benchmark.contenders import flat
 from benchmark.rows import BATCH
 from benchmark.stores import Store
 from benchmark.worker import Metrics
+from lumen_store.storage.system import aligned_bytes
 
 BLOCK_BYTES = 4 << 20
+
+
+def _buffer(rows: int, like: np.ndarray) -> np.ndarray:
+    """Return memory that starts on a page. NumPy's own starts 16 bytes later, which slows long copies by a third."""
+    return aligned_bytes(rows * like[0].nbytes).view(like.dtype).reshape(rows, *like.shape[1:])
 
 
 def take(store: Store, seconds: float) -> Iterator[Metrics]:
@@ -20,7 +26,7 @@ def take(store: Store, seconds: float) -> Iterator[Metrics]:
     system.warm(store.path)
     columns, cores = flat.maps(store.path, store.rows), system.cores()
     block_rows = BATCH * max(1, BLOCK_BYTES // (BATCH * store.rows.row_bytes))
-    buffers = [[np.empty((block_rows, *one.shape[1:]), one.dtype) for one in columns] for _ in range(cores)]
+    buffers = [[_buffer(block_rows, one) for one in columns] for _ in range(cores)]
     rng = np.random.default_rng(0)
 
     def gather(order: np.ndarray, outs: list[np.ndarray]) -> None:
