@@ -71,6 +71,7 @@ class Bench:
             workers = {name: stack.enter_context(closing(Worker(job))) for name, job in jobs.items()}
             for _ in range(repeats or self.repeats):
                 for name, worker in workers.items():
+                    system.wait_until_idle()
                     if metrics := self._attempt(name, worker.run):
                         self.runs.setdefault(name, []).append(metrics)
                         figures = ", ".join(f"{key} {value:.4g}" for key, value in metrics.items())

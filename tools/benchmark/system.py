@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import time
 from pathlib import Path
 
 
@@ -45,6 +46,20 @@ def evict(path: Path) -> None:
     for file in files(path):
         with file.open("rb") as stream:
             os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def wait_until_idle(most_seconds: float = 10) -> None:
+    """Let the last contender's threads and processes finish what they fetch ahead."""
+
+    def busy_seconds() -> float:
+        user, nice, kernel = map(int, Path("/proc/stat").read_text().split()[1:4])
+        return (user + nice + kernel) / os.sysconf("SC_CLK_TCK")
+
+    for _ in range(int(most_seconds / 0.2)):
+        before = busy_seconds()
+        time.sleep(0.2)
+        if busy_seconds() - before < 0.03:
+            return
 
 
 def warm(path: Path) -> None:
