@@ -186,9 +186,20 @@ def test_each_way_to_gather_from_a_map_gives_the_rows(path, row_bytes, count):
     assert np.array_equal(store[rows]["x"], cells[rows])
 
 
-@pytest.mark.parametrize("cores", [1, 64])
-def test_wide_rows_are_the_same_copied_whole_or_in_units(path, cores, monkeypatch):
-    monkeypatch.setattr("lumen_store.storage.mapped.cores", lambda: cores)
+@pytest.mark.parametrize("size", [3072, 150_528])
+@pytest.mark.parametrize("place", [1, 2], ids=["between the maps", "after them"])
+def test_rows_are_the_same_wherever_their_batch_lies(size, place):
+    memory = np.random.default_rng(0).integers(0, 256, (4, 40, size), np.uint8)
+    sources = memory[0], memory[3 - place]
+    joined, _ = mapped.MappedArray.joined([mapped.MappedArray.around(one, 8) for one in sources])
+    allocator = mock.Mock(allocate=lambda count: memory[place].reshape(-1)[:count])
+    rows = np.random.default_rng(0).permutation(80)[:40]
+    taken = joined.take_at(joined.places(rows), ReadContext(memory=allocator))
+    assert np.shares_memory(taken, memory[place])
+    assert np.array_equal(taken, np.concatenate(sources)[rows])
+
+
+def test_wide_rows_are_the_same_through_appended_shards(path, monkeypatch):
     monkeypatch.setattr("lumen_store.formats.chunking._SHARD_BYTES", 1 << 19)
     rows = np.random.default_rng(0).integers(0, 256, (30, 224, 224, 3), np.uint8)
     for half in (rows[:15], rows[15:]):

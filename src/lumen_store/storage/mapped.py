@@ -24,7 +24,7 @@ from lumen_store.spans import (
 )
 from lumen_store.storage.context import ReadContext
 from lumen_store.storage.layout import ArraySpec, Layout
-from lumen_store.storage.system import FileMap, cores
+from lumen_store.storage.system import FileMap
 
 WIDE_ROW_BYTES = 32 << 10
 """A row this long is worth a copy or a read of its own, straight to its place in the batch."""
@@ -149,21 +149,23 @@ class MappedArray:
 
     def _bytes_at(self, places: Index, context: ReadContext) -> Array:
         size, unit = self.spec.row_bytes, self._unit_bytes
-        if unit >= _SMALLEST_UNIT_BYTES and not self._is_copied_by_row:
-            return take_rows(
-                self._units(unit), ((places // unit)[:, None] + np.arange(size // unit)).ravel(), context
-            )
-        if size < WIDE_ROW_BYTES and len(places) * size < _GATHERED_AT_ONCE_BYTES:
+        by_unit = unit >= _SMALLEST_UNIT_BYTES
+        if not by_unit and size < WIDE_ROW_BYTES and len(places) * size < _GATHERED_AT_ONCE_BYTES:
             taken: Array = self._rows[places]
             return taken
         out = context.empty((len(places), size), np.dtype(np.uint8))
+        # Memory that lies between two maps looks like an overlap to `take`, which then makes three copies.
+        by_unit = by_unit and not np.may_share_memory(out, self._memory)
 
         def copy(part: slice) -> None:
-            if size < WIDE_ROW_BYTES:
+            if by_unit:
+                units = (places[part] // unit)[:, None] + np.arange(size // unit)
+                self._units(unit).take(units.ravel(), 0, out[part].reshape(-1, unit), "clip")
+            elif size < WIDE_ROW_BYTES:
                 out[part] = self._rows[places[part]].view(np.uint8).reshape(-1, size)
-                return
-            for row, place in zip(out[part], places[part].tolist(), strict=True):
-                row[:] = self._memory[place : place + size]
+            else:
+                for row, place in zip(out[part], places[part].tolist(), strict=True):
+                    row[:] = self._memory[place : place + size]
 
         context.fill(out, copy)
         return out
@@ -194,11 +196,6 @@ class MappedArray:
     def _unit_bytes(self) -> int:
         """The largest size of which every row's place and length are multiples."""
         return int(np.gcd.reduce(self._starts, initial=self.spec.row_bytes))
-
-    @cached_property
-    def _is_copied_by_row(self) -> bool:
-        """Whole rows copy faster than small units, but each takes Python's lock, for which all cores contend."""
-        return self._unit_bytes < WIDE_ROW_BYTES and self.spec.row_bytes >= WIDE_ROW_BYTES * cores()
 
     @cached_property
     def _rows(self) -> Array:
