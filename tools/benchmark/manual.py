@@ -85,4 +85,4 @@ def _headline(findings: list[dict], rows: str, yardstick: str) -> list[str]:
 
 def _over_formats(findings: list[dict]) -> str:
     medians = sorted(statistics.median(one["values"]) for one in findings)
-    return "–".join(dict.fromkeys(f"{median:.1f}" for median in medians))
+    return "–".join(dict.fromkeys(f"{median:#.2g}" for median in medians))
