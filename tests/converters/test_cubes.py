@@ -2,7 +2,6 @@
 
 import tracemalloc
 
-import dask.array
 import numpy as np
 import pandas as pd
 import pytest
@@ -64,7 +63,8 @@ def test_a_lazy_dataset_is_never_held_whole_and_each_chunk_is_computed_once(tmp_
         computed.append(block_id)
         return block + block_id[0]
 
-    lazy = dask.array.zeros((150, 1024, 1024), dtype="u1", chunks=(5, 512, 1024)).map_blocks(
+    dask_array = pytest.importorskip("dask.array")
+    lazy = dask_array.zeros((150, 1024, 1024), dtype="u1", chunks=(5, 512, 1024)).map_blocks(
         numbered, meta=np.empty(0, "u1")
     )
     cube = xr.Dataset({"t": (("time", "y", "x"), lazy)})

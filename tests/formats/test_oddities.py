@@ -132,6 +132,7 @@ def test_names_that_are_not_utf_8_are_escaped(tmp_path):
 
 @pytest.mark.parametrize("first", ["netCDF4", "netCDF4, hdf5plugin"])
 def test_the_plugins_of_netcdf4_do_not_stop_a_write(tmp_path, first):
+    pytest.importorskip(first.split()[-1])
     rows = "{'x': [1, 2], 'y': [3, 4]}"
     program = f"import {first}, lumen_store as ls; ls.convert({rows}, 'a.h5', compression='lz4')"
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)

@@ -2,12 +2,13 @@ import re
 import zipfile
 from datetime import date, datetime
 
-import openpyxl
 import pandas as pd
 import pytest
 
 import lumen_store as ls
 from lumen_store.converters.tables import ExcelSource
+
+openpyxl = pytest.importorskip("openpyxl")
 
 ROWS = [
     ["id", "name", "price", "day", "ok"],
