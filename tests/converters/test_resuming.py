@@ -192,6 +192,5 @@ def test_a_loss_of_power_at_any_moment_can_be_resumed(scene):
     with intercepted(disk.hook):
         run()
     for moment in range(disk.start, len(disk.log) + 1, 3):
-        shutil.rmtree(path.parent)
-        disk.restore(moment, lambda: rng.random() < 0.5, path.parent)
+        disk.restore(disk.image(moment, lambda: rng.random() < 0.5))
         check()

@@ -69,7 +69,7 @@ class Scene:
         self.old, calls = self.state(path), []
         with intercepted(lambda number, name, real, arguments: (calls.append(name), real(*arguments))):
             self.run(path)
-        self.new, self.calls = self.state(path), len(calls)
+        self.new, self.calls = self.state(path), calls
         assert self.new != self.old
 
     @staticmethod
@@ -122,7 +122,7 @@ thoroughly = pytest.mark.parametrize("scene", THOROUGHLY, indirect=True)
     indirect=["scene"],
 )
 def test_a_failed_call_raises_and_changes_nothing_or_commits(scene, lasting):
-    for failing in range(scene.calls):
+    for failing in range(len(scene.calls)):
 
         def hook(number, name, real, arguments, failing=failing):
             if number == failing or (lasting and number > failing):
@@ -143,7 +143,7 @@ def test_a_failed_call_raises_and_changes_nothing_or_commits(scene, lasting):
 
 @thoroughly
 def test_an_interrupt_at_any_call_leaves_the_old_or_the_new_store(scene):
-    for failing in range(scene.calls):
+    for failing in range(len(scene.calls)):
 
         def hook(number, name, real, arguments, failing=failing):
             real(*arguments)
@@ -159,7 +159,9 @@ def test_an_interrupt_at_any_call_leaves_the_old_or_the_new_store(scene):
 @thoroughly
 def test_a_kill_at_any_call_leaves_the_old_or_the_new_store(scene):
     outcomes = []
-    for call in range(scene.calls):
+    for call in range(len(scene.calls)):
+        if scene.calls[call - 1 : call] == ["sync"]:
+            continue  # A sync changes nothing that a kill could show.
         path = scene.fresh()
         assert killed_at(call, lambda path=path: scene.run(path))
         outcomes.append(scene.check(path, [scene.old, scene.new]) == scene.new)
@@ -178,7 +180,7 @@ def test_a_kill_at_any_call_leaves_the_old_or_the_new_store(scene):
 
 def test_a_loss_of_power_at_any_moment_leaves_the_old_or_the_new_store(scene):
     path, rng = scene.fresh(), random.Random(0)
-    disk = PowerLoss(path.parent)
+    disk, checked = PowerLoss(path.parent), set()
     with intercepted(disk.hook):
         scene.run(path)
     for moment in range(disk.start, len(disk.log) + 1):
@@ -186,9 +188,11 @@ def test_a_loss_of_power_at_any_moment_leaves_the_old_or_the_new_store(scene):
         for chance in (
             (0, 0.3, 0.5, 0.7) if done else (0, 0.5) if scene.name in THOROUGHLY else (moment % 2 / 2,)
         ):
-            shutil.rmtree(path.parent)
-            disk.restore(moment, lambda chance=chance: rng.random() < chance, path.parent)
-            scene.check(path, [scene.new] if done else [scene.old, scene.new])
+            image = disk.image(moment, lambda chance=chance: rng.random() < chance)
+            if (image, done) not in checked:
+                checked.add((image, done))
+                disk.restore(image)
+                scene.check(path, [scene.new] if done else [scene.old, scene.new])
 
 
 def crash_with_a_journal(path):

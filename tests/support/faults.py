@@ -1,6 +1,7 @@
 """Watches, fails and replays the calls of the layer through which all file changes pass."""
 
 import os
+import shutil
 import signal
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -93,8 +94,11 @@ class PowerLoss:
                 self.nodes |= {new / old.relative_to(path): node for old, node in moved.items()}
             self._add(("link", number, source, target), (target or source)[0])
 
-    def restore(self, moment, survives, root):
-        """Write out the disk after a loss of power at `moment`; `survives()` decides each unsynced change."""
+    def image(self, moment, survives):
+        """The disk after a loss of power at `moment`; `survives()` decides each unsynced change.
+
+        It lists each path with its bytes, or with None for a folder.
+        """
         data, names = {}, {}
         for (kind, number, a, b), _, synced in self.log[:moment]:
             if (synced is None or synced > moment) and not survives():
@@ -109,13 +113,18 @@ class PowerLoss:
                 names = {place: node for place, node in names.items() if node != number}
                 names |= {b: number} if b else {}
 
-        def build(number, path):
-            if number not in self.folders:
-                path.write_bytes(data.get(number, b""))
-                return
-            path.mkdir()
-            for (parent, name), child in names.items():
+        def walk(number, path):
+            yield path, None if number in self.folders else bytes(data.get(number, b""))
+            for (parent, name), child in sorted(names.items()):
                 if parent == number:
-                    build(child, path / name)
+                    yield from walk(child, path / name)
 
-        build(0, root)
+        return tuple(walk(0, self.root))
+
+    def restore(self, image):
+        shutil.rmtree(self.root)
+        for path, content in image:
+            if content is None:
+                path.mkdir()
+            else:
+                path.write_bytes(content)
