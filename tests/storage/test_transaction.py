@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import warnings
+from contextlib import closing
 
 import h5py
 import numpy as np
@@ -18,6 +19,7 @@ from support.stores import contents, files_of, flip, numbered, plain, write
 import lumen_store as ls
 from lumen_store.formats import chunking
 from lumen_store.storage import journal
+from lumen_store.storage.transaction import Transaction
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -193,6 +195,20 @@ def test_a_loss_of_power_at_any_moment_leaves_the_old_or_the_new_store(scene):
                 checked.add((image, done))
                 disk.restore(image)
                 scene.check(path, [scene.new] if done else [scene.old, scene.new])
+
+
+def test_a_loss_of_power_while_a_store_is_removed_leaves_all_of_it_or_none(path):
+    whole, rng = Scene.state(write(path, rows(0, OLD_ROWS))), random.Random(0)
+    disk = PowerLoss(path.parent)
+    with intercepted(disk.hook), closing(Transaction(path)) as transaction:
+        transaction.remove_store()
+    moments = range(disk.start, len(disk.log) + 1)
+    found = []
+    for image in {disk.image(moment, lambda: rng.random() < 0.5) for moment in [*moments] * 3}:
+        disk.restore(image)
+        found.append(Scene.state(path))
+    assert whole in found and None in found
+    assert all(state in (whole, None) for state in found)
 
 
 def crash_with_a_journal(path):

@@ -119,7 +119,8 @@ class Transaction:
         aside = journal.beside(self.store)
         disk.make_folder(aside)
         disk.rename(self.store, aside / self._stage.name)
-        disk.sync(self.store.parent)
+        for folder in (aside, self.store.parent):
+            disk.sync(folder)
         disk.remove_tree(aside if aside != self._work else aside / self._stage.name)
 
     def commit(self) -> None:
