@@ -197,6 +197,8 @@ def test_rows_are_the_same_wherever_their_batch_lies(size, place):
     taken = joined.take_at(joined.places(rows), ReadContext(memory=allocator))
     assert np.shares_memory(taken, memory[place])
     assert np.array_equal(taken, np.concatenate(sources)[rows])
+    joined.copy(np.array([55, 30]), np.array([75, 50]), memory[place].reshape(-1))
+    assert np.array_equal(memory[place], np.concatenate(sources)[np.r_[55:75, 30:50]])
 
 
 def test_wide_rows_are_the_same_through_appended_shards(path, monkeypatch):

@@ -149,13 +149,12 @@ class MappedArray:
 
     def _bytes_at(self, places: Index, context: ReadContext) -> Array:
         size, unit = self.spec.row_bytes, self._unit_bytes
-        by_unit = unit >= _SMALLEST_UNIT_BYTES
-        if not by_unit and size < WIDE_ROW_BYTES and len(places) * size < _GATHERED_AT_ONCE_BYTES:
+        is_small = size < WIDE_ROW_BYTES and len(places) * size < _GATHERED_AT_ONCE_BYTES
+        if is_small and unit < _SMALLEST_UNIT_BYTES:
             taken: Array = self._rows[places]
             return taken
         out = context.empty((len(places), size), np.dtype(np.uint8))
-        # Memory that lies between two maps looks like an overlap to `take`, which then makes three copies.
-        by_unit = by_unit and not np.may_share_memory(out, self._memory)
+        by_unit = self._suits_take(unit, out)
 
         def copy(part: slice) -> None:
             if by_unit:
@@ -177,7 +176,7 @@ class MappedArray:
         lengths = (stops - starts) * spec.row_bytes
         places = self._origins[starts // spec.chunk_rows] + starts * spec.row_bytes
         bits = int(np.bitwise_or.reduce(places | lengths))
-        if (unit := bits & -bits) >= _SMALLEST_UNIT_BYTES:
+        if self._suits_take(unit := bits & -bits, out):
             self._units(unit).take(expand(places // unit, lengths // unit), 0, out.reshape(-1, unit), "clip")
         else:
             copy_spans(self._memory, places, out, edges_of(lengths)[:-1], lengths)
@@ -188,6 +187,10 @@ class MappedArray:
         starts, stops = cut(starts, stops, spec.chunk_rows)
         data = gather_bytes(self._memory, self.places(starts), (stops - starts) * spec.row_bytes)
         return data.view(spec.dtype).reshape(-1, *spec.cell)
+
+    def _suits_take(self, unit: int, out: Bytes) -> bool:
+        # Memory that lies between two maps looks like an overlap to `take`, which then makes three copies.
+        return unit >= _SMALLEST_UNIT_BYTES and not np.may_share_memory(out, self._memory)
 
     def _units(self, size: int) -> Array:
         return self._memory[: len(self._memory) // size * size].reshape(-1, size)
