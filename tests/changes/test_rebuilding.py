@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from support.stores import (
@@ -66,6 +69,83 @@ def test_no_file_holds_an_erased_value(path):
         [0, 1, 0],
     )
     assert store.describe()["tags"] == {}
+
+
+def holds(folder, text):
+    return any(text.encode() in file.read_bytes() for file in files_of(folder))
+
+
+def test_erasing_leaves_no_name_of_a_file_that_the_rows_came_from(path, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("source")
+    for number, name in enumerate(["Ann-Smith", "Bob-Jones"]):
+        (folder / f"{name}.csv").write_text(f"x,y\n{number},1\n")
+        ls.convert(folder / f"{name}.csv", folder / "first.zarr", append=number > 0)
+    ls.convert(folder / "first.zarr", path)
+    assert holds(path.parent, "Ann-Smith")
+    assert holds(path.parent, "Bob-Jones")
+    ls.delete_rows(path, [0, 1])
+    assert not holds(path.parent, "Ann-Smith")
+    assert not holds(path.parent, "Bob-Jones")
+
+
+def test_a_class_goes_from_all_columns_that_share_it_or_from_none(path):
+    who, grades = ls.Column("i1", classes=["Ann", "Bob", "Zelda"]), ls.Column("i1", classes=["0", "1", "2"])
+    rows = {"who": [0, 1, 2], "guess": [0, 0, 1], "grade": [0, 1, 2]}
+    write(path, rows, {"who": who, "guess": who, "grade": grades})
+    ls.delete_rows(path, [2])
+    columns = ls.open(path).columns
+    assert columns["who"].classes == columns["guess"].classes == ("Ann", "Bob", "deleted-2")
+    assert columns["grade"] == grades
+
+
+@pytest.mark.parametrize("flags", [[0, 0, 1, 0], [1, 0], [0, 2, 2, 0]])
+def test_a_column_of_numbers_is_not_taken_for_row_numbers(path, flags):
+    store = ls.open(write(path, {"flag": flags}))
+    with pytest.raises(ls.InputError, match="mask of booleans"):
+        ls.delete_rows(store, store["flag"][:])
+    ls.delete_rows(store, store["flag"][:] > 0)
+    assert ls.open(path)["flag"][:].tolist() == [0] * flags.count(0)
+
+
+def test_a_dropped_column_is_gone_from_every_byte_once_no_tag_has_it(path):
+    write(path, {"x": [1, 2], "home": ["Elm-Street", "a"], "work": ["Oak-Street", "b"]})
+    ls.update(path, [1], {"home": "c"})
+    ls.drop_column(path, "home")
+    assert not holds(path.parent, "Elm-Street")
+    ls.tag(path, "v1")
+    ls.drop_column(path, "work")
+    assert ls.open(path, tag="v1")["work"][0] == "Oak-Street"
+    ls.drop_tag(path, "v1")
+    assert not holds(path.parent, "Oak-Street")
+    assert ls.open(path, verify=True)["x"][:].tolist() == [1, 2]
+
+
+_KILLED_AFTER_ITS_COMMIT = """
+import os, sys, lumen_store as ls
+replace = os.replace
+def replace_and_die(source, target):
+    replace(source, target)
+    if os.path.basename(target) in ("journal", "store.h5"):
+        os._exit(9)
+os.replace = replace_and_die
+ls.delete_rows(sys.argv[1], [1])
+"""
+
+
+@pytest.mark.parametrize("again", ["by value", "by number", "only opened"])
+def test_a_killed_erasure_finishes_when_run_again_and_erases_no_more(path, again):
+    ls.convert({"id": [7, 8, 9], "who": ["Ann", "Zelda", "Bob"]}, path, categorical=["who"])
+    assert subprocess.run([sys.executable, "-c", _KILLED_AFTER_ITS_COMMIT, path]).returncode == 9
+    if again == "by number":
+        with pytest.raises(ls.InputError, match="now finished"):
+            ls.delete_rows(path, [1])
+    elif again == "by value":
+        ls.delete_rows(path, ls.open(path)["id"][:] == 8)
+    assert ls.open(path)["id"][:].tolist() == [7, 9]
+    assert not holds(path.parent, "Zelda")
+    if again == "by number":
+        ls.delete_rows(path, [1])
+        assert ls.open(path)["id"][:].tolist() == [7]
 
 
 def test_marks_go_on_after_rows_are_deleted(path):
@@ -139,3 +219,24 @@ def test_a_short_wide_table_is_stored_tightly(path):
     assert bytes_in(path) < 5 * 320 * 200 * 8
     write(path, rows, mode="append")
     assert ls.open(path, verify=True)["c319"][:].tolist() == 2 * rows["c319"].tolist()
+
+
+_OVERTAKEN = """
+import h5py, lumen_store as ls
+real = h5py.File
+def opened_after_a_commit(*arguments, **options):
+    h5py.File = real
+    ls.add_column("store.h5", "y", [3, 4])
+    return real(*arguments, **options)
+h5py.File = opened_after_a_commit
+assert list(ls.open("store.h5").columns) == ["x", "y"]
+try:
+    ls.open("cut.h5")
+except ls.CorruptStoreError as error:
+    kept = error
+"""
+
+
+def test_a_process_whose_opening_of_hdf5_failed_or_was_overtaken_exits_cleanly(tmp_path):
+    (tmp_path / "cut.h5").write_bytes(write(tmp_path / "store.h5", {"x": [1, 2]}).read_bytes()[:600])
+    assert subprocess.run([sys.executable, "-c", _OVERTAKEN], cwd=tmp_path).returncode == 0

@@ -253,13 +253,69 @@ def test_what_other_tools_have_added_survives_rewriting(study):
         ls.rename_column(study, "y", "mine")
 
 
-def test_overwriting_warns_of_what_it_loses(study):
-    with pytest.warns(ls.LumenStoreWarning, match="other 39 rows. Call update"):
-        ls.add_column(study, "x", [1.0], rows=[0], overwrite=True)
-    ls.add_column(study, "x", [1.0], rows=[0], fill=np.nan, overwrite=True)
-    ls.add_column(study, "grade", np.zeros(40, int), column=GRADES, overwrite=True)
-    with pytest.warns(ls.LumenStoreWarning, match="none of the classes 'low'"):
-        ls.add_column(study, "grade", np.zeros(40, int), overwrite=True)
+def test_overwriting_some_rows_keeps_the_others_unless_they_are_filled(study):
+    ls.add_column(study, "x", [-1, -2], rows=[39, 0], overwrite=True)
+    assert ls.open(study)["x"][:].tolist() == [-2, *range(1, 39), -1]
+    with pytest.raises(ls.InputError, match="fill="):
+        ls.add_column(study, "x", [1], rows=[0], column=ls.Column("int8"), overwrite=True)
+    ls.add_column(study, "x", [1], rows=[0], column=ls.Column("int8"), fill=0, overwrite=True)
+    assert ls.open(study)["x"][:].tolist() == [1] + [0] * 39
+
+
+def test_overwriting_keeps_the_classes_unless_others_are_declared(study):
+    ls.add_column(study, "grade", np.ones(40, int), overwrite=True)
+    ls.add_column(study, "grade", ["high"], rows=[1], overwrite=True)
+    assert (ls.open(study).columns["grade"], ls.open(study)["grade"][:3].tolist()) == (GRADES, [1, 2, 1])
+    with pytest.raises(ls.InputError, match="column=Column"):
+        ls.add_column(study, "grade", np.full(40, 0.5), overwrite=True)
+    ls.add_column(study, "grade", np.full(40, 0.5), column=ls.Column("f4"), overwrite=True)
+    assert ls.open(study).columns["grade"] == ls.Column("f4")
+
+
+@pytest.mark.parametrize("change", ["update", "add_column"])
+@pytest.mark.parametrize("ours", [True, False])
+def test_a_sidecar_never_hides_what_the_owner_corrects_later(tmp_path, change, ours):
+    data, side = tmp_path / "data.h5", tmp_path / "side.zarr"
+    if ours:
+        write(data, {"x": np.arange(99.0), "y": np.zeros(99, int)})
+    else:
+        with h5py.File(data, "w") as file:
+            file["x"], file["y"] = np.arange(99.0), np.zeros(99, int)
+
+    def owner_sets(row):
+        if ours:
+            ls.update(data, [row], {"y": 2})
+        else:
+            with h5py.File(data, "r+") as file:
+                file["y"][row] = 2
+
+    ls.add_column(data, "note", np.zeros(99), sidecar=side)
+    owner_sets(1)
+    if change == "update":
+        ls.update(data, [0], {"y": [1]}, sidecar=side)
+    else:
+        ls.add_column(data, "y", [1], rows=[0], overwrite=True, sidecar=side)
+    assert ls.open(data, sidecar=side)["y"][:3].tolist() == [1, 2, 0]
+    owner_sets(2)
+    with pytest.raises(ls.StoreChangedError, match="rename_column"):
+        ls.open(data, sidecar=side)
+    ls.rename_column(side, "y", "my_y")
+    assert ls.open(data, sidecar=side)["my_y"][:3].tolist() == [1, 2, 0]
+    ls.update(data, [0], {"y": [1]}, sidecar=side)
+    assert ls.open(data, sidecar=side)["y"][:3].tolist() == [1, 2, 2]
+
+
+def test_a_sidecars_corrections_fit_a_copy_in_another_form(study):
+    ls.update(study, [0], {"x": [-1]}, sidecar=(side := study.with_stem("side")))
+    ls.convert(study, copy := study.with_stem("copy"), compression="zstd")
+    assert ls.open(copy, sidecar=side)["x"][:2].tolist() == [-1, 1]
+
+
+def test_a_sidecar_never_hides_a_column_that_the_owner_adds(study):
+    ls.add_column(study, "score", np.zeros(40), sidecar=(side := study.with_stem("side")))
+    ls.add_column(study, "score", np.ones(40))
+    with pytest.raises(ls.StoreChangedError, match="'score'"):
+        ls.open(study, sidecar=side)
 
 
 def test_a_changed_column_is_not_taken_for_a_prediction_by_the_audit(path):
@@ -276,6 +332,8 @@ def test_a_failed_look_up_changes_no_row(path):
         ls.update(path, np.array([1, -1]), {"x": 9})
     with pytest.raises(ls.RowIndexError, match="-1 is no row"):
         ls.delete_rows(path, -1)
+    with pytest.raises(ls.RowIndexError, match="-1 is no row"):
+        ls.add_column(path, "y", [0.5, 0.5], rows=[1, -1])
     with pytest.warns(ls.LumenStoreWarning, match="nothing was erased"):
         ls.delete_rows(path, np.zeros(4, bool))
     assert ls.open(path)["x"][:].tolist() == [0, 1, 2, 3]

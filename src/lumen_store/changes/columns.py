@@ -1,7 +1,9 @@
-"""Renaming and dropping columns, which rewrite none."""
+"""Renaming and dropping columns."""
 
+from lumen_store.changes.rebuilding import dropping
 from lumen_store.errors import ExistsError, InputError
 from lumen_store.formats.address import Address
+from lumen_store.formats.manifest import Manifest
 from lumen_store.schema import require_columns
 from lumen_store.writer.change import Change
 from lumen_store.writer.destination import check_name
@@ -33,7 +35,9 @@ def rename_column(path: Address, old: str, new: str) -> None:
 
 
 def drop_column(path: Address, name: str) -> None:
-    """Take a column or a mark out of the store. Tags keep it. In HDF5, `compact` reclaims its space.
+    """Take a column or a mark out of the store. No byte of it stays, unless a tag keeps it.
+
+    An HDF5 file is written again for that, so it needs as much free space as it takes.
 
     A column that a mark was made with, as its `group`, `order_by` or `split`, can't be dropped before that mark.
 
@@ -42,7 +46,11 @@ def drop_column(path: Address, name: str) -> None:
         >>> list(ls.open("iris.zarr").columns)
         ['features']
     """
-    with Change(path, "append") as change, change.guard():
+
+    def frees_data(manifest: Manifest) -> bool:
+        return name in manifest.columns and manifest.columns[name].node not in manifest.tagged()
+
+    with dropping(path, frees_data) as change:
         manifest = change.manifest
         require_columns([name], manifest.columns, change.address)
         for mark, role in relying_on(manifest.marks, name, ("group", "order_by", "split")):

@@ -1,27 +1,36 @@
 """`delete_rows` and `compact`: the store's columns, written again without what is not wanted."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lumen_store.changes.target import Target, check_wait
-from lumen_store.errors import InputError, warn
+from lumen_store.changes.traces import (
+    ClassUse,
+    has_telling_names,
+    note_classes,
+    noting_classes,
+    without_erased_names,
+    without_file_names,
+)
+from lumen_store.errors import InputError, StoreChangedError, warn
 from lumen_store.formats.address import Address
-from lumen_store.formats.manifest import new_id
+from lumen_store.formats.manifest import Manifest, new_id
 from lumen_store.formats.records import ColumnRecord
 from lumen_store.formats.snapshot import Snapshot
-from lumen_store.formats.table import table_of
-from lumen_store.ragged import Ragged
+from lumen_store.formats.table import Table, table_of
 from lumen_store.reader import Reader
-from lumen_store.schema import Cells, Column, listing
-from lumen_store.spans import Array, Index
-from lumen_store.writer.blocks import stored_blocks
+from lumen_store.schema import listing
+from lumen_store.spans import Index, as_bytes
+from lumen_store.storage import erasure
+from lumen_store.storage.codecs import checksum
+from lumen_store.writer.blocks import not_a_column, stored_blocks
 from lumen_store.writer.change import Change
 from lumen_store.writer.columns import write_blocks
-from lumen_store.writer.destination import changeable_path
+from lumen_store.writer.destination import changeable_path, our_store
 from lumen_store.writer.marks import without_rows
 
 
@@ -29,10 +38,11 @@ def delete_rows(path: Address | Reader, rows: Any, *, drop_tags: bool = False, w
     """Erase rows. The store is written again without them, so it needs as much free space as it takes.
 
     Later rows move up. A class that only the erased rows had is renamed `deleted-N`, and keeps its number.
+    The names of the source's files go too. An erasure that was killed finishes when it is run again.
 
     Args:
         path: The store, or the `Reader` in which the rows were found.
-        rows: Row numbers in the store, as `row_key` gives them, or a mask of its length.
+        rows: Row numbers in the store, as `row_key` gives them, or a mask of booleans of its length.
         drop_tags: Drop the store's tags, which would keep the rows. Otherwise a store with tags is refused.
         wait: The seconds to wait for another writer.
 
@@ -48,15 +58,19 @@ def delete_rows(path: Address | Reader, rows: Any, *, drop_tags: bool = False, w
     """
     check_wait(wait)
     target = Target.of(path)
-    erased = np.unique(target.numbers(rows))
     if target.table.is_sidecar:
         raise InputError(
             f"{target.table.address}: a sidecar has the rows of its data, and would lose track of them. Convert the "
             "data with its sidecar into one store, and delete the rows there."
         )
     store = changeable_path(target.table.location)
+    unfinished = erasure.read_note(store)
+    if unfinished is not None:
+        Change(store, "append", wait=wait).close()  # A writer first finishes what a dead one has left.
+    erased = _erased_rows(target, rows, unfinished)
     if not len(erased):
-        warn(f"{target.table.address}: no row was selected, so nothing was erased.")
+        if unfinished is None:
+            warn(f"{target.table.address}: no row was selected, so nothing was erased.")
         return
     with Change(store, "rebuild", wait=wait) as change:
         manifest, before = change.manifest, table_of(change.before, verify=True)
@@ -69,40 +83,56 @@ def delete_rows(path: Address | Reader, rows: Any, *, drop_tags: bool = False, w
         with change.guard():
             for name in list(manifest.tags):
                 change.drop_tag(name)
-        for name, record in manifest.columns.items():
-            has_names = record.column.classes and name not in manifest.marks
-            present = np.zeros((2, len(record.column.classes or ())), bool)  # Before and after.
-            stored = before.columns[name]
-            for block in stored_blocks(stored, manifest.rows, change.pool) if has_names else ():
-                _note_classes(present[0], block)
-            blocks = stored_blocks(stored, manifest.rows, change.pool, erased)
-            with change.guard():
-                writer = change.rewrite(record, same_values=False)
-            write_blocks(change, writer, _watched(blocks, present[1]) if has_names else blocks)
-            record.column = _without_names(record.column, np.flatnonzero(present[0] & ~present[1]))
+        _rewrite_without(change, before, erased)
+        manifest.provenance = without_file_names(manifest.provenance)
         manifest.id, manifest.rows = new_id(), manifest.rows - len(erased)
         manifest.marks = {name: without_rows(mark, erased) for name, mark in manifest.marks.items()}
+        with change.guard():
+            erasure.write_note(store, _note(manifest.id, erased))
 
 
-def _note_classes(present: Array, cells: Cells) -> None:
-    values = cells.values if isinstance(cells, Ragged) else cells
-    present[values[values >= 0]] = True
+def _erased_rows(target: Target, rows: Any, unfinished: str | None) -> Index:
+    """Return the rows to erase, in order. `unfinished` is the note of an erasure that was killed."""
+    table = target.table
+    erased, is_mask = np.unique(target.numbers(rows)), np.asarray(rows).dtype == bool
+    if is_mask:
+        return erased
+    # In a store of one or two rows, a column of flags need not repeat a number.
+    if (
+        np.shape(rows) == (table.rows,)
+        and not isinstance(rows, list | range)
+        and 0 < len(erased)
+        and erased[-1] < 2
+    ):
+        raise not_a_column(table.address)
+    if unfinished == _note(table.manifests[0].id, erased):
+        raise InputError(
+            f"{table.address}: an erasure of these row numbers was killed after its commit, and is now finished. "
+            "Other rows have moved up to these numbers. Only if you mean to erase those too, call again."
+        )
+    return erased
 
 
-def _watched(blocks: Iterable[Cells], present: Array) -> Iterator[Cells]:
-    for block in blocks:
-        _note_classes(present, block)
-        yield block
+def _note(new_id: str, erased: Index) -> str:
+    return f"{new_id} {checksum(as_bytes(erased))}"
 
 
-def _without_names(column: Column, numbers: Index) -> Column:
-    names = list(column.classes or ())
-    taken = set(names)
-    for number in numbers.tolist():
-        names[number] = f"deleted-{number}"
-        while names[number] in taken:
-            names[number] += "+"
-    return replace(column, classes=tuple(names)) if len(numbers) else column
+def _rewrite_without(change: Change, before: Table, erased: Index) -> None:
+    manifest, uses = change.manifest, dict[str, ClassUse]()
+    for name, record in manifest.columns.items():
+        stored = before.columns[name]
+        blocks = stored_blocks(stored, manifest.rows, change.pool, erased)
+        if has_telling_names(record.column) and name not in manifest.marks:
+            use = uses[name] = ClassUse.unseen(record.column.classes or ())
+            for block in stored_blocks(stored, manifest.rows, change.pool):
+                note_classes(use.before, block)
+            blocks = noting_classes(use.after, blocks)
+        with change.guard():
+            writer = change.rewrite(record, same_values=False)
+        write_blocks(change, writer, blocks)
+    for name in uses:
+        record = manifest.columns[name]
+        record.column = without_erased_names(record.column, uses.values())
 
 
 def compact(path: Address) -> int:
@@ -112,23 +142,45 @@ def compact(path: Address) -> int:
 
     Examples:
         >>> report = ls.convert({"a": np.ones(100_000), "b": np.ones(100_000)}, "two.h5")
-        >>> ls.drop_column("two.h5", "b")
+        >>> ls.update("two.h5", [0], {"b": 2})
         >>> ls.compact("two.h5") >= 800_000
         True
     """
     size = _bytes_at(store := changeable_path(path))
     with Change(path, "rebuild") as change:
-        manifest, before = change.manifest, change.before
-        tagged, old_records = manifest.tagged(), before.manifest.stored()
-        for node, record in manifest.stored().items():
-            old = old_records[node]
-            rows = max(one.rows for one in tagged[node]) if node in manifest.kept else old.rows
-            if not change.format.FREES_SPACE or rows < old.rows or _has_gaps(before, old):
-                stored = before.column(old, verify=True)
-                with change.guard():
-                    writer = change.rewrite(record, same_values=True)
-                write_blocks(change, writer, stored_blocks(stored, rows, change.pool))
+        _rewrite_tightly(change)
     return max(size - _bytes_at(store), 0)
+
+
+@contextmanager
+def dropping(path: Address, frees_data: Callable[[Manifest], bool]) -> Iterator[Change]:
+    """Yield a change that drops a column or a tag, and commit it so that no byte of the data that it frees stays."""
+
+    def needs_rebuilding(store: Snapshot) -> bool:
+        return not store.format.FREES_SPACE and frees_data(store.manifest)
+
+    rebuilds = needs_rebuilding(our_store(path))
+    with Change(path, "rebuild" if rebuilds else "append") as change:
+        if needs_rebuilding(change.before) != rebuilds:
+            raise StoreChangedError(f"{change.address} was changed by another writer just now. Call again.")
+        with change.guard():
+            yield change
+        if rebuilds:
+            _rewrite_tightly(change)
+
+
+def _rewrite_tightly(change: Change) -> None:
+    """Write again, with the same values, each column that the format can't leave in place or that has spare bytes."""
+    manifest, before = change.manifest, change.before
+    tagged, old_records = manifest.tagged(), before.manifest.stored()
+    for node, record in manifest.stored().items():
+        old = old_records[node]
+        rows = max(one.rows for one in tagged[node]) if node in manifest.kept else old.rows
+        if not change.format.FREES_SPACE or rows < old.rows or _has_gaps(before, old):
+            stored = before.column(old, verify=True)
+            with change.guard():
+                writer = change.rewrite(record, same_values=True)
+            write_blocks(change, writer, stored_blocks(stored, rows, change.pool))
 
 
 def _has_gaps(snapshot: Snapshot, record: ColumnRecord) -> bool:

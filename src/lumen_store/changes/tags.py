@@ -1,7 +1,11 @@
 """Names for a store's states."""
 
+from dataclasses import replace
+
+from lumen_store.changes.rebuilding import dropping
 from lumen_store.errors import ExistsError, InputError
 from lumen_store.formats.address import Address
+from lumen_store.formats.manifest import Manifest
 from lumen_store.schema import listing
 from lumen_store.writer.change import Change
 from lumen_store.writer.destination import check_name
@@ -10,8 +14,7 @@ from lumen_store.writer.destination import check_name
 def tag(path: Address, name: str) -> None:
     """Name the store as it is now, for `open(path, tag=name)`. No rows are copied.
 
-    Later changes keep the data that they replace for as long as a tag needs it. Release 1.0 refuses a store while it
-    has tags.
+    Later changes keep the data that they replace for as long as a tag needs it.
 
     Examples:
         >>> ls.tag("iris.zarr", "original")
@@ -30,7 +33,7 @@ def tag(path: Address, name: str) -> None:
 
 
 def drop_tag(path: Address, name: str) -> None:
-    """Forget a tag, and the data that only it needed. In HDF5, `compact` then reclaims the space.
+    """Forget a tag, and erase the data that only it needed. An HDF5 file is written again for that.
 
     Examples:
         >>> ls.tag("iris.zarr", "draft")
@@ -39,7 +42,12 @@ def drop_tag(path: Address, name: str) -> None:
         >>> list(ls.open("iris.zarr").describe()["tags"])
         ['final']
     """
-    with Change(path, "append") as change, change.guard():
+
+    def frees_data(manifest: Manifest) -> bool:
+        others = {other: state for other, state in manifest.tags.items() if other != name}
+        return bool(manifest.kept.keys() - replace(manifest, tags=others).tagged().keys())
+
+    with dropping(path, frees_data) as change:
         if name not in change.manifest.tags:
             raise InputError(
                 f"{change.address} has no tag {name!r}. Its tags are: {listing(change.manifest.tags)}."

@@ -6,17 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from lumen_store.dataset.base import Dataset, node_of
-from lumen_store.dataset.rowsets import row_numbers
-from lumen_store.errors import InputError, RowIndexError, StoreChangedError
+from lumen_store.errors import InputError, StoreChangedError
 from lumen_store.formats.address import Address, Addresses, is_new
 from lumen_store.formats.table import Table
 from lumen_store.reader import Reader
 from lumen_store.reader import open as open_store
 from lumen_store.reader.store import StoreNode
 from lumen_store.spans import Index
+from lumen_store.writer.blocks import rows_to_change
 
 
 def check_wait(wait: float) -> None:
@@ -52,15 +50,7 @@ class Target:
 
     def numbers(self, rows: Any) -> Index:
         """Return the rows that a number, numbers or a mask name."""
-        is_one = not isinstance(rows, slice | range | list) and not np.ndim(rows)
-        numbers = row_numbers(rows := [rows] if is_one else rows, self.table.rows)
-        if (
-            not isinstance(rows, slice) and len(numbers) and np.min(rows) < 0
-        ):  # A failed look-up often gives -1.
-            raise RowIndexError(
-                f"{np.min(rows)} is no row's number in {self.table.address}. Nothing was changed."
-            )
-        return numbers
+        return rows_to_change(rows, self.table.rows, self.table.address)
 
     def require_same_rows(self, now: Table) -> None:
         """Raise if row numbers mean other rows now."""

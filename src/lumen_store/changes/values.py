@@ -1,24 +1,20 @@
 """`update`: new values for some rows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from lumen_store.changes.target import Target, check_wait
-from lumen_store.classes import warn_if_ambiguous
 from lumen_store.dataset.conform import conform
 from lumen_store.dataset.csr import is_sparse
 from lumen_store.errors import InputError, warn
 from lumen_store.formats.address import Address, Addresses
 from lumen_store.formats.table import Table
-from lumen_store.ragged import Ragged
 from lumen_store.reader import Reader
-from lumen_store.schema import Cells, is_string, require_columns
-from lumen_store.writer.blocks import overlaid, repeated, sorted_once, stored_blocks
+from lumen_store.schema import Cells, require_columns
+from lumen_store.writer.blocks import overlaid, repeated, sorted_once
 from lumen_store.writer.change import Change
 from lumen_store.writer.chunks import ColumnWriter
-from lumen_store.writer.columns import editing, write_blocks
+from lumen_store.writer.columns import check_class_numbers, editing, present_blocks, write_blocks
 from lumen_store.writer.marks import check_folds, relying_on, warn_if_relied_on
 
 
@@ -63,22 +59,11 @@ def update(
         target.require_same_rows(table)
         require_columns(list(values), table.columns, table.address)
         for name, given in values.items():
-            _require_decoded(table, name)
-            cells, stored = _cells(table, name, given, len(numbers)), table.columns[name]
+            blocks = present_blocks(change, table, name)
+            cells = _cells(table, name, given, len(numbers))
             _check_marks(table, name, cells)
-            blocks: Iterable[Cells] = stored_blocks(stored, table.rows, change.pool)
-            if is_string(column := stored.facts.column):  # Another tool's text comes as strings.
-                blocks = (conform(name, column, block, table.address) for block in blocks)
             blocks = overlaid(blocks, numbers, order, cells)
             write_blocks(change, _writer(change, table, name), blocks)
-
-
-def _require_decoded(table: Table, name: str) -> None:
-    if (coding := table.columns[name].facts.coding) and not table.undecoded:
-        raise InputError(
-            f"{table.address}: column {name!r} has {coding}, which its copy in a sidecar would lose. "
-            "Pass `open(path, decode_cf=True)` in place of the path, and give the values that the numbers stand for."
-        )
 
 
 def _cells(table: Table, name: str, given: Any, count: int) -> Cells:
@@ -90,8 +75,7 @@ def _cells(table: Table, name: str, given: Any, count: int) -> Cells:
         raise InputError(
             f"{where}: column {name!r} needs a value for each of {count:,} rows, but got {len(cells):,}."
         )
-    if column.classes and not isinstance(cells, Ragged) and np.asarray(given).dtype.kind in "iuf":
-        warn_if_ambiguous(name, column, cells)
+    check_class_numbers(name, column, given)
     return cells
 
 

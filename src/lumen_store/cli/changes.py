@@ -34,7 +34,7 @@ def update(
 ) -> None:
     """Give some rows a new value, and keep all others."""
     reader = ls.open(store, sidecar=sidecar if sidecar and Path(sidecar).exists() else None)
-    numbers, texts = _chosen(reader, rows, where), pairs(values, "--set") or {}
+    numbers, texts = np.flatnonzero(_chosen(reader, rows, where)), pairs(values, "--set") or {}
     ls.update(
         reader, numbers, {name: _value(reader, name, text) for name, text in texts.items()}, sidecar=sidecar
     )
@@ -51,7 +51,10 @@ def delete_rows(
 ) -> None:
     """Erase rows from the disk. Later rows move up."""
     reader = ls.open(store)
-    ls.delete_rows(reader, numbers := _chosen(reader, rows, where), drop_tags=drop_tags)
+    chosen = _chosen(reader, rows, where)
+    numbers = np.flatnonzero(chosen).tolist()
+    # As numbers, so that a command that was killed and is run again does not erase the rows that moved up.
+    ls.delete_rows(reader, numbers if rows else chosen, drop_tags=drop_tags)
     say(f"Erased {len(numbers):,} rows; {len(reader) - len(numbers):,} remain.")
 
 
@@ -107,7 +110,7 @@ def _chosen(reader: ls.Reader, rows: list[str] | None, where: list[str] | None) 
         chosen &= reader[name] == value
     if not chosen.any():
         raise ls.InputError(f"No row has {' and '.join(where or ())}, so nothing was changed.")
-    return np.flatnonzero(chosen)
+    return chosen
 
 
 def _value(reader: ls.Reader, name: str, text: str) -> object:

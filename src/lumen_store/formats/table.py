@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import os
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from lumen_store.errors import InputError
-from lumen_store.formats.columns import StoredColumn
+from lumen_store.errors import InputError, StoreChangedError
+from lumen_store.formats.columns import Facts, StoredColumn
 from lumen_store.formats.manifest import FORMAT_VERSION, Manifest
 from lumen_store.formats.snapshot import Snapshot
 from lumen_store.ragged import Ragged
@@ -23,6 +25,7 @@ from lumen_store.storage.volume import LocalVolume, Volume
 
 _SAMPLED_ROWS = 8
 _SAMPLED_COLUMNS = 8
+_HASHED_BYTES = 8 << 20  # At a time.
 
 
 @dataclass
@@ -95,6 +98,31 @@ class Table:
         rows = np.unique(np.linspace(0, self.rows - 1, min(self.rows, count)).astype(np.int64))
         return hashlib.sha256(self._sample(name, rows)).hexdigest()[:16]
 
+    def whole_digest(self, name: str) -> int:
+        """Return a checksum of all of a column's values, which a copy in any format shares."""
+        step = max(1, int(_HASHED_BYTES / max(self.columns[name].facts.row_bytes, 8)))
+        digest = 0
+        for start in range(0, self.rows, step):
+            digest = zlib.crc32(self._sample(name, np.arange(start, min(start + step, self.rows))), digest)
+        return digest
+
+    def covered(self, name: str, tie: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a sidecar's tie to this table, once the sidecar has a column in the place of `name`."""
+        facts = self.columns[name].facts
+        seen = {"stored": facts.digest, "values": self.whole_digest(name), "classes": _classes_digest(facts)}
+        return {**tie, "covers": {**tie.get("covers", {}), name: seen}}
+
+    def _has_changed(self, name: str, tie: Mapping[str, Any]) -> bool:
+        """Say whether a column has changed since a sidecar put its own in its place."""
+        facts, seen = self.columns[name].facts, tie.get("covers", {}).get(name)
+        if seen is None:  # The sidecar's came first, or is from a release that kept no digests.
+            is_same_store = not self.parts and self.manifests and self.manifests[0].id == tie.get("id")
+            return bool(is_same_store and self.manifests[0].columns[name].since > tie["commit"])
+        if seen["classes"] != _classes_digest(facts):
+            return True
+        is_stored_alike = facts.digest is not None and facts.digest == seen["stored"]
+        return not is_stored_alike and self.whole_digest(name) != seen["values"]
+
     def _sample(self, name: str, rows: Index) -> bytes:
         """Return the stored values of some rising rows."""
         if self._joins_foreign_files:  # Each may store them in its own way.
@@ -146,6 +174,13 @@ class Table:
                 f"The sidecar {side.address} was made for other data than {self.address} holds now ({difference}). "
                 "Mark the data in a new sidecar."
             )
+        for name in side.columns:
+            if check and name in self.columns and name not in side.marks and self._has_changed(name, tie):
+                raise StoreChangedError(
+                    f"Column {name!r} of {self.address} has changed, and the sidecar {side.address} would hide that "
+                    f"with its own. To see both, call rename_column({side.address!r}, {name!r}, 'my_{name}'). "
+                    "Then make your corrections again, with update."
+                )
         self.columns.update(side.columns)
         self.shown = tuple(dict.fromkeys((*self.shown, *side.columns)))
         self.marks = {
@@ -173,6 +208,10 @@ class Table:
         ):
             return None
         return f"{fingerprint['rows']:,} rows then, {self.rows:,} now; or other values"
+
+
+def _classes_digest(facts: Facts) -> int:
+    return zlib.crc32(json.dumps(facts.column.classes).encode())
 
 
 def table_of(snapshot: Snapshot, *, verify: bool = False) -> Table:

@@ -11,7 +11,8 @@ import numpy as np
 
 from lumen_store.dataset.batch import bytes_of, join_batches
 from lumen_store.dataset.conform import conform
-from lumen_store.errors import InputError
+from lumen_store.dataset.rowsets import row_numbers
+from lumen_store.errors import InputError, RowIndexError
 from lumen_store.formats.columns import StoredColumn
 from lumen_store.ragged import pick
 from lumen_store.schema import (
@@ -90,6 +91,31 @@ def filled_blocks(name: str, column: Column, value: Any, count: int) -> Iterator
     step = max(1, _BLOCK_BYTES // max(size, 1024 if is_variable(column) else 8))
     return (
         repeated(name, column, value, min(step, count - start), "fill") for start in range(0, count, step)
+    )
+
+
+def rows_to_change(rows: Any, count: int, address: str) -> Index:
+    """Return the rows that a number, numbers or a mask name. Numbers that may mean something else are refused."""
+    if isinstance(rows, slice):
+        return row_numbers(rows, count)
+    if not isinstance(rows, range):
+        rows = np.atleast_1d(rows)
+    numbers = row_numbers(rows, count)
+    if not len(numbers):
+        return numbers
+    if np.min(rows) < 0:  # A failed look-up often gives -1.
+        raise RowIndexError(f"{np.min(rows)} is no row's number in {address}. Nothing was changed.")
+    are_flags = len(numbers) > 2 and numbers.max() < 2
+    if are_flags or (len(numbers) == count and len(np.unique(numbers)) < count):
+        raise not_a_column(address)
+    return numbers
+
+
+def not_a_column(address: str) -> InputError:
+    """Return the error for a column's values that were given in place of rows."""
+    return InputError(
+        f"{address}: these whole numbers look like a column's values, and would be taken for row numbers. Nothing "
+        "was changed. Pass a mask of booleans, such as `flags == 1`, or a list that names each row once."
     )
 
 

@@ -9,18 +9,25 @@ from typing import Any
 
 import numpy as np
 
+from lumen_store.classes import warn_if_ambiguous
 from lumen_store.dataset.batch import join_batches
 from lumen_store.dataset.conform import conform, infer_column, no_cells
 from lumen_store.dataset.csr import is_sparse
-from lumen_store.dataset.rowsets import row_numbers
-from lumen_store.errors import ExistsError, InputError, warn
+from lumen_store.errors import ExistsError, InputError
 from lumen_store.formats.address import Address, Addresses, is_new, is_remote, local_path, one_store
 from lumen_store.formats.opening import open_table
 from lumen_store.formats.table import Table, table_of
 from lumen_store.ragged import Ragged, pick
-from lumen_store.schema import Cells, Column, listing, type_name
+from lumen_store.schema import Cells, Column, is_string, type_name
 from lumen_store.spans import Index
-from lumen_store.writer.blocks import filled_blocks, missing_value, overlaid, sorted_once
+from lumen_store.writer.blocks import (
+    filled_blocks,
+    missing_value,
+    overlaid,
+    rows_to_change,
+    sorted_once,
+    stored_blocks,
+)
 from lumen_store.writer.change import Change
 from lumen_store.writer.chunks import ColumnWriter
 from lumen_store.writer.destination import changeable_path, check_column, check_compression
@@ -65,7 +72,11 @@ def editing(
         if known is None:
             manifest.rows, manifest.chunk_rows = table.rows, _SIDECAR_CHUNK_ROWS
             manifest.sidecar_of = table.fingerprint()
+        own = set(manifest.columns)
         yield change, table
+        for name in manifest.columns.keys() - own - manifest.marks.keys():
+            if name in table.columns:
+                manifest.sidecar_of = table.covered(name, manifest.sidecar_of or {})
 
 
 def _sidecar_change(sidecar: Address, wait: float) -> Change:
@@ -91,6 +102,21 @@ def write_column(
     write_blocks(change, writer, blocks)
 
 
+def present_blocks(change: Change, table: Table, name: str) -> Iterator[Cells]:
+    """Return a column as it is, in blocks of the stored form, for a change of some of its rows."""
+    stored = table.columns[name]
+    if stored.facts.coding and not table.undecoded:
+        raise InputError(
+            f"{table.address}: column {name!r} has {stored.facts.coding}, which its copy in a sidecar would lose. "
+            "Pass `open(path, decode_cf=True)` to `update` in place of the path, and give the values that the "
+            "numbers stand for."
+        )
+    blocks, column = stored_blocks(stored, table.rows, change.pool), stored.facts.column
+    if is_string(column):  # Another tool's text comes as strings.
+        return (conform(name, column, block, table.address) for block in blocks)
+    return blocks
+
+
 def add_column(
     path: Addresses,
     name: str,
@@ -109,10 +135,12 @@ def add_column(
 
     Args:
         values: An array, a `Ragged` or a sparse matrix, or an iterable of such batches.
-        column: Its type and shape; by default those of the first batch.
+        column: Its type and shape; by default those of the first batch. A column that is overwritten keeps its
+            own if it has classes, or if some of its rows stay.
         rows: The rows that the values belong to, in any order. The values are then held in memory.
-        fill: The value of all other rows. By default NaN, NaT, no class or an empty cell.
-        overwrite: Replace a column of that name, in all rows. To change only some, call `update`.
+        fill: The value of all other rows. By default they stay as they are, and in a new column are NaN, NaT, no
+            class or an empty cell.
+        overwrite: Replace the values of a column of that name.
         compression: `None`, "lz4", "zstd" or "gzip".
         sidecar: Write to this store of ours, made if it is new, and leave `path` as it is.
         columns: In another tool's file, arrays of the table, where others differ in length.
@@ -132,32 +160,61 @@ def add_column(
             raise ExistsError(
                 f"{table.address} has a column {name!r}. Choose another name, or pass overwrite=True."
             )
-        numbers = None if rows is None else row_numbers(rows, table.rows)
+        numbers = None if rows is None else rows_to_change(rows, table.rows, table.address)
         expected = table.rows if numbers is None else len(numbers)
-        batches = _batches(values, column, expected)
         old = table.columns[name].facts.column if name in table.columns else None
-        if column is None:
-            first = next(batches, None)
-            column = infer_column(name, [] if first is None else first)
-            batches = chain([] if first is None else [first], batches)
-            if old and old.classes:
-                warn(
-                    f"{table.address}: the new {name!r} has none of the classes {listing(old.classes)}. To keep them, "
-                    f"call update, or pass column=open(path).columns[{name!r}]. To drop them, pass another column=."
-                )
+        keeps_rows = old is not None and fill is None and expected < table.rows
+        if keeps_rows and column not in (None, old):
+            raise InputError(
+                f"{table.address}: the other rows of {name!r} stay, so it keeps its type, {old}. Leave out "
+                "column=, or pass fill= to replace those rows too."
+            )
         if old:
             warn_if_relied_on(table.marks, name)
-        if old and numbers is not None and fill is None and expected < table.rows:
-            warn(
-                f"{table.address}: overwriting {name!r} with rows= erases the values of the other "
-                f"{table.rows - expected:,} rows. Call update to keep them, or pass fill= to say that they go."
-            )
-        blocks: Iterable[Cells] = _counted(name, column, batches, expected, table.address)
+        if old and column is None and (keeps_rows or old.classes):
+            column, blocks = old, _in_present_type(name, old, values, expected, table.address)
+        else:
+            column, batches = _typed_batches(name, column, values, expected)
+            blocks = _counted(name, column, batches, expected, table.address)
         if numbers is not None:
-            blocks = _scattered(
-                name, column, join_batches([*blocks] or [no_cells(column)]), numbers, fill, table
-            )
+            cells = join_batches([*blocks] or [no_cells(column)])
+            others = present_blocks(change, table, name) if keeps_rows else None
+            blocks = _scattered(name, column, cells, numbers, others, fill, table)
+        if keeps_rows and name in change.manifest.columns:
+            compression = compression or change.manifest.columns[name].compression  # type: ignore[assignment]
         write_column(change, name, column, blocks, compression)
+
+
+def _typed_batches(
+    name: str, column: Column | None, values: Any, expected: int
+) -> tuple[Column, Iterator[Any]]:
+    """Return the values as batches, and their column: the one that is given, or that of the first batch."""
+    batches = _batches(values, column, expected)
+    if column is not None:
+        return column, batches
+    first = next(batches, None)
+    if first is None:
+        return infer_column(name, []), batches
+    return infer_column(name, first), chain([first], batches)
+
+
+def _in_present_type(name: str, column: Column, values: Any, expected: int, address: str) -> Iterator[Cells]:
+    def checked(batch: Any) -> Any:
+        check_class_numbers(name, column, batch)
+        return batch
+
+    try:
+        yield from _counted(name, column, map(checked, _batches(values, column, expected)), expected, address)
+    except InputError as error:
+        raise InputError(
+            f"{error} The column keeps its type and classes. For others, pass column=Column(...) with all rows."
+        ) from error
+
+
+def check_class_numbers(name: str, column: Column, given: Any) -> None:
+    """Check the numbers that a caller gives for a stored column's classes."""
+    if column.classes and None not in column.shape and np.asarray(given).dtype.kind in "iuf":
+        warn_if_ambiguous(name, column, given)
 
 
 def _batches(values: Any, column: Column | None, expected: int) -> Iterator[Any]:
@@ -210,11 +267,20 @@ def _counted(
 
 
 def _scattered(
-    name: str, column: Column, cells: Cells, rows: Index, fill: Any, table: Table
-) -> Iterable[Cells]:
+    name: str,
+    column: Column,
+    cells: Cells,
+    rows: Index,
+    others: Iterator[Cells] | None,
+    fill: Any,
+    table: Table,
+) -> Iterator[Cells]:
+    """Return a whole column that has the cells at `rows`, and elsewhere those of `others` or else `fill`."""
     rows, order = sorted_once(rows, table.address)
     if len(rows) == table.rows:
-        return [pick(cells, order)]
+        return iter([pick(cells, order)])
+    if others is not None:
+        return overlaid(others, rows, order, cells)
     if (fill := missing_value(column) if fill is None else fill) is None:
         raise InputError(
             f"{type_name(column)} has no missing value for the other rows of column {name!r}. Pass fill=."

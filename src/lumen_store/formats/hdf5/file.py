@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -108,6 +109,17 @@ def uninterrupted() -> Iterator[None]:
             handler(*arguments)
 
 
+def open_file(source: _File, mode: str, **options: Any) -> h5py.File:
+    """Open a file object with h5py."""
+    try:
+        return h5py.File(source, mode, **options)
+    except BaseException as error:
+        # h5py's frames hold a property list that refers to `source`. If an error keeps them until Python has
+        # ended, HDF5 then frees that list, calls into Python, and crashes.
+        traceback.clear_frames(error.__traceback__)
+        raise
+
+
 @contextmanager
 def guarded(volume: Volume, version: bytes) -> Iterator[tuple[h5py.File, Guard]]:
     """Open a file as of `version`, and report what h5py can't make sense of as damage."""
@@ -116,7 +128,7 @@ def guarded(volume: Volume, version: bytes) -> Iterator[tuple[h5py.File, Guard]]
         guard = Guard(volume, version, stream.fileno())
         source = _File(guard.read_into, lambda: volume.size("") or 0)
         try:
-            with h5py.File(source, "r") as file:
+            with open_file(source, "r") as file:
                 yield file, guard
         except LumenStoreError:
             raise

@@ -11,7 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from lumen_store.formats.hdf5.file import LIBRARY_ERRORS, DraftFile, reading, uninterrupted
+from lumen_store.formats.hdf5.file import LIBRARY_ERRORS, DraftFile, open_file, reading, uninterrupted
 from lumen_store.formats.hdf5.metadata import FILTERS
 from lumen_store.formats.manifest import ATTRIBUTE
 from lumen_store.formats.protocol import Start, plain_dtype
@@ -64,7 +64,7 @@ class Hdf5Sink:
         self._target = DraftFile(transaction.edit("") if keep else transaction.create(""))
         self._file: Any = None
         with self.checked():
-            self._file = h5py.File(self._target, "r+" if keep else "w", libver=_VERSION, **_ALIGNMENT)
+            self._file = open_file(self._target, "r+" if keep else "w", libver=_VERSION, **_ALIGNMENT)
             # Made first and changed in place, so that every commit changes the page that readers watch.
             self._file.require_group(RESERVED).attrs.modify("commit", np.frombuffer(os.urandom(8), "<u8")[0])
 
@@ -141,7 +141,7 @@ class Hdf5Sink:
             self._file.close()
             if self.tails:
                 # Unaligned, since gaps between them would keep their space from being freed in one piece.
-                self._file = h5py.File(self._target, "r+", libver=_VERSION)
+                self._file = open_file(self._target, "r+", libver=_VERSION)
                 for path, (place, chunk) in self.tails.items():
                     self._file[path].id.write_direct_chunk(place, chunk)
                 self._file.close()

@@ -1,0 +1,82 @@
+"""What a store's metadata says of rows that are erased: the names of their classes, and of their files."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lumen_store.formats.sets import PART
+from lumen_store.ragged import Ragged
+from lumen_store.schema import Cells, Column
+from lumen_store.spans import Array
+
+
+@dataclass(frozen=True, eq=False)
+class ClassUse:
+    """Which of a column's classes have rows, before an erasure and after it."""
+
+    names: tuple[str, ...]
+    before: Array
+    after: Array
+
+    @classmethod
+    def unseen(cls, names: tuple[str, ...]) -> "ClassUse":
+        """Return one in which no row has been counted."""
+        return cls(names, np.zeros(len(names), bool), np.zeros(len(names), bool))
+
+
+def has_telling_names(column: Column) -> bool:
+    """Say whether a column has classes that are more than their own numbers."""
+    return any(name != str(number) for number, name in enumerate(column.classes or ()))
+
+
+def note_classes(present: Array, cells: Cells) -> None:
+    """Set `present` at the classes that the cells have."""
+    values = cells.values if isinstance(cells, Ragged) else cells
+    present[values[values >= 0]] = True
+
+
+def noting_classes(present: Array, blocks: Iterable[Cells]) -> Iterator[Cells]:
+    """Yield the blocks, and note their classes."""
+    for block in blocks:
+        note_classes(present, block)
+        yield block
+
+
+def without_erased_names(column: Column, uses: Iterable[ClassUse]) -> Column:
+    """Return a column whose classes that only erased rows had are called `deleted-N`.
+
+    Columns whose classes start alike, such as a label and its prediction, share those classes and count as one.
+    """
+    own = ClassUse.unseen(column.classes or ())
+    for use in uses:
+        shared = min(len(own.names), len(use.names))
+        if own.names[:shared] == use.names[:shared]:
+            own.before[:shared] |= use.before[:shared]
+            own.after[:shared] |= use.after[:shared]
+    names, taken = list(own.names), set(own.names)
+    for number in np.flatnonzero(own.before & ~own.after).tolist():
+        names[number] = f"deleted-{number}"
+        while names[number] in taken:
+            names[number] += "+"
+    return replace(column, classes=tuple(names))
+
+
+def without_file_names(provenance: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a provenance that names no file. It doesn't say which rows came from which."""
+    new = dict(provenance)
+    if "files" in new:
+        new["files"] = [{**file, "name": f"deleted-{number}"} for number, file in enumerate(new["files"])]
+    if "appended" in new:
+        new["appended"] = [without_file_names(one) for one in new["appended"]]
+    if "from" in new:
+        new["from"] = without_file_names(new["from"])
+    if PART in new:
+        skipped = [[_without_text(fact) for fact in one] for one in new[PART]["skipped"]]
+        new[PART] = {**new[PART], "skipped": skipped}
+    return new
+
+
+def _without_text(fact: object) -> object:
+    return "deleted" if isinstance(fact, str) else fact
