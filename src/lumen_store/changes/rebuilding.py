@@ -98,12 +98,8 @@ def _erased_rows(target: Target, rows: Any, unfinished: str | None) -> Index:
     if is_mask:
         return erased
     # In a store of one or two rows, a column of flags need not repeat a number.
-    if (
-        np.shape(rows) == (table.rows,)
-        and not isinstance(rows, list | range)
-        and 0 < len(erased)
-        and erased[-1] < 2
-    ):
+    is_like_a_column = np.shape(rows) == (table.rows,) and not isinstance(rows, list | range)
+    if is_like_a_column and 0 <= erased.max(initial=-1) < 2:
         raise not_a_column(table.address)
     if unfinished == _note(table.manifests[0].id, erased):
         raise InputError(

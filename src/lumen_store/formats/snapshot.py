@@ -19,9 +19,10 @@ from lumen_store.spans import Array, as_bytes
 from lumen_store.storage.array import StoredArray
 from lumen_store.storage.codecs import checksum
 from lumen_store.storage.context import DEFAULT
+from lumen_store.storage.erasure import finish_if_killed
 from lumen_store.storage.fetch import ChunkError, Fetch
 from lumen_store.storage.layout import ArraySpec, Layout
-from lumen_store.storage.volume import Deadline, OvertakenError, Volume
+from lumen_store.storage.volume import Deadline, LocalVolume, OvertakenError, Volume
 
 
 class Snapshot:
@@ -34,6 +35,8 @@ class Snapshot:
     @classmethod
     def of(cls, volume: Volume, format: Format) -> Snapshot | None:
         """Return the latest snapshot, or `None` of another tool's file."""
+        if isinstance(volume, LocalVolume):
+            finish_if_killed(volume.path)
         version, document = volume.stable(
             format.ROOT, lambda v, version: (version, format.read_manifest(v, version))
         )
