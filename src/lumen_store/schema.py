@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import operator
 import re
@@ -20,6 +21,40 @@ Cells: TypeAlias = Array | Ragged
 Batch: TypeAlias = dict[str, Any]
 
 MISSING_CLASS = -1
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """What a column's values stand for, besides its classes. What is empty is not known.
+
+    Attributes:
+        members: The columns that it was packed from.
+        member_classes: A digest of the classes of those members that have any.
+        units: What its values are measured in.
+        grid: A digest of the coordinates along its cells' axes.
+    """
+
+    members: tuple[str, ...] = ()
+    member_classes: str = ""
+    units: str = ""
+    grid: str = ""
+
+    def __or__(self, other: Meaning) -> Meaning:
+        """Return this meaning, completed by another."""
+        return Meaning(**{key: value or vars(other)[key] for key, value in vars(self).items()})
+
+    def to_json(self) -> dict[str, Any]:
+        """Return what is known."""
+        return {key: value for key, value in (vars(self) | {"members": list(self.members)}).items() if value}
+
+    @classmethod
+    def from_json(cls, state: Mapping[str, Any]) -> Meaning:
+        """Return the meaning that `to_json` describes."""
+        texts = [str(state.get(key, "")) for key in ("member_classes", "units", "grid")]
+        return cls(tuple(map(str, state.get("members", ()))), *texts)
+
+
+NO_MEANING = Meaning()
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -77,6 +112,31 @@ class Column:
         )
         if (size := cell_bytes(self)) > MAX_CELL_BYTES:
             raise InputError(f"A cell of shape {axes} takes {size:,} bytes; the limit is {MAX_CELL_BYTES:,}.")
+
+    def names(self, numbers: Any) -> Any:
+        """Return the names of the classes that have these numbers: an array of objects, or one name for one number.
+
+        A missing class, -1, gives `None`. Whatever takes classes takes the result.
+
+        Examples:
+            >>> grade = ls.Column("int8", classes=["1", "2", "3"])
+            >>> grade.names([2, 0, -1]).tolist(), grade.names(1)
+            (['3', '1', None], '2')
+        """
+        if self.classes is None:
+            raise InputError(f"{self!r} has no classes, so its numbers have no names.")
+        given = np.asarray(numbers)
+        if given.size and given.dtype.kind not in "iu":
+            raise InputError(
+                f"names takes the numbers of classes, which are integers, and not {given.dtype}."
+            )
+        outside = given[(given < MISSING_CLASS) | (given >= len(self.classes))]
+        if outside.size:
+            raise InputError(
+                f"No class has the number {outside[0]}. The classes are {listing(self.classes)}."
+            )
+        found = [None if one == MISSING_CLASS else self.classes[one] for one in given.reshape(-1).tolist()]
+        return np.array(found, object).reshape(given.shape)[()]
 
     def _key(self) -> tuple[Any, ...]:
         return dtype_name(self), self.shape, self.classes, self.channel_axis, self.sparse
@@ -149,6 +209,21 @@ def _check_sparse(dtype: Any, axes: tuple[int | None, ...], classes: tuple[str, 
         raise InputError(f"SciPy has no sparse arrays of {dtype}. Use bool, an integer, or float32 or wider.")
     if classes is not None:
         raise InputError("A sparse column can't have classes.")
+
+
+def meaning_of(column: Column) -> Meaning:
+    """Return what is known of a column's meaning. It plays no part in the equality of columns."""
+    meaning: Meaning = vars(column).get("_meaning", NO_MEANING)
+    return meaning
+
+
+def with_meaning(column: Column, meaning: Meaning) -> Column:
+    """Return an equal column with this meaning."""
+    if meaning == meaning_of(column):
+        return column
+    other = copy.copy(column)
+    vars(other)["_meaning"] = meaning
+    return other
 
 
 def text_grid(shape: tuple[int, ...]) -> Column:

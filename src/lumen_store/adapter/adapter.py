@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from lumen_store.adapter.field import Field
-from lumen_store.adapter.fitting import Measure, fit_parts
+from lumen_store.adapter.fitting import Measure, fit_parts, refuse_test_rows
+from lumen_store.adapter.inputs import Input, inputs_from
 from lumen_store.adapter.part import Part
 from lumen_store.adapter.ready import ColumnPlace, FieldBatcher, ReadyField
 from lumen_store.dataset.base import Dataset, node_of
 from lumen_store.dataset.batch import collate
+from lumen_store.dataset.column import column_named
 from lumen_store.dataset.mapping import Bindable, Bound
 from lumen_store.dataset.node import Node
+from lumen_store.dataset.schemas import refuse_nameless_classes, schema_of
 from lumen_store.dataset.stats import Stats
 from lumen_store.errors import InputError
-from lumen_store.schema import Batch, Bounds, Column, listing, require_columns
+from lumen_store.joining import Schema, defining_attributes, join
+from lumen_store.origins import with_origins
+from lumen_store.schema import Batch, Bounds, Column, listing, meaning_of, require_columns, with_meaning
 
 _STATE_VERSION = 1
 
@@ -29,6 +36,9 @@ class Adapter(Bindable):
 
     If a field needs statistics, as `standardize="global"` and `fill="mean"` do, call `adapter.fit(train)` and use
     the copy that it returns; a loader refuses the unfitted one. Other adapters can go straight to a loader.
+
+    A class has one number in all that an adapter gives: its number in the dataset that the adapter was fitted to, or
+    first used on. Other datasets' classes, and the members of their packs, are matched by name.
 
     An adapter is ready once it is fitted, or has loaded a state. Only a ready one can be called directly, and has
     `columns`, `column_map` and `state_dict`.
@@ -51,12 +61,18 @@ class Adapter(Bindable):
                 )
         self._fields = fields
         self._ready: dict[str, ReadyField] = {}
+        self._attrs: dict[str, Any] = {}
+        self._matching: Sequence[Input] = ()
+        # What an adapter that is not fitted keeps of the first dataset that it is used on.
+        self._first_columns: dict[str, Column] = {}
+        self._first_bounds: dict[str, Bounds] = {}
 
     def fit(self, dataset: Dataset[Any], *, stats: Mapping[str, Stats] | None = None) -> Adapter:
         """Return a ready copy, with the statistics of `dataset`'s rows.
 
         Args:
-            dataset: The training rows. Use the same copy for the validation rows.
+            dataset: The training rows. Use the same copy for the validation rows. Statistics are never taken
+                from a split's test part.
             stats: By column, what `Dataset.stats` returned for it, to use in place of a pass over the rows.
 
         Examples:
@@ -79,8 +95,16 @@ class Adapter(Bindable):
         require_columns(given, self._inputs(), "stats")
         node = node_of(dataset)
         scan = dataset.stats if callable(dataset.stats) else functools.partial(Dataset.stats, dataset)
-        measure = functools.cache(lambda name, axes: given.get(name) or scan(name, axis=axes))
-        return self._fitted(node, measure, node.bounds)
+        check_rows = functools.cache(lambda: refuse_test_rows(node))
+
+        @functools.cache
+        def measure(name: str, axes: tuple[int, ...]) -> Stats:
+            if name in given:
+                return given[name]
+            check_rows()
+            return scan(name, axis=axes)
+
+        return self._fitted(self._schema_in(node), measure, node.bounds)
 
     @property
     def columns(self) -> dict[str, Column]:
@@ -88,8 +112,12 @@ class Adapter(Bindable):
         return FieldBatcher(self._require_ready()).columns
 
     def __call__(self, batch: Any) -> Batch:
-        """Convert a dict of columns, or a list of rows."""
-        return FieldBatcher(self._require_ready())(batch)
+        """Convert a dict of columns, or a list of rows.
+
+        Arrays that a dataset gave, and slices of them, are matched by their own class names. So is text. Other
+        integers are the numbers of the adapter's classes.
+        """
+        return FieldBatcher(self._require_ready(), self._matching)(batch)
 
     def column_map(self, field: str, batch: Any) -> dict[str, ColumnPlace]:
         """Return where each column is in each row of a field, given the batch that goes into the adapter.
@@ -136,7 +164,7 @@ class Adapter(Bindable):
             {"name": name, "options": options(ready.field), "parts": [part.to_json() for part in ready.parts]}
             for name, ready in self._require_ready().items()
         ]
-        return {"version": _STATE_VERSION, "fields": fields}
+        return {"version": _STATE_VERSION, "fields": fields, "attrs": dict(self._attrs)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Become the ready adapter that `state` came from. This one must have the same fields, or none.
@@ -167,7 +195,8 @@ class Adapter(Bindable):
             raise InputError(
                 f"The state is of Adapter({fields}), not of {self!r}. Load it into an empty Adapter()."
             )
-        self._fields, self._ready = fields, ready
+        self._fields = fields
+        self._become_ready(ready, state.get("attrs", {}))
 
     def __repr__(self) -> str:
         return f"Adapter({', '.join(f'{name}={field!r}' for name, field in self._fields.items())})"
@@ -175,14 +204,30 @@ class Adapter(Bindable):
     def _inputs(self) -> dict[str, None]:
         return dict.fromkeys(name for field in self._fields.values() for name in field.columns)
 
-    def _fitted(self, node: Node, measure: Measure, bounds: Callable[[str], Bounds]) -> Adapter:
+    def _schema_in(self, node: Node) -> Schema:
+        """Return the inputs as a view has them. A model may well be used on another grid."""
+        schema, columns = schema_of(node, "this dataset"), {}
+        for name in self._inputs():
+            column = schema.columns.get(name) or column_named(node, name)
+            columns[name] = with_meaning(column, replace(meaning_of(column), grid=""))
+        return replace(schema, columns=columns)
+
+    def _fitted_columns(self) -> dict[str, Column]:
+        return {part.name: part.column for field in self._ready.values() for part in field.parts}
+
+    def _become_ready(self, ready: dict[str, ReadyField], attrs: Mapping[str, Any]) -> None:
+        self._ready, self._attrs = ready, dict(attrs)
+        self._matching = [Input(name, column) for name, column in self._fitted_columns().items()]
+
+    def _fitted(self, schema: Schema, measure: Measure, bounds: Callable[[str], Bounds]) -> Adapter:
         if not self._fields:
             raise InputError('The adapter has no fields. Give some, as in Adapter(x=Field("image")).')
         other = Adapter(**self._fields)
-        other._ready = {
-            name: ReadyField(name, field, fit_parts(field, node, measure, bounds))
+        ready = {
+            name: ReadyField(name, field, fit_parts(field, schema.columns, measure, bounds))
             for name, field in self._fields.items()
         }
+        other._become_ready(ready, {} if schema.is_mapped else defining_attributes(schema.attrs))
         if len(other.columns) < sum(len(field.columns) for field in other._ready.values()):
             raise InputError(
                 "A padded field adds `<field>_shape`, and another field has that name. Rename one."
@@ -196,6 +241,18 @@ class Adapter(Bindable):
 
     def _bound_to(self, node: Node) -> Bound:
         """Ready the adapter for a loader or a map, which never fit statistics."""
+        ready = copy.copy(self) if self._ready else self._readied_for(node)
+        fitted, source = ready._fitted_columns(), schema_of(node, "this dataset")
+        refuse_nameless_classes(node, fitted)
+        unnamed = {name: column for name, column in fitted.items() if column.classes is None}
+        join(Schema("the adapter's training data", unnamed, ready._attrs), [source])
+        ready._matching = inputs_from(fitted, source.columns)
+        is_overridden = type(ready).__call__ is not Adapter.__call__
+        function = ready if is_overridden else FieldBatcher(ready._ready, ready._matching)
+        return Bound(function, tuple(self._inputs()), ready.columns, batched=True)
+
+    def _readied_for(self, node: Node) -> Adapter:
+        """Return a copy that is ready without statistics, and that gives each class the number that it first had."""
 
         def refuse(name: str, *_: object) -> NoReturn:
             raise InputError(
@@ -203,18 +260,18 @@ class Adapter(Bindable):
                 "`fitted = adapter.fit(train)`, and use `fitted` for training and validation alike."
             )
 
-        for part in (part for field in self._ready.values() for part in field.parts):
-            fitted, found = part.column.classes, getattr(node.columns.get(part.name), "classes", None)
-            if fitted and found and fitted[: len(found)] != found[: len(fitted)]:
-                raise InputError(
-                    f"The adapter was fitted to the classes {listing(fitted)} of {part.name!r}, and this dataset "
-                    f"numbers them {listing(found)}. Convert it with `classes=` set to the fitted ones."
-                )
-        # Behind a map, the bounds are only those of this view, and would differ from fold to fold.
-        bounds: Callable[[str], Bounds] = refuse
-        if node.is_plain:
-            bounds = node.bounds
-        ready = self if self._ready else self._fitted(node, refuse, bounds)
-        is_overridden = type(ready).__call__ is not Adapter.__call__
-        function = ready if is_overridden else FieldBatcher(ready._ready)
-        return Bound(function, tuple(self._inputs()), ready.columns, batched=True)
+        def bounds(name: str) -> Bounds:
+            if (
+                not node.is_plain
+            ):  # Behind a map they are only those of this view, and differ from fold to fold.
+                refuse(name)
+            return self._first_bounds.setdefault(name, node.bounds(name))
+
+        schema = self._schema_in(node)
+        columns = dict(schema.columns)
+        for name, first in self._first_columns.items():
+            if first.shape == columns[name].shape:
+                columns[name] = first
+        ready = self._fitted(replace(schema, columns=columns), refuse, bounds)
+        self._first_columns = with_origins(columns) | self._first_columns
+        return ready

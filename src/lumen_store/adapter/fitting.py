@@ -3,33 +3,60 @@
 from __future__ import annotations
 
 import math
-import warnings
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from lumen_store.adapter.field import Field
 from lumen_store.adapter.part import Part
-from lumen_store.dataset.column import column_named
+from lumen_store.classes import class_index
 from lumen_store.dataset.node import Node
+from lumen_store.dataset.reading import scan, take
 from lumen_store.dataset.stats import Stats, reduced
-from lumen_store.errors import InputError, LumenStoreWarning
-from lumen_store.schema import Bounds, Column, element_dtype, fixed_shape, is_string
+from lumen_store.errors import InputError
+from lumen_store.schema import Bounds, Column, element_dtype, fixed_shape, is_string, listing
 from lumen_store.spans import Array
 
 Measure = Callable[[str, tuple[int, ...]], Stats]
 """Returns a column's statistics, reduced over the given axes of its cells or over fewer."""
 
 _WIDEST_ONE_HOT = 1 << 20
+_CHANNEL_COUNTS = (3, 1, 4)  # The likeliest first.
+_TEST_PART = re.compile(r"test|eval|hold-?_?out|held-?_?out", re.IGNORECASE)
 
 
-def fit_parts(field: Field, node: Node, measure: Measure, bounds: Callable[[str], Bounds]) -> list[Part]:
+def refuse_test_rows(node: Node) -> None:
+    """Refuse to take statistics from rows of a test part, unless the user has dealt those into folds."""
+    if not node.reaches("split"):
+        return
+    split = node.with_column("split")
+    parts = split.columns["split"].classes or ()
+    held_out = [number for number, part in enumerate(parts) if _TEST_PART.match(part)]
+    for start, batch in scan(split, ["split"]) if held_out else ():
+        is_test = np.isin(batch["split"], held_out).reshape(len(batch["split"]), -1).any(axis=1)
+        rows = start + np.flatnonzero(is_test)
+        if not len(rows):
+            continue
+        if "fold" in node.marks and np.all(take(node.with_column("fold"), rows, ("fold",))["fold"] >= 0):
+            continue
+        raise InputError(
+            f"The dataset has rows of the part {listing(parts[number] for number in held_out)}, whose statistics "
+            "would leak into training. Fit the adapter to the training rows, as in fit(dataset.split('train')). "
+            "To use other statistics on purpose, pass them as stats={column: dataset.stats(column, axis=())}."
+        )
+
+
+def fit_parts(
+    field: Field, columns: Mapping[str, Column], measure: Measure, bounds: Callable[[str], Bounds]
+) -> list[Part]:
     """Return a field's parts."""
-    parts = [_part(field, name, column_named(node, name), bounds) for name in field.columns]
+    parts = [_part(field, name, columns[name], bounds) for name in field.columns]
     numeric = [part for part in parts if not part.codes and not is_string(part.column)]
     for number, part in enumerate(numeric):
         scale = 1 if field.scale is None else field.scale
-        fills = field.fill is not None and part.column.dtype.kind == "f"
+        is_scaled_label = part.column.classes is not None and _scales(field)
+        fills = field.fill is not None and (part.column.dtype.kind == "f" or is_scaled_label)
         mean = std = None
         if isinstance(field.standardize, str) or (fills and field.fill == "mean"):
             mean, std = _moments(part, _kept_axes(field, part), measure)
@@ -44,6 +71,24 @@ def fit_parts(field: Field, node: Node, measure: Measure, bounds: Callable[[str]
         elif field.scale is not None:
             part.factor = np.array(float(scale))
     return parts
+
+
+def _scales(field: Field) -> bool:
+    return field.scale is not None or bool(field.standardize)
+
+
+def _channel_axis(name: str, column: Column) -> int | None:
+    """Return the end of an image's axes that is as long as colours are, where the column does not say."""
+    shape = column.shape
+    for count in _CHANNEL_COUNTS if len(shape) > 2 else ():
+        ends = [axis for axis in (0, len(shape) - 1) if shape[axis] == count]
+        if len(ends) > 1:
+            raise InputError(
+                f"The first or the last axis of {name!r} {shape} could be its channels. Pass channel_axis=0 or -1."
+            )
+        if ends:
+            return ends[0]
+    return None
 
 
 def _part(field: Field, name: str, column: Column, bounds_of: Callable[[str], Bounds]) -> Part:
@@ -64,12 +109,12 @@ def _part(field: Field, name: str, column: Column, bounds_of: Callable[[str], Bo
     if field.channel_axis is not None and column.shape:
         axis = Column(column.dtype, column.shape, channel_axis=field.channel_axis).channel_axis
     if name not in field.one_hot:
-        if field.layout and axis is None and len(column.shape) == 3 and column.shape[-1] == 3:
-            message = (
-                f"{name!r} {column.shape} gets a new channel axis. If it is colour, pass channel_axis=-1."
+        if _scales(field) and column.classes is not None and not class_index(column).are_own_numbers:
+            raise InputError(
+                f"Column {name!r} holds the numbers of the classes {listing(column.classes)}, which measure nothing, "
+                f"so they can't be scaled or standardized. Pass one_hot=[{name!r}], or give it a field of its own."
             )
-            warnings.warn(message, LumenStoreWarning, stacklevel=2)
-        return Part(name, column, axis)
+        return Part(name, column, _channel_axis(name, column) if field.layout and axis is None else axis)
     if element_dtype(column).kind not in "biu":
         raise InputError(f"one_hot needs whole numbers, and column {name!r} is {column!r}.")
     if column.classes is not None or column.dtype.kind == "b":

@@ -9,9 +9,19 @@ import numpy as np
 
 from lumen_store.adapter.arithmetic import Arithmetic, Layout
 from lumen_store.casting import Misfit, cast_exactly
+from lumen_store.classes import class_index
 from lumen_store.errors import InputError
 from lumen_store.ragged import Ragged
-from lumen_store.schema import MISSING_CLASS, Cells, Column, column_to_json, is_string
+from lumen_store.schema import (
+    MISSING_CLASS,
+    Cells,
+    Column,
+    Meaning,
+    column_to_json,
+    is_string,
+    meaning_of,
+    with_meaning,
+)
 from lumen_store.spans import Array, Index, expand
 from lumen_store.storage.context import ONE_THREAD, ReadContext
 
@@ -54,6 +64,7 @@ class Part:
         return {
             "name": self.name,
             "column": column_to_json(self.column),
+            "meaning": meaning_of(self.column).to_json(),
             "channel_axis": self.channel_axis,
             "codes": codes,
             **arrays,
@@ -66,9 +77,8 @@ class Part:
             None if state[key] is None else np.array(state[key]) for key in ("shift", "factor", "fill")
         )
         codes = state["codes"] and (state["codes"][0], state["codes"][1])
-        return cls(
-            state["name"], Column(**state["column"]), state["channel_axis"], codes, shift, factor, fill
-        )
+        column = with_meaning(Column(**state["column"]), Meaning.from_json(state.get("meaning", {})))
+        return cls(state["name"], column, state["channel_axis"], codes, shift, factor, fill)
 
     def arithmetic(self, cells: Array, dtype: np.dtype[Any], layout: str | None) -> Arithmetic:
         """Return what makes fixed-size cells like these into `dtype`, in `layout`."""
@@ -90,9 +100,11 @@ class Part:
         if is_string(self.column):
             return cells
         if isinstance(cells, Ragged):
+            cells = Ragged(self._measured(cells.values), cells.offsets, cells.shapes)
             return self._variable(cells, dtype, layout)
         if self.codes:
             return np.ascontiguousarray(self.laid_out(self._one_hot(cells, dtype), layout, 1))
+        cells = self._measured(cells)
         work = self.arithmetic(cells, dtype, layout)
         return self._numbers(
             work.layout.applied(cells, 1), dtype, context, work.fill, work.shift, work.factor
@@ -103,8 +115,14 @@ class Part:
         if self.codes:
             return self._code_numbers(cells)
         if self.factor is not None or _always_fits(cells.dtype, dtype):
-            return cells
+            return self._measured(cells)
         return self.convert(cells, dtype, None, ONE_THREAD)  # type: ignore[return-value]
+
+    def _measured(self, values: Array) -> Array:
+        """Return values with NaN for a missing class, where classes are numbers that are to be scaled."""
+        if self.factor is None or self.column.classes is None or not class_index(self.column).are_own_numbers:
+            return values
+        return np.where(values == MISSING_CLASS, np.nan, values)
 
     def _by_cell(self, constant: Array, shape: tuple[int, ...], layout: str | None) -> Array:
         """Return a constant as it broadcasts fastest against a cell of `shape` in `layout`."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from lumen_store.adapter.arithmetic import Arithmetic
 from lumen_store.adapter.field import Field
+from lumen_store.adapter.inputs import Input
 from lumen_store.adapter.part import Part
 from lumen_store.dataset.batch import as_ragged, collate
 from lumen_store.dataset.conform import handed_out, no_cells
@@ -162,10 +163,12 @@ class FieldBatcher:
     """An adapter's ready fields.
 
     Attributes:
+        inputs: The columns that may have to be matched to the fitted ones first.
         device_itemsize: Given where a device will finish what it can, and is the size of its widest float.
     """
 
     fields: Mapping[str, ReadyField]
+    inputs: Sequence[Input] = ()
     device_itemsize: int | None = None
 
     @property
@@ -188,6 +191,8 @@ class FieldBatcher:
             return {name: handed_out(column, no_cells(column)) for name, column in self.columns.items()}
         made: Batch = {}
         try:
+            if self.inputs:
+                columns = {**columns, **{one.name: one.matched(columns[one.name]) for one in self.inputs}}
             for name, field in self.fields.items():
                 raw = field.raw(columns, self.device_itemsize) if self.device_itemsize else None
                 made.update(field.convert(columns, context) if raw is None else {name: raw})

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from lumen_store.converters.source import SourceInfo
-from lumen_store.errors import InputError, warn
-from lumen_store.schema import Column, dtype_name, element_dtype, listing, require_columns
-from lumen_store.writer.matching import renumbered
+from lumen_store.errors import InputError
+from lumen_store.joining import recoded
+from lumen_store.schema import Column, dtype_name, element_dtype, require_columns
+from lumen_store.writer.matching import named
 
 Classes = Mapping[str, Sequence[Any]]
 
@@ -41,22 +42,12 @@ def reclassed(
     batch: Mapping[str, Any], source: SourceInfo, wanted: SourceInfo, classes: Classes
 ) -> Mapping[str, Any]:
     """Return a batch of `source` in the numbering of `wanted`."""
-    return dict(batch) | {
-        name: renumbered(
-            name, batch[name], source.columns[name], wanted.columns[name], "classes=", grow=False
-        )[0]
+    renumbered = {
+        name: recoded(name, *named(name, batch[name], source.columns[name]), wanted.columns[name])
         for name in classes
     }
+    return {**batch, **renumbered}
 
 
 def warn_of_lost_orders(info: SourceInfo, classes: Classes) -> None:
-    """Warn where the source gives its classes another order than the store does."""
-    for name, declared in info.class_orders.items():
-        stored = info.columns[name].classes or ()
-        if name not in classes and [one for one in declared if one in stored] != [
-            one for one in stored if one in declared
-        ]:
-            warn(
-                f"The classes of {name!r} are stored sorted, as {listing(stored)}, and not in the source's order. "
-                f"To keep that, pass classes={{{name!r}: {listing(declared, brackets=True)}}} (--classes)."
-            )
+    """Do nothing: no order is lost."""

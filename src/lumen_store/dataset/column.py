@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from lumen_store.classes import class_numbers, warn_if_ambiguous
+from lumen_store.classes import class_numbers, refuse_ambiguous
 from lumen_store.dataset.batch import collate, rows_of
 from lumen_store.dataset.conform import infer_column
 from lumen_store.dataset.csr import is_sparse
@@ -18,13 +18,14 @@ from lumen_store.dataset.reading import by_segment, scan, take
 from lumen_store.dataset.resolved import Resolved
 from lumen_store.dataset.rowsets import one_row, row_numbers
 from lumen_store.errors import InputError, RowIndexError
+from lumen_store.joining import Schema, join, recoded
+from lumen_store.origins import origin_of, record_origin, with_origins
 from lumen_store.ragged import Ragged, interleave
-from lumen_store.schema import MISSING_CLASS, Column, is_string, is_variable, require_columns
+from lumen_store.schema import Column, is_string, is_variable, require_columns
 from lumen_store.spans import Array, Index, distinct
 from lumen_store.storage.array import Part
 
-_EQUALITIES = (np.equal, np.not_equal)
-_COMPARISONS = (*_EQUALITIES, np.less, np.less_equal, np.greater, np.greater_equal)
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
 def column_named(node: Node, name: str) -> Column:
@@ -106,14 +107,18 @@ def _take_part(view: Resolved, name: str, positions: Index, part: Part) -> Array
     return np.asarray(interleave(found, [places for _, places, _ in segments]))
 
 
+def _read(operands: Sequence[Any]) -> list[Any]:
+    return [np.asarray(one) if isinstance(one, ColumnArray) else one for one in operands]
+
+
 class ColumnArray(NDArrayOperatorsMixin):
     """One column as a lazy array, which `ds["name"]` returns.
 
     Index it as in NumPy. It reads only the rows, and the parts of fixed cells, that are indexed. A slice that lies
     in one piece in an uncompressed file is a read-only view of the memory map.
 
-    `np.asarray`, arithmetic and comparisons read the whole column. A column of classes compares with their names.
-    It also works in `dask.array.from_array`.
+    `np.asarray`, arithmetic and comparisons read the whole column. A column of classes compares with their names,
+    also in `np.isin`. It also works in `dask.array.from_array`.
 
     Attributes:
         shape: The rows, and then the cell's axes. A variable axis is `None`.
@@ -162,7 +167,7 @@ class ColumnArray(NDArrayOperatorsMixin):
             start, stop, step = first.indices(len(self))
             view = self._node.mapped_slice(self._name, start, stop) if step == 1 and start < stop else None
             if view is not None:
-                return view[(slice(None), *rest)]
+                return self._with_origin(view[:]) if not rest else view[(slice(None), *rest)]
             rows, again = np.arange(start, stop, step), slice(None)
         elif np.ndim(first) == 0:
             rows, again = row_numbers(one_row(first), len(self)), 0
@@ -184,12 +189,17 @@ class ColumnArray(NDArrayOperatorsMixin):
         if is_sparse(cells) and not rest and isinstance(again, int | slice):
             return rows_of(cells)[0] if isinstance(again, int) else cells
         if not isinstance(cells, Ragged):
-            return cells[(again, *rest)]
+            return self._with_origin(cells[again]) if not rest else cells[(again, *rest)]
         if rest and not isinstance(again, int):
             raise RowIndexError(
                 f"The cells of {self._name!r} differ in shape: index them one at a time, or pad them."
             )
         return cells[again][tuple(rest)] if rest else cells[again]
+
+    def _with_origin(self, cells: Any) -> Any:
+        if with_origins({self._name: self._column}) and np.ndim(cells) == self.ndim:
+            record_origin(cells, self._column)
+        return cells
 
     def _take(self, rows: Index) -> Any:
         batch = collate(take(self._node, rows, (self._name,)))
@@ -224,25 +234,39 @@ class ColumnArray(NDArrayOperatorsMixin):
             )
         coded = [x for x in inputs if isinstance(x, ColumnArray) and x._column.classes]
         if coded and ufunc in _COMPARISONS:
-            inputs = tuple(coded[0]._as_numbers(x, by_name=ufunc in _EQUALITIES) for x in inputs)
-        return getattr(ufunc, method)(
-            *(np.asarray(x) if isinstance(x, ColumnArray) else x for x in inputs), **options
-        )
+            inputs = coded[0]._comparable(inputs)
+        return getattr(ufunc, method)(*_read(inputs), **options)
 
-    def _as_numbers(self, other: Any, *, by_name: bool) -> Any:
-        """Return what this column of classes is compared with, as its numbers."""
-        if isinstance(other, ColumnArray) and (theirs := other._column.classes):
-            if theirs == self._column.classes or not by_name:
-                return other
-            codes = {label: code for code, label in enumerate(self._column.classes or ())}
-            return np.array([*(codes.get(label, len(codes)) for label in theirs), MISSING_CLASS])[
-                np.asarray(other)
-            ]
-        other = np.asarray(other) if isinstance(other, ColumnArray) else other
-        if np.asarray(other).dtype.kind not in "biufc":
-            return class_numbers(self._name, self._column, other)
-        warn_if_ambiguous(self._name, self._column, other)
-        return other
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        """NumPy's functions read the whole column. `isin` finds classes by name, as `==` does."""
+        if function is np.isin:
+            options = dict(zip(("element", "test_elements"), args, strict=False)) | options
+            pair = [options.pop("element"), options.pop("test_elements")]
+            pair = [list(one) if isinstance(one, Set) else one for one in pair]
+            coded = [x for x in pair if isinstance(x, ColumnArray) and x._column.classes]
+            return np.isin(*_read(coded[0]._comparable(pair) if coded else pair), *args[2:], **options)
+        # The function as it runs for any object that is not an array of NumPy's.
+        return np.ndarray.__array_function__(np.empty(0), function, (np.ndarray,), args, options)
+
+    def _comparable(self, operands: Sequence[Any]) -> tuple[Any, ...]:
+        """Return this column of classes, and what it is compared with, as numbers that mean the same."""
+        name, common = self._name, self._column
+        sources = [x._column if isinstance(x, ColumnArray) else origin_of(x) for x in operands]
+        for source in sources:
+            if source is not None and source.classes:
+                common = join(
+                    Schema(name, {name: common}), [Schema("the other column", {name: source})]
+                ).columns[name]
+        numbers = []
+        for operand, source in zip(_read(operands), sources, strict=True):
+            if source is not None and source.classes:
+                numbers.append(recoded(name, operand, source, common))
+            elif np.asarray(operand).dtype.kind in "biufc":
+                refuse_ambiguous(name, common, operand)
+                numbers.append(operand)
+            else:
+                numbers.append(class_numbers(name, common, operand))
+        return tuple(numbers)
 
     def __repr__(self) -> str:
         return f"<column {self._name!r}: {self.shape} {self.dtype}>"

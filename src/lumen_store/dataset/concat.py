@@ -8,11 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from lumen_store.dataset.batch import collate
 from lumen_store.dataset.node import Identity, Node
 from lumen_store.dataset.resolved import Names, Resolved, Step
+from lumen_store.dataset.schemas import columns_behind, refuse_nameless_classes, schema_of
 from lumen_store.dataset.selection import Keep, select
-from lumen_store.dataset.variables import variables_problem
-from lumen_store.errors import InputError, warn
+from lumen_store.dataset.stats import scan_bounds
+from lumen_store.errors import InputError
+from lumen_store.joining import Recoding, Schema, common_type, join, recoding
+from lumen_store.origins import record_origin, with_origins
 from lumen_store.plan.budget import Geometry
 from lumen_store.schema import Bounds, Column, joined_bounds
 from lumen_store.spans import Index, edges_of
@@ -43,37 +47,77 @@ class AddKey(Step):
         return {**batch, self.name: parts}
 
 
+@dataclass(frozen=True, eq=False)
+class Recode(Step):
+    """Gives one part's columns the class numbers, and the order of members, that they have in the whole."""
+
+    recodings: Sequence[Recoding]
+
+    def apply(self, batch: Any, rows: Index) -> Any:
+        columns = collate(batch)
+        if not isinstance(columns, Mapping):
+            return batch
+        return {
+            **columns,
+            **{one.name: one.apply(columns[one.name]) for one in self.recodings if one.name in columns},
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class RecordOrigins(Step):
+    """Says which columns a batch's arrays are of, once those of several parts have been merged into new ones."""
+
+    columns: Mapping[str, Column]
+
+    def apply(self, batch: Any, rows: Index) -> Any:
+        if isinstance(batch, Mapping):
+            for name, column in self.columns.items():
+                record_origin(batch.get(name), column)
+        return batch
+
+
 def _taken(key: str) -> InputError:
     return InputError(f"key={key!r} is already a column of the datasets. Choose another name.")
 
 
 def concatenate(parts: Mapping[Any, Node], key: str | None) -> Concatenation:
-    """Join parts by name, having checked that their columns are the same."""
-    known = [(name, part.columns) for name, part in parts.items() if part.columns]
-    for part, columns in known[1:]:
-        first_part, first_columns = known[0]
-        for name in {**first_columns, **columns}:
-            if (first := first_columns.get(name, "missing")) != (other := columns.get(name, "missing")):
-                raise InputError(
-                    f"Column {name!r} is {first} in dataset {first_part!r} and {other} in dataset {part!r}. "
-                    "Leave it out with select(columns=...), or make it agree with map."
-                )
-    _warn_if_variables_differ(parts)
+    """Join parts by name, having checked that their columns agree."""
+    schemas = [schema_of(part, f"dataset {name!r}") for name, part in parts.items()]
+    whole = _joined_schema(schemas)
+    for part in parts.values():
+        refuse_nameless_classes(part, whole.columns or columns_behind(next(iter(parts.values()))))
+    recodings = [_recodings(schema, whole) for schema in schemas]
     if key is None:
-        return Concatenation(list(parts.values()), {})
+        return Concatenation(list(parts.values()), whole, recodings, {})
     if not isinstance(key, str) or not key:
         raise InputError(f"key={key!r} must be a name for the column that says which part a row is from.")
     if any(key in (*part.columns, *part.marks, *part.part_keys) for part in parts.values()):
         raise _taken(key)
-    return Concatenation(list(parts.values()), {key: Column(np.int64, classes=parts)})
+    return Concatenation(list(parts.values()), whole, recodings, {key: Column(np.int64, classes=parts)})
 
 
-def _warn_if_variables_differ(parts: Mapping[Any, Node]) -> None:
-    named = [(name, part) for name, part in parts.items() if part.attrs and part.is_plain]
-    for name, part in named[1:]:
-        if problem := variables_problem(named[0][1].attrs, part.attrs, part.columns):
-            warn(f"Datasets {named[0][0]!r} and {name!r} {problem}")
-            return
+def _joined_schema(schemas: Sequence[Schema]) -> Schema:
+    known = [schema for schema in schemas if schema.columns]
+    whole = join(replace(schemas[0], columns=known[0].columns if known else {}), schemas[1:])
+    columns = {}
+    for name in dict.fromkeys(name for schema in known for name in schema.columns):
+        each = [schema.columns[name] for schema in known if name in schema.columns]
+        column = common_type(name, whole.columns[name], each) if len(each) == len(known) else None
+        if column is None:
+            first = known[0].columns.get(name, "missing")
+            odd = next(schema for schema in known if schema.columns.get(name, "missing") != first)
+            raise InputError(
+                f"Column {name!r} is {first} in {known[0].name} and "
+                f"{odd.columns.get(name, 'missing')} in {odd.name}. "
+                "Leave it out with select(columns=...), or make it agree with map."
+            )
+        columns[name] = column
+    return replace(whole, columns=columns)
+
+
+def _recodings(part: Schema, whole: Schema) -> dict[str, Recoding]:
+    found = {name: recoding(name, column, whole.columns[name]) for name, column in part.columns.items()}
+    return {name: one for name, one in found.items() if one is not None}
 
 
 def _joined_mark(marks: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
@@ -87,15 +131,31 @@ def _joined_mark(marks: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
 
 
 class Concatenation(Node):
-    """See `concat`. `key` has the column that is added, if one is; `only_key` shows no other."""
+    """See `concat`.
 
-    def __init__(self, parts: Sequence[Node], key: dict[str, Column], *, only_key: bool = False) -> None:
+    Args:
+        whole: The join of the parts' schemas.
+        recodings: For each part, those of its columns that differ in the whole.
+        key: The column that is added, if one is.
+        only_key: Show no other column.
+    """
+
+    def __init__(
+        self,
+        parts: Sequence[Node],
+        whole: Schema,
+        recodings: Sequence[Mapping[str, Recoding]],
+        key: dict[str, Column],
+        *,
+        only_key: bool = False,
+    ) -> None:
         self._parts, self._key, self._only_key = parts, key, only_key
+        self._whole, self._recodings = whole, recodings
         self._resolved: dict[Names, Resolved] = {}
         self._rows = sum(map(len, parts))
         known = all(part.columns for part in parts)
-        self.columns = key if only_key else {**parts[0].columns, **key} if known else {}
-        self.attrs = dict(parts[0].attrs)
+        self.columns = key if only_key else {**whole.columns, **key} if known else {}
+        self.attrs = dict(whole.attrs)
         self.marks = {
             name: _joined_mark([part.marks[name] for part in parts])
             for name in parts[0].marks
@@ -117,22 +177,33 @@ class Concatenation(Node):
 
     def resolve(self, columns: Names) -> Resolved:
         if columns not in self._resolved:
-            parts = [self._resolve_part(part, self._of_parts(columns)) for part in self._parts]
+            parts = [
+                self._resolve_part(number, self._of_parts(columns)) for number in range(len(self._parts))
+            ]
             view = Resolved.joined(parts)
+            origins = with_origins(self.columns, columns)
+            if origins and (
+                len(view.segments.steps) > 1 or any(one != origins for one in view.segments.origins)
+            ):
+                view = view.then(RecordOrigins(origins))
             for name in self._key.keys() & (self._key if columns is None else columns):
                 first_rows = edges_of(np.array([part.segments.edges[-1] for part in parts[:-1]], np.int64))
                 view = view.then(AddKey(name, first_rows))
             self._resolved[columns] = view
         return self._resolved[columns]
 
-    def _resolve_part(self, part: Node, names: Names) -> Resolved:
+    def _resolve_part(self, number: int, names: Names) -> Resolved:
+        part = self._parts[number]
         if names == ():
             return part.resolve(None).without_columns()
         if names is None and self.columns:
             names = tuple(self._parts[0].columns)
         # A map may return columns unasked, and all parts must agree.
         view = part.resolve(names)
-        return view if part.is_plain or names is None else view.then(Keep(names, required=False))
+        if not part.is_plain and names is not None:
+            view = view.then(Keep(names, required=False))
+        recodings = [one for name, one in self._recodings[number].items() if names is None or name in names]
+        return view.then(Recode(recodings)) if recodings else view
 
     def geometry(self, columns: Names) -> Geometry:
         if (names := self._of_parts(columns)) == ():
@@ -154,11 +225,13 @@ class Concatenation(Node):
     def bounds(self, column: str) -> Bounds:
         if column in self._key:
             return Bounds(0, len(self._parts) - 1, (), 1)
+        if any(column in recodings for recodings in self._recodings):
+            return scan_bounds(self, column)
         return joined_bounds([part.bounds(column) for part in self._parts])
 
     def with_column(self, name: str) -> Node:
         if isinstance(name, str) and name in self._key:
-            return Concatenation(self._parts, self._key, only_key=True)
+            return Concatenation(self._parts, self._whole, self._recodings, self._key, only_key=True)
         parts = (select(part.with_column(name), None, [name]) for part in self._parts)
         return concatenate(dict(enumerate(parts)), None)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lumen_store.casting import Misfit, cast_exactly
+from lumen_store.classes import class_index
 from lumen_store.dataset.batch import as_ragged, stack
 from lumen_store.dataset.csr import canonical, from_dense, from_sparse, is_sparse, to_csr
 from lumen_store.errors import InputError
@@ -163,11 +164,11 @@ def _elements(column: Column, given: Any) -> Array:
     if column.classes is None:
         return cast_exactly(given, column.dtype)
     if (labels := np.asarray(given)).dtype.kind in "UTO":
-        codes: dict[Any, int] = {name: code for code, name in enumerate(column.classes)}
+        codes = class_index(column).numbers
         flat = np.array(given, object).reshape(-1).tolist()
-        given = np.array(
-            [codes.get(label, label) if isinstance(label, str) else label for label in flat], object
-        ).reshape(labels.shape)
+        numbers = [codes.get(label, label) if isinstance(label, str) else label for label in flat]
+        given = np.array([MISSING_CLASS if one is None else one for one in numbers], object)
+        given = given.reshape(labels.shape)
     values = cast_exactly(given, column.dtype)
     if values.size and (values.min() < MISSING_CLASS or values.max() >= len(column.classes)):
         index = int(((values < MISSING_CLASS) | (values >= len(column.classes))).argmax())

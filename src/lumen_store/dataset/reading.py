@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,8 +13,9 @@ from lumen_store.dataset.conform import handed_out
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.resolved import Held, Names, Resolved, Segments, Step
 from lumen_store.errors import CorruptStoreError
+from lumen_store.origins import record_origin
 from lumen_store.ragged import interleaving
-from lumen_store.schema import Batch, Cells, cell_bytes, is_variable, listing
+from lumen_store.schema import Batch, Cells, Column, cell_bytes, is_variable, listing
 from lumen_store.spans import Index, by_owner, is_sorted
 from lumen_store.storage.context import DEFAULT, STREAMING, ReadContext
 from lumen_store.storage.sources import TABLE_SHIFT, InMemory, join_sources
@@ -53,22 +54,28 @@ class Gathered:
 
 @dataclass(frozen=True)
 class Steps:
-    """What makes a view's batch of a gathered one. It refers to no table, so it can go to another process."""
+    """What makes a view's batch of a gathered one. It refers to no table, so it can go to another process.
+
+    Attributes:
+        origins: For each group, the columns that its arrays must be known by.
+    """
 
     by_group: Sequence[tuple[Step, ...]]
     shared: tuple[Step, ...]
+    origins: Sequence[Mapping[str, Column]] = ({},)
 
     @classmethod
     def of(cls, view: Resolved) -> Steps:
         """Return a view's steps."""
-        return cls(view.segments.steps, view.steps)
+        return cls(view.segments.steps, view.steps, view.segments.origins)
 
     def apply(self, gathered: Gathered) -> Any:
         """Return the batch."""
-        parts = [
-            _applied(self.by_group[group], batch, gathered.rows[places])
-            for (group, batch), places in zip(gathered.batches.items(), gathered.places, strict=True)
-        ]
+        parts = []
+        for (group, batch), places in zip(gathered.batches.items(), gathered.places, strict=True):
+            for name, column in self.origins[group].items():
+                record_origin(batch.get(name), column)
+            parts.append(_applied(self.by_group[group], batch, gathered.rows[places]))
         return _applied(self.shared, interleave_batches(parts, gathered.places), gathered.rows)
 
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from lumen_store.dataset.rowsets import RowChain, RowRange, RowSet
-from lumen_store.schema import Column
+from lumen_store.origins import with_origins
+from lumen_store.schema import Column, Meaning
 from lumen_store.spans import Index, edges_of, expand
 from lumen_store.storage.context import ReadContext
 from lumen_store.storage.sources import FlatCells, RowSource
@@ -42,6 +43,7 @@ class Table(ABC):
         is_excerpt: It holds only some rows of the store that `row_numbers` counts in.
     """
 
+    columns: Mapping[str, Column]
     is_excerpt = False
 
     @abstractmethod
@@ -59,6 +61,10 @@ class Table(ABC):
     def origin(self) -> Hashable:
         """What is equal for tables over the same rows."""
         return id(self)
+
+    def meanings(self) -> Mapping[str, Meaning]:
+        """Return what is known of its columns besides what they carry. That may take a read."""
+        return {}
 
     def row_numbers(self, rows: Index) -> Index:
         """Return each row's number in the store that it came from."""
@@ -83,6 +89,8 @@ class Table(ABC):
 
 class Step(ABC):
     """Something that is done to a batch after it is gathered."""
+
+    needs_one_thread = False  # It runs a user's function that may hold state.
 
     @abstractmethod
     def apply(self, batch: Any, rows: Index) -> Any:
@@ -109,6 +117,7 @@ class Segments:
         edges: The first row of each table, and the total.
         groups: The group of each segment. One group's rows are gathered, and pass its steps, together.
         steps: The steps of each group.
+        origins: For each group, the columns that its arrays must be known by.
     """
 
     def __init__(self, segments: Sequence[Segment]) -> None:
@@ -118,6 +127,8 @@ class Segments:
         keys = [(one.steps, len(segments) > 1 and one.table.layout_key(one.columns)) for one in segments]
         self.groups = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
         self.steps = [steps for steps, _ in dict.fromkeys(keys)]
+        by_group = dict(zip(keys, segments, strict=True))
+        self.origins = [with_origins(one.table.columns, one.columns) for one in by_group.values()]
 
     def __len__(self) -> int:
         return len(self._segments)
@@ -164,6 +175,11 @@ class Resolved:
             shared = tuple(step.shifted(shift) for step in part.steps)
             segments += [replace(one, steps=steps[one.steps] + shared) for one in part.segments]
         return cls(Segments(segments), RowChain.of([part.rows for part in parts], shifts))
+
+    @property
+    def needs_one_thread(self) -> bool:
+        """Whether a step runs a user's function that may hold state."""
+        return any(step.needs_one_thread for steps in (*self.segments.steps, self.steps) for step in steps)
 
     def then(self, step: Step) -> Resolved:
         """Return this view with one more step."""

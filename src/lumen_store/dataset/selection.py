@@ -10,13 +10,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lumen_store.casting import Misfit, cast_exactly
-from lumen_store.classes import class_numbers
+from lumen_store.classes import class_index, class_numbers
 from lumen_store.dataset.batch import collate
 from lumen_store.dataset.node import Derived, Identity, Node
 from lumen_store.dataset.reading import scan
 from lumen_store.dataset.resolved import Names, Resolved, Step
 from lumen_store.dataset.rowsets import Picked, RowMask, RowRange, row_set, subset
 from lumen_store.errors import InputError
+from lumen_store.origins import origin_of
 from lumen_store.plan.budget import Geometry
 from lumen_store.plan.quotas import checked_fractions, quotas
 from lumen_store.plan.randomness import Permutation, Use
@@ -133,8 +134,12 @@ def select(node: Node, rows: Any, columns: Iterable[str] | None) -> Node:
 
 def where(node: Node, source: Node, name: str, values: Any) -> Node:
     """Return the rows of `node` for which the same row of `source` has one of `values` in a column."""
+    column, origin = source.columns.get(name), origin_of(values)
+    if column and column.classes and origin and origin.classes:  # Classes that a dataset gave go by name.
+        known = class_index(column).numbers
+        values = [one for one in origin.names(np.unique(values)) if one is None or one in known]
     wanted = [values] if isinstance(values, str | bytes) or not np.iterable(values) else list(values)
-    if column := source.columns.get(name):
+    if column:
         wanted = _stored_values(name, column, wanted)
     return where_stored(node, source, name, wanted)
 

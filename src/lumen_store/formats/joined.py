@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lumen_store.formats.columns import Facts, StoredColumn
+from lumen_store.joining import Recoding
 from lumen_store.ragged import Ragged, interleave, join
 from lumen_store.schema import Bounds, Cells, Column, joined_bounds
 from lumen_store.spans import Array, Index, as_bytes, by_owner, edges_of, expand
@@ -22,43 +23,41 @@ from lumen_store.storage.sources import TABLE_SHIFT, FlatCells, RowSource, join_
 _MANY_PARTS = 8  # Threads then take a part each, and not a share of each part.
 
 
-def join_columns(column: Column, parts: Sequence[StoredColumn], edges: Index) -> StoredColumn:
-    """Return parts as one column, whose classes include all of theirs. `edges` are their first rows, and the end."""
+def join_columns(
+    column: Column, parts: Sequence[StoredColumn], recodings: Sequence[Recoding | None], edges: Index
+) -> StoredColumn:
+    """Return parts as one column, given what turns each into that. `edges` are their first rows, and the end."""
     kind = JoinedCells if all(isinstance(part, FlatCells) for part in parts) else JoinedColumn
-    return kind(column, parts, edges)
+    return kind(column, parts, recodings, edges)
 
 
 @dataclass(frozen=True, eq=False)
-class _Renumbered(RowSource):
-    """A part whose classes have other numbers in the whole. The last of `numbers` is that of no class."""
+class _Recoded(RowSource):
+    """A part whose cells are spelled in another way in the whole."""
 
     part: StoredColumn
-    numbers: Array
+    recoding: Recoding
 
     def take(self, rows: Index, context: ReadContext) -> Cells:
-        return self.of(self.part.take(rows, context))
-
-    def of(self, cells: Cells) -> Cells:
-        if isinstance(cells, Ragged):
-            return Ragged(self.numbers[cells.values], cells.offsets, cells.shapes)
-        renumbered: Array = self.numbers[cells]
-        return renumbered
+        cells: Cells = self.recoding.apply(self.part.take(rows, context))
+        return cells
 
 
 class JoinedColumn(StoredColumn):
     """A part is opened only once one of its rows is wanted."""
 
-    def __init__(self, column: Column, parts: Sequence[StoredColumn], edges: Index) -> None:
-        self._parts, self._edges = parts, edges
-        numbers = {name: number for number, name in enumerate(column.classes or ())}
-        self._renumbered = {
-            place: _Renumbered(
-                part, np.array([*map(numbers.get, own.classes or ()), -1]).astype(column.dtype)
-            )
-            for place, part in enumerate(parts)
-            if (own := part.facts.column) != column
-        }
-        self._sources = [self._renumbered.get(place, part) for place, part in enumerate(parts)]
+    def __init__(
+        self,
+        column: Column,
+        parts: Sequence[StoredColumn],
+        recodings: Sequence[Recoding | None],
+        edges: Index,
+    ) -> None:
+        self._parts, self._recodings, self._edges = parts, recodings, edges
+        self._sources = [
+            part if recoding is None else _Recoded(part, recoding)
+            for part, recoding in zip(parts, recodings, strict=True)
+        ]
         self._lasting: dict[bool, RowSource] = {}
         super().__init__(self._joined_facts(column))
 
@@ -71,7 +70,7 @@ class JoinedColumn(StoredColumn):
             column=column,
             caution=next(filter(None, (one.caution for one in each)), ""),
             row_bytes=float(np.dot([one.row_bytes for one in each], rows) / max(rows.sum(), 1)),
-            bounds=joined_bounds(bounds) if len(bounds) == len(each) and not self._renumbered else None,
+            bounds=joined_bounds(bounds) if len(bounds) == len(each) and not any(self._recodings) else None,
             digest=checksum(as_bytes(np.array(digests, "<u8"))) if len(digests) == len(each) else None,
         )
 
@@ -125,6 +124,10 @@ class JoinedColumn(StoredColumn):
         return out
 
     def read_part(self, rows: Index, part: Part, context: ReadContext) -> Array:
+        if any(one is not None and one.order is not None for one in self._recodings):
+            return np.asarray(self.take(rows, context))[
+                :, np.asarray(part[0], np.int64)
+            ]  # A pack has one axis.
         owners, within = self._split(rows)
         pieces: list[Any] = [
             self._in_common_numbers(owner, self._parts[owner].read_part(within[mine], part, context))
@@ -148,7 +151,8 @@ class JoinedColumn(StoredColumn):
         return self._in_common_numbers(owner, self._parts[owner].read(starts, stops, context))
 
     def _in_common_numbers(self, owner: int, cells: Cells) -> Cells:
-        return self._renumbered[owner].of(cells) if owner in self._renumbered else cells
+        recoding = self._recodings[owner]
+        return cells if recoding is None else recoding.apply(cells)
 
     def _split(self, rows: Index) -> tuple[Index, Index]:
         """Return each row's part, and its number there."""

@@ -15,11 +15,14 @@ from lumen_store.ragged import index_dtype
 from lumen_store.schema import (
     Bounds,
     Column,
+    Meaning,
     column_to_json,
     element_dtype,
     fixed_shape,
     is_variable,
+    meaning_of,
     sparse_width,
+    with_meaning,
 )
 from lumen_store.storage.journal import RESERVED
 from lumen_store.storage.layout import ArraySpec
@@ -133,7 +136,10 @@ class ColumnRecord:
     def unchecked_json(self) -> dict[str, Any]:
         """Return the other keys, which release 1.0 keeps without reading them."""
         earlier = {"since": self.since, "created": self.created}
-        return self.unknown | {key: commit for key, commit in earlier.items() if commit != self.generation}
+        entry = self.unknown | {key: commit for key, commit in earlier.items() if commit != self.generation}
+        if meaning := meaning_of(self.column).to_json():
+            entry["meaning"] = meaning
+        return entry
 
     @classmethod
     def from_json(cls, entry: dict[str, Any], address: str, *, may_be_kept: bool) -> ColumnRecord:
@@ -146,6 +152,8 @@ class ColumnRecord:
             entry["channel_axis"],
             typed(entry.get("sparse", False), bool),
         )
+        if "meaning" in entry:
+            column = with_meaning(column, Meaning.from_json(typed(entry["meaning"], dict)))
         node = entry["node"]
         if (
             not (_is_node(node) or (may_be_kept and is_kept(node)))
@@ -197,7 +205,7 @@ _COLUMN_KEYS = {
         "channel_axis",
         "compression",
     ),
-    *("min", "max", "max_shape", "max_size", "arrays", "sparse"),
+    *("min", "max", "max_shape", "max_size", "arrays", "sparse", "meaning"),
 }
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +10,16 @@ import numpy as np
 
 from lumen_store.errors import FormatError, InputError, warn
 from lumen_store.formats.joined import join_columns
+from lumen_store.formats.meanings import meanings_of
 from lumen_store.formats.table import Table
-from lumen_store.schema import Column, listing
-from lumen_store.spans import Array, edges_of
+from lumen_store.joining import Schema, common_type, join, recoding
+from lumen_store.schema import Column, listing, with_meaning
+from lumen_store.spans import edges_of
 
 PART = "part"
 """The key of `provenance` that says which part of which conversion a store is."""
+
+_PICK_COLUMNS = "Pick the columns that all files share, with columns=[...] (--columns)."
 
 
 def joined_table(address: str, parts: Sequence[Table], *, are_all: bool) -> Table:
@@ -27,20 +31,22 @@ def joined_table(address: str, parts: Sequence[Table], *, are_all: bool) -> Tabl
         warn(f"{address}: {problem}")
     for part in parts[1:]:
         _require_alike(first, part)
-    if doubt := next(_other_meanings(parts), None):
-        warn(doubt)
+    schemas = [_schema(part) for part in parts]
+    whole = _joined_schema(schemas, first.shown)
     edges = edges_of(np.array([part.rows for part in parts], np.int64))
-    columns = {
-        name: join_columns(column, [part.columns[name] for part in parts], edges)
-        for name in first.columns
-        if (column := _common_column(name, parts))
-    }
+    columns = {}
+    for name in first.columns:
+        column = whole.columns.get(name) or _hidden_column(name, parts, schemas)
+        if column is not None:
+            recodings = [recoding(name, schema.columns[name], column) for schema in schemas]
+            columns[name] = join_columns(column, [part.columns[name] for part in parts], recodings, edges)
     return replace(
         first,
         address=address,
         location=tuple(str(part.location) for part in parts),
         rows=int(edges[-1]),
         columns=columns,
+        attrs=dict(whole.attrs),
         marks={
             name: _joined_mark(name, parts) for name in columns if all(name in part.marks for part in parts)
         },
@@ -83,29 +89,18 @@ def _missing_parts(parts: Sequence[Table]) -> str | None:
     )
 
 
-def _plain(column: Column) -> Column:
-    """Return what must agree between stores. Classes may differ, and with them the type of their numbers."""
-    return column if column.classes is None else replace(column, dtype=np.int64, classes=())
-
-
 def _require_alike(first: Table, part: Table) -> None:
     if (first.format_version is None) != (part.format_version is None):
         raise FormatError(
             f"Of {first.address} and {part.address}, only one is a store of lumen-store. Convert the other too."
         )
-    remedy = "Pick the columns that all files share, with columns=[...] (--columns)."
     for has, lacks in ((first, part), (part, first)):
         if names := [name for name in has.shown if name not in lacks.shown]:
             raise FormatError(
-                f"{lacks.address} lacks the column {listing(names)}, which {has.address} has. {remedy}"
+                f"{lacks.address} lacks the column {listing(names)}, which {has.address} has. {_PICK_COLUMNS}"
             )
     for name in first.shown:
         _require_same_coding(name, first, part)
-        ours, theirs = (one.columns[name].facts.column for one in (first, part))
-        if ours != theirs and _plain(ours) != _plain(theirs):
-            raise FormatError(
-                f"Column {name!r} is {theirs} in {part.address}, but {ours} in {first.address}. {remedy}"
-            )
 
 
 def _require_same_coding(name: str, first: Table, part: Table) -> None:
@@ -122,44 +117,44 @@ def _require_same_coding(name: str, first: Table, part: Table) -> None:
         )
 
 
-def _other_meanings(parts: Sequence[Table]) -> Iterator[str]:
-    """Yield warnings of what may well be meant, as when each file has another region, or spells a unit its way."""
-    first = parts[0]
-    coordinates = first.coordinates() if len(parts) > 1 else {}
-    for part in parts[1:]:
-        for name in first.shown:
-            ours, theirs = (one.columns[name].facts.units for one in (first, part))
-            if ours and theirs and ours != theirs:
-                yield (
-                    f"Column {name!r} is in {theirs!r} in {part.address}, but in {ours!r} in {first.address}. "
-                    "Its values are not converted."
-                )
-        for name, values in part.coordinates().items() if coordinates else ():
-            if not _are_close(coordinates.get(name, values), values):
-                yield (
-                    f"{first.address} and {part.address} have different values of {name!r}, so one place in their "
-                    "cells means different things. The cells are not aligned."
-                )
+def _schema(table: Table) -> Schema:
+    columns = {
+        name: with_meaning(table.columns[name].facts.column, meaning)
+        for name, meaning in meanings_of(table).items()
+    }
+    return Schema(table.address, columns, table.attrs)
 
 
-def _are_close(one: Array, other: Array) -> bool:
-    if one.shape == other.shape and one.dtype.kind == other.dtype.kind == "f":
-        return np.allclose(one, other, rtol=1e-6, atol=0, equal_nan=True)  # One file may have float32.
-    return bool(one.tolist() == other.tolist())
+def _joined_schema(schemas: Sequence[Schema], names: Sequence[str]) -> Schema:
+    """Return the join of some columns, which all parts have."""
+    first, *others = (replace(one, columns={name: one.columns[name] for name in names}) for one in schemas)
+    try:
+        whole = join(first, others)
+    except InputError as error:
+        raise FormatError(str(error)) from None
+    columns = {}
+    for name, joined in whole.columns.items():
+        column = common_type(name, joined, [one.columns[name] for one in schemas])
+        if column is None:
+            odd = next(one for one in others if one.columns[name] != first.columns[name])
+            raise FormatError(
+                f"Column {name!r} is {odd.columns[name]} in {odd.name}, but {first.columns[name]} in {first.name}. "
+                + _PICK_COLUMNS
+            )
+        columns[name] = column
+    return replace(whole, columns=columns)
 
 
-def _common_column(name: str, parts: Sequence[Table]) -> Column | None:
+def _hidden_column(name: str, parts: Sequence[Table], schemas: Sequence[Schema]) -> Column | None:
+    """Return a column that was not asked for. It stays within reach where the parts agree on it."""
     if not all(name in part.columns for part in parts):
         return None
     if len({part.columns[name].facts.coding for part in parts}) > 1:
         return None
-    each = list(dict.fromkeys(part.columns[name].facts.column for part in parts))
-    if len(each) == 1:
-        return each[0]
-    if len(set(map(_plain, each))) > 1:
+    try:
+        return _joined_schema(schemas, [name]).columns[name]
+    except FormatError:
         return None
-    classes = tuple(dict.fromkeys(one for column in each for one in column.classes or ()))
-    return replace(each[0], dtype=np.int64, classes=classes)
 
 
 def _joined_mark(name: str, parts: Sequence[Table]) -> dict[str, Any]:

@@ -2,54 +2,88 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from lumen_store.classes import is_numeral, misleading_numerals
+from lumen_store.classes import OWN_NUMBERS, class_index
 from lumen_store.dataset.base import Dataset, node_of
 from lumen_store.dataset.batch import collate, size_of
 from lumen_store.dataset.conform import handed_out
 from lumen_store.dataset.csr import is_sparse
 from lumen_store.dataset.reading import scan
-from lumen_store.errors import InputError, warn
+from lumen_store.dataset.schemas import refuse_nameless_classes, schema_of
+from lumen_store.errors import InputError
+from lumen_store.joining import (
+    Case,
+    Schema,
+    are_numbers_for,
+    as_classes,
+    as_given,
+    join,
+    recoded,
+    with_classes,
+)
 from lumen_store.ragged import Ragged
-from lumen_store.schema import MISSING_CLASS, Batch, Column, dtype_name, listing, type_name
+from lumen_store.schema import MISSING_CLASS, Batch, Column, listing, meaning_of, type_name, with_meaning
 from lumen_store.spans import Array
 from lumen_store.writer.blocks import missing_value, repeated
 
+NEW_ROWS = "the new rows"
 
-def described_batches(table: Any) -> tuple[Mapping[str, Column], Mapping[str, Any], Iterator[Batch]]:
-    """Return the columns that a dataset or a data frame declares, the attributes that hold for them, and its rows."""
+
+@dataclass(frozen=True)
+class Incoming:
+    """What is known of rows that are to be appended.
+
+    Attributes:
+        schema: A column that it lacks has values as a user would give them.
+        case: Which of their class names are the store's in another letter case.
+    """
+
+    schema: Schema
+    case: Case
+
+
+def described_batches(table: Any, columns: Mapping[str, Column]) -> tuple[Incoming, Iterator[Batch]]:
+    """Return what a dataset or a data frame declares, and its rows, for a store that has `columns`."""
     if isinstance(table, Dataset):
         node = node_of(table)
-        return node.columns, node.attrs if node.is_plain else {}, (collate(items) for _, items in scan(node))
+        refuse_nameless_classes(node, columns)
+        return Incoming(schema_of(node, NEW_ROWS), Case.WORDS), (collate(items) for _, items in scan(node))
     import pyarrow as pa
 
-    columns, batch, arrow = {}, {}, pa.table(table).unify_dictionaries()
+    declared, batch, arrow = {}, {}, pa.table(table).unify_dictionaries()
     for name in (name for name in arrow.column_names if not name.startswith("__index_level_")):
         cells = arrow[name].combine_chunks()
         if pa.types.is_dictionary(cells.type):
-            columns[name] = Column(np.int64, classes=cells.dictionary.to_pylist())
+            declared[name] = Column(np.int64, classes=cells.dictionary.to_pylist())
             cells = cells.indices.cast(pa.int64()).fill_null(MISSING_CLASS)
         elif cells.type in (pa.string(), pa.large_string(), pa.string_view()):
             cells = cells.cast(pa.large_string()).fill_null("")
+        elif name in columns and (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
+            declared[name] = Column(cells.type.to_pandas_dtype())
         batch[name] = cells.to_numpy(zero_copy_only=False)
-    return columns, {}, iter([batch])
+    return Incoming(Schema(NEW_ROWS, declared), Case.WORDS_OR_REFUSE), iter([batch])
+
+
+def met(store: Schema, source: Schema) -> Schema:
+    """Return the store's schema once it has rows of `source`. New classes come later, with the rows that have them."""
+    plain = {name: column for name, column in source.columns.items() if column.classes is None}
+    # A map may have brought its rows into line with the store's.
+    return join(store, [replace(source, columns=plain, attrs={} if source.is_mapped else source.attrs)])
 
 
 def matched(
-    batch: Batch,
-    source: Mapping[str, Column],
-    columns: Mapping[str, Column],
-    absent: Iterable[str],
-    where: str,
+    batch: Batch, incoming: Incoming, columns: Mapping[str, Column], store: Schema, absent: Iterable[str]
 ) -> tuple[Batch, dict[str, Column]]:
-    """Return a batch of `source` in the numbering of `columns`, with those that are `absent` filled in.
+    """Return a batch as `columns` have it, with those that are `absent` filled in. `store` is what `met` gave.
 
     The columns are returned too, with the classes that they gain.
     """
+    where = store.name
     if unknown := [name for name in batch if name not in columns]:
         raise InputError(
             f"{where} has no column {listing(unknown)}; its columns are {listing(columns)}. Convert with the options "
@@ -58,11 +92,12 @@ def matched(
         )
     batch, columns, count = dict(batch), dict(columns), size_of(batch)
     for name, cells in batch.items():
-        own = source.get(name)
-        if columns[name].classes is not None:
-            batch[name], columns[name] = renumbered(name, cells, own, columns[name], where, grow=True)
-        elif own and own.classes is not None:  # The store has the names themselves, as text or as numbers.
-            batch[name] = _spelled(name, cells, own.classes, columns[name], where)
+        source, column = incoming.schema.columns.get(name), columns[name]
+        if column.classes is not None:
+            batch[name], columns[name] = _with_new_classes(name, cells, column, incoming, where)
+        elif source is not None:
+            target = with_meaning(column, meaning_of(store.columns.get(name, column)))
+            batch[name] = recoded(name, cells, source, target)
     for name in absent:
         if (value := missing_value(columns[name])) is None:
             raise InputError(
@@ -73,90 +108,55 @@ def matched(
     return batch, columns
 
 
-def renumbered(
-    name: str, cells: Any, source: Column | None, column: Column, where: str, *, grow: bool
-) -> tuple[Any, Column]:
-    """Return classes, text or whole numbers as the numbers of a column's classes, and that column.
-
-    It may `grow` by the names that it lacks. Where none of its classes is a numeral, a number is a class's number.
-    """
+def named(name: str, cells: Any, source: Column | None) -> tuple[Any, Column]:
+    """Return classes, text or whole numbers as class numbers, and the column that names those."""
     cells = handed_out(source, cells) if source else cells
     if is_sparse(cells):
-        raise InputError(f"{where}: column {name!r} is sparse, and so can't have classes.")
-    if isinstance(cells, Ragged):
-        values, column = renumbered(name, cells.values, source, column, where, grow=grow)
-        return Ragged(values, cells.offsets, cells.shapes), column
-    known, label = column.classes or (), f"{where}: column {name!r}"
-    names, codes, are_numbers = _names_and_codes(np.asarray(cells), source, label)
-    used = np.isin(np.arange(len(names)), codes)
-    numbers = {one: number for number, one in enumerate(known)}
-    if known and all(map(is_numeral, names)) and not any(map(is_numeral, known)):
-        if grow and names and not are_numbers:
-            raise InputError(
-                f"{label} has the classes {listing(known)}, but the new rows have {listing(names)}. If those are "
-                f"numbers of classes, say which is which: classes={{{name!r}: [the names of 0, 1, ...]}}."
-            )
-        numbers, grow = {str(number): number for number in range(MISSING_CLASS, len(known))}, False
-    elif are_numbers and grow and misleading_numerals(known):
-        warn(
-            f"{label}: its classes are named by numerals, so the new rows' whole numbers are taken as those names, "
-            "and not as the classes' numbers. Give them as text or as categories to say so."
-        )
-    if new := [
-        one for one, is_used in zip(names, used, strict=True) if one not in numbers and (grow or is_used)
-    ]:
-        if not grow:
-            raise InputError(
-                f"{label} has the values {listing(new)}, which are not among its classes {listing(known)}."
-            )
-        column = _grown(column, new, label)
-        numbers |= {one: number for number, one in enumerate(new, len(known))}
-    return np.array([*(numbers.get(one, MISSING_CLASS) for one in names), MISSING_CLASS])[codes], column
+        raise InputError(f"Column {name!r} is sparse, and so can't have classes.")
+    if source and source.classes is not None and _values(cells).dtype.kind in "iu":
+        return cells, source
+    return as_classes(name, cells)
 
 
-def _names_and_codes(values: Array, source: Column | None, label: str) -> tuple[Sequence[str], Array, bool]:
-    """Return names, each value's place among them or -1, and whether the names were whole numbers."""
-    if source and source.classes is not None and values.dtype.kind in "iu":
-        return source.classes, values, False
-    places: dict[str, int] = {}
-    flat = values.reshape(-1).tolist()
-    codes = [
-        MISSING_CLASS
-        if one is None or one == "" or one != one
-        else places.setdefault(_name_of(one, label), len(places))
-        for one in flat
+def _values(cells: Any) -> Array:
+    return np.asarray(cells.values if isinstance(cells, Ragged) else cells)
+
+
+def _with_new_classes(
+    name: str, cells: Any, column: Column, incoming: Incoming, where: str
+) -> tuple[Any, Column]:
+    declared, is_numbers = incoming.schema.columns.get(name), _values(cells).dtype.kind in "iuf"
+    if declared is None and is_numbers:
+        return as_given(name, cells, column), column
+    cells, source = named(name, cells, declared)
+    were_numbers = is_numbers and source is not declared
+    if were_numbers and are_numbers_for(column, source):
+        return recoded(name, cells, source, column), column
+    joined = join(Schema(where, {name: column}), [Schema(NEW_ROWS, {name: source})], incoming.case).columns[
+        name
     ]
-    return list(places), np.array(codes, np.int64).reshape(values.shape), values.dtype.kind in "iuf"
+    if joined.classes != column.classes:
+        if not class_index(joined).are_own_numbers:
+            if were_numbers and name == "label" and class_index(column).are_own_numbers:
+                raise InputError(
+                    f"{where}: the label's classes are its values, which must be whole numbers from 0 to "
+                    f"{OWN_NUMBERS - 1}. To make it a plain column of numbers, append with convert(..., append=True)."
+                )
+            joined = _without_unused(joined, column, source.names(np.unique(_values(cells))))
+        column = _grown(name, column, joined.classes or (), where)
+    return recoded(name, cells, source, column, incoming.case), column
 
 
-def _name_of(value: Any, label: str) -> str:
-    if not isinstance(value, str | int | float):
-        raise InputError(f"{label} has classes, and {value!r:.80} is no name of one.")
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+def _without_unused(joined: Column, before: Column, used: Iterable[str | None]) -> Column:
+    """Leave out the new classes that no new row has. They may name people whose rows were withheld."""
+    kept = {*(before.classes or ()), *used}
+    return with_classes(joined, [name for name in joined.classes or () if name in kept])
 
 
-def _grown(column: Column, new: Sequence[str], label: str) -> Column:
-    known = column.classes or ()
-    plain = {one.strip().casefold(): one for one in known}
-    for one in (one for one in new if one.strip().casefold() in plain):
-        warn(
-            f"{label} gains the class {one!r} beside {plain[one.strip().casefold()]!r}. Are they meant to differ?"
-        )
-    if len(known) + len(new) - 1 > np.iinfo(column.dtype).max:
+def _grown(name: str, column: Column, classes: tuple[str, ...], where: str) -> Column:
+    if len(classes) - 1 > np.iinfo(column.dtype).max:
         raise InputError(
-            f"{label} is {column.dtype}, which can't number {len(known) + len(new):,} classes. "
+            f"{where}: column {name!r} is {column.dtype}, which can't number {len(classes):,} classes. "
             "Write it again in a wider type, with add_column(..., column=..., overwrite=True)."
         )
-    return Column(column.dtype, column.shape, classes=(*known, *new), channel_axis=column.channel_axis)
-
-
-def _spelled(name: str, cells: Any, classes: Sequence[str], column: Column, where: str) -> Any:
-    if column.dtype is str:
-        return np.array([*classes, ""], np.dtypes.StringDType())[np.asarray(cells)]
-    if isinstance(cells, Ragged) or not all(map(is_numeral, classes)):
-        raise InputError(
-            f"{where}: column {name!r} is {dtype_name(column)} with no classes, but the new rows have the classes "
-            f"{listing(classes)}. Give it its classes first, with add_column(..., column=..., overwrite=True)."
-        )
-    numbers = [int(one.partition(".")[0]) for one in classes]
-    return np.array([*numbers, np.nan], object)[np.asarray(cells)]
+    return with_classes(column, classes)

@@ -7,18 +7,22 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from lumen_store.classes import misleading_numerals, warn_if_ambiguous
+from lumen_store.classes import class_index
 from lumen_store.dataset.batch import size_of
 from lumen_store.dataset.conform import conform_batch, infer_column
-from lumen_store.dataset.variables import variables_problem
 from lumen_store.errors import InputError, LumenStoreWarning, warn
 from lumen_store.formats.address import Address
 from lumen_store.formats.chunking import store_chunk_rows
+from lumen_store.formats.meanings import meanings_of
+from lumen_store.formats.table import table_of
+from lumen_store.joining import Schema, as_given
+from lumen_store.origins import origin_of
 from lumen_store.schema import (
     MISSING_CLASS,
     Cells,
@@ -27,12 +31,13 @@ from lumen_store.schema import (
     listing,
     require_columns,
     whole_number,
+    with_meaning,
 )
 from lumen_store.writer.change import Change, Mode
 from lumen_store.writer.chunks import ColumnWriter
 from lumen_store.writer.destination import check_column, check_column_count, check_compression
 from lumen_store.writer.marks import check_folds
-from lumen_store.writer.matching import described_batches, matched
+from lumen_store.writer.matching import Incoming, described_batches, matched, met
 from lumen_store.writer.rows import RowBuffer
 
 Compression = Literal["lz4", "zstd", "gzip"] | None
@@ -84,14 +89,15 @@ class Writer:
 
         self._change = change = self._begin(path, mode)
         self._finalizer = weakref.finalize(self, _forgotten, change, os.getpid())
-        self._state = "open"
+        self._state, self._is_appending = "open", mode == "append"
         self._turn = threading.RLock()
         self._columns: dict[str, Column] = {}
         self._writers: dict[str, ColumnWriter] = {}
         self._buffer: RowBuffer | None = None
         self._optional: set[str] = set()
         self._numerals: list[str] = []
-        self._source_attrs: dict[str, Any] = {}
+        self._given_attrs = attrs
+        self._met: Schema | None = None
         change.manifest.attrs.update(attrs)
         try:
             with change.guard():
@@ -108,7 +114,7 @@ class Writer:
         return Change(path, mode)
 
     def append(self, row: Mapping[str, Any]) -> None:
-        """Add one row, as a dict by column. A class may be given by its name.
+        """Add one row, as a dict by column. A class may be given by its name, and must be where that is a numeral.
 
         A missing, unknown or misshapen column is refused, as is a value that the column's type can't hold. Only
         floats are ever rounded, to a narrower float that the column declares. A refused row leaves the writer usable.
@@ -123,7 +129,7 @@ class Writer:
             if self._state != "open" or self._buffer is None:
                 # The first row may have to fix the columns.
                 self.extend({name: [cell] for name, cell in row.items()} if isinstance(row, Mapping) else row)
-            elif self._buffer.add(self._completed(row, None) if self._optional or self._numerals else row):
+            elif self._buffer.add(self._checked_row(row) if self._optional or self._numerals else row):
                 self._write(None)
 
     def extend(self, columns: Any) -> None:
@@ -145,13 +151,14 @@ class Writer:
             if isinstance(columns, Mapping) or not hasattr(columns, "__arrow_c_stream__"):
                 self._extend(columns)
                 return
-            source, attrs, batches = described_batches(columns)
-            self._require_same_variables(attrs, source)
-            before = self._next_row
+            incoming, batches = described_batches(columns, self._columns)
+            before, known = self._next_row, self._met
+            self._meet(incoming.schema)
             try:
                 for batch in batches:
-                    self._extend_by_name(batch, source)
+                    self._extend_by_name(batch, incoming)
             except BaseException:
+                self._met = known
                 if self._state == "open" and self._next_row > before:
                     self._end("failed")
                 raise
@@ -160,19 +167,29 @@ class Writer:
     def _next_row(self) -> int:
         return self._buffer.first_row + self._buffer.count if self._buffer else 0
 
-    def _require_same_variables(self, attrs: Mapping[str, Any], columns: Mapping[str, Column]) -> None:
-        if problem := variables_problem(self._source_attrs | self._change.manifest.attrs, attrs, columns):
-            raise InputError(f"{self._change.address} and the new rows {problem}")
-        self._source_attrs = {**attrs, **self._source_attrs}
+    def _meet(self, source: Schema) -> None:
+        """Refuse rows that mean something else than the store's, or than those of an earlier source."""
+        known = self._met or self._own_schema()
+        self._met = met(replace(known, columns={**source.columns, **known.columns}), source)
+
+    def _own_schema(self) -> Schema:
+        manifest = self._change.manifest
+        stored = meanings_of(table_of(self._change.before)) if self._is_appending else {}
+        columns = {
+            name: with_meaning(column, stored[name]) if name in stored else column
+            for name, column in self._columns.items()
+        }
+        return Schema(self._change.address, columns, dict(manifest.attrs))
 
     def _extend(self, batch: Any) -> None:
         schema = self._schema_for(batch, {})
-        given = self._completed(batch, size_of(batch))
+        given = self._completed(batch, size_of(batch), self._columns)
         self._write(conform_batch(given, schema, self._change.address, self._next_row), schema)
 
-    def _extend_by_name(self, batch: Any, source: Mapping[str, Column]) -> None:
-        """Add a batch whose classes are those that `source` declares."""
-        schema, address = self._schema_for(batch, source), self._change.address
+    def _extend_by_name(self, batch: Any, incoming: Incoming) -> None:
+        """Add a batch of a source that the writer has met."""
+        assert self._met is not None
+        schema, address = self._schema_for(batch, incoming.schema.columns), self._change.address
         if self._columns:
             for name in self._optional & batch.keys():
                 if group := self._change.manifest.marks[name].get("group"):
@@ -180,7 +197,7 @@ class Writer:
                         f"The new rows bring their own {name!r}, which may put a {group!r} on two sides. Run `audit`."
                     )
             absent = [name for name in schema if name not in batch and name not in self._optional]
-            batch, schema = matched(batch, source, schema, absent, address)
+            batch, schema = matched(batch, incoming, schema, self._met, absent)
             batch = self._with_marks(batch, size_of(batch))
         self._write(conform_batch(batch, schema, address, self._next_row), schema)
 
@@ -191,7 +208,7 @@ class Writer:
         if self._columns:
             return self._columns
         check_column_count(len(batch), self._change.address)
-        schema = {name: declared.get(name) or infer_column(name, cells) for name, cells in batch.items()}
+        schema = {name: declared.get(name) or _column_of(name, cells) for name, cells in batch.items()}
         self._check(schema)
         return schema
 
@@ -219,6 +236,9 @@ class Writer:
                     f"{self._change.address}: no row was written. Declare columns to make an empty store."
                 )
             self._write(None)
+            if self._met is not None:  # An attribute that the new rows contradict no longer holds.
+                attrs, kept = self._change.manifest.attrs, self._met.attrs.keys() | self._given_attrs.keys()
+                self._change.manifest.attrs = {key: value for key, value in attrs.items() if key in kept}
             self._change.commit()
         except BaseException:
             self._end("failed")
@@ -273,7 +293,7 @@ class Writer:
         stored = {name: record.column for name, record in manifest.columns.items()}
         self._check(stored)
         self._optional = {name for name in manifest.marks if element_dtype(stored[name]).kind == "i"}
-        self._numerals = [name for name, one in stored.items() if misleading_numerals(one.classes or ())]
+        self._numerals = [name for name, one in stored.items() if class_index(one).numeral_range]
         for name in {**stored, **declared} if declared else ():
             if (
                 declared
@@ -295,21 +315,32 @@ class Writer:
         if other or self._chunk_rows not in (None, manifest.chunk_rows):
             what = f"the compression of {listing(other)}" if other else "chunk_rows"
             raise InputError(f"{address}: appending can't change {what}. Leave it out, or convert the store.")
-        self._use({name: self._change.resume_column(name) for name in stored})
+        self._use({name: self._resumed(name) for name in stored})
+
+    def _resumed(self, name: str) -> ColumnWriter:
+        return self._change.resume_column(name)
 
     def _use(self, writers: dict[str, ColumnWriter]) -> None:
         self._writers = writers
         self._columns = {name: writer.record.column for name, writer in writers.items()}
         self._buffer = RowBuffer(self._columns, self._change.address, self._change.manifest.rows)
 
-    def _completed(self, given: Mapping[str, Any], count: int | None) -> Mapping[str, Any]:
-        """Check the classes and marks of appended rows, and fill in the marks that they don't bring."""
+    def _checked_row(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        return self._completed(row, None, self._numerals)
+
+    def _completed(
+        self, given: Mapping[str, Any], count: int | None, names: Iterable[str]
+    ) -> Mapping[str, Any]:
+        """Match the classes of the named columns, check the marks, and fill in those that the rows don't bring."""
         if not isinstance(given, Mapping):
             return given
-        for name in self._numerals:
-            if not self._columns[name].shape and np.asarray(given.get(name)).dtype.kind in "iu":
-                warn_if_ambiguous(name, self._columns[name], given[name])
-        return self._with_marks(given, count)
+        # Beside a column that the caller has declared, plain integers are the numbers of its classes.
+        matching = {
+            name: as_given(name, given[name], self._columns[name])
+            for name in names
+            if name in given and (self._is_appending or origin_of(given[name]))
+        }
+        return self._with_marks({**given, **matching}, count)
 
     def _with_marks(self, given: Mapping[str, Any], count: int | None) -> Mapping[str, Any]:
         for name in self._optional & given.keys():
@@ -358,6 +389,10 @@ class Writer:
         self._state = state
         self._finalizer.detach()
         self._change.close()
+
+
+def _column_of(name: str, cells: Any) -> Column:
+    return origin_of(cells) or infer_column(name, cells)
 
 
 def _forgotten(change: Change, process: int) -> None:

@@ -134,6 +134,8 @@ class ParquetSource(ArrowSource):
                 schema, metadata = file.schema_arrow, file.metadata
                 index = range_index(schema, metadata.num_rows)
             keys = {name: value for name, value in keys.items() if name not in schema.names}
+            if split:  # A folder such as `split=test` has given the part already.
+                keys.pop("split", None)
             rows = _Batches(str(path), schema, partial(_row_group, path.absolute(), unit, None), index, keys)
             whole, first = self._part(rows, split), 0
             parts += [whole] * (not metadata.num_row_groups)

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from lumen_store.classes import caseless, class_name, is_plain_words
 from lumen_store.converters.names import spaced
 from lumen_store.converters.tables.forms import form_of
 from lumen_store.converters.tables.messages import option
@@ -12,7 +13,6 @@ from lumen_store.errors import InputError
 from lumen_store.schema import MISSING_CLASS, listing
 
 MAX_CLASSES = 500_000
-_SYMBOL_LENGTH = 2  # Up to this length, case often is the meaning: a and A, Co and CO.
 
 
 def number_classes(
@@ -33,9 +33,18 @@ def number_classes(
     return ordered, {value: numbers.get(name, MISSING_CLASS) for value, name in names.items()}
 
 
-def class_name(value: Any) -> str:
-    """Return what a value is called as a class."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+def in_declared_order(
+    classes: list[str], numbers: dict[Any, int], order: Iterable[str]
+) -> tuple[list[str], dict[Any, int]]:
+    """Return classes and each value's number, with an ordered category's classes first, also those that no row has."""
+    by_value = {
+        class_name(value): classes[number] for value, number in numbers.items() if number != MISSING_CLASS
+    }
+    ordered = list(dict.fromkeys([*(by_value.get(name, spaced(name)) for name in order if name), *classes]))
+    places = {name: number for number, name in enumerate(ordered)}
+    return ordered, {
+        value: places[by_value[class_name(value)]] for value in numbers if class_name(value) in by_value
+    }
 
 
 def _bounds(interval: str) -> list[Any]:
@@ -48,15 +57,14 @@ def _spellings(
     """Return the class name for each value: the commonest spelling among those that mean the same."""
     groups: dict[str, list[str]] = {}
     for value in counts:
-        # Not `casefold`, to which Maße and Masse are one word.
-        groups.setdefault(spaced(value) if ignore_case is False else spaced(value).lower(), []).append(value)
+        groups.setdefault(spaced(value) if ignore_case is False else caseless(value), []).append(value)
     names: dict[str, str] = {}
     merged = []
     for shared, values in groups.items():
         votes: Counter[str] = Counter()
         for value in sorted(values, reverse=True):
             votes[spaced(value)] += counts[value]
-        if len(votes) > 1 and ignore_case is None and len(shared) <= _SYMBOL_LENGTH:
+        if len(votes) > 1 and ignore_case is None and not all(map(is_plain_words, votes)):
             raise InputError(
                 f"{where}: the classes {listing(votes)} differ only in case. Make them one with "
                 f"{option('ignore_case', True)}, or keep them apart with {option('ignore_case', False)}."

@@ -11,7 +11,7 @@ from typing import Any
 from lumen_store.converters.names import folded, names_of
 from lumen_store.converters.tables.messages import CHOOSE_COLUMNS, option
 from lumen_store.errors import ColumnNotFoundError, InputError
-from lumen_store.schema import Column, listing, whole_number
+from lumen_store.schema import Column, is_identifier, listing, whole_number
 
 _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 
@@ -41,6 +41,12 @@ def _matches(pattern: str, names: Sequence[str]) -> list[str]:
         or [name for name in names if fnmatchcase(name, pattern)]
         or [name for name in names if _fits(name, pattern)]
     )
+
+
+def _without_ids(members: list[str], patterns: Sequence[str]) -> list[str]:
+    """Leave out the ids that only a pattern names. In a sorted file, an id gives the label away."""
+    named = set(map(folded, patterns))
+    return [name for name in members if folded(name) in named or not is_identifier(name)] or members
 
 
 @dataclass(frozen=True)
@@ -141,7 +147,10 @@ class Options:
             kept = find("columns", [name for name in self.columns if name not in made], names)
         categorical = find("categorical", self.categorical, kept, usual)
         pools = [[name for name in pool if name not in labels] for pool in (kept, usual)]
-        packs = {name: find("pack", patterns, *pools) for name, patterns in self.pack.items()}
+        packs = {
+            name: _without_ids(find("pack", patterns, *pools), patterns)
+            for name, patterns in self.pack.items()
+        }
         aliases |= packs
 
         made_from: dict[str, list[str]] = {}
@@ -172,6 +181,7 @@ class GridOptions(Options):
 
     skip_rows: int | None = None
     header: bool | None = None
+    header_rows: int | None = None
     decimal: str | None = None
 
     def __post_init__(self) -> None:
@@ -183,6 +193,12 @@ class GridOptions(Options):
         if self.decimal not in (None, ".", ","):
             raise InputError(f"{option('decimal', self.decimal)} must be '.' or ','.")
         self.skip_rows = None if self.skip_rows is None else whole_number("skip_rows", self.skip_rows, 0)
+        if self.header_rows is not None:
+            if self.header_rows != 2 or self.header is False:
+                raise InputError(
+                    f"header_rows={self.header_rows!r} must be 2. For one row or none, pass header."
+                )
+            self.header = True
 
 
 @dataclass(kw_only=True)

@@ -10,17 +10,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from lumen_store.classes import OWN_NUMBERS, caseless, own_numbers
 from lumen_store.converters.source import SourceInfo
 from lumen_store.converters.tables.arrays import dtype_of
 from lumen_store.converters.tables.cells import Plan, Recipe
-from lumen_store.converters.tables.classes import MAX_CLASSES, number_classes
-from lumen_store.converters.tables.forms import ABSENT, LONG, NUMBERS
+from lumen_store.converters.tables.classes import MAX_CLASSES, in_declared_order, number_classes
+from lumen_store.converters.tables.forms import ABSENT, FEW_WORDS, LONG, NUMBERS
 from lumen_store.converters.tables.messages import Remarks, option
 from lumen_store.converters.tables.options import Choice
 from lumen_store.converters.tables.readings import MARKS, Judge, Reading, Spelling, too_long
 from lumen_store.converters.tables.survey import Survey
 from lumen_store.errors import InputError
-from lumen_store.schema import MISSING_CLASS, Column, is_identifier, is_variable, listing
+from lumen_store.schema import MISSING_CLASS, Column, Meaning, is_variable, listing, with_meaning
+from lumen_store.storage.codecs import checksum
 
 _FLOAT = np.dtype(np.float64)
 
@@ -44,7 +46,7 @@ class Planner:
         numeric = [p for p in profiles if p.count(NUMBERS | ABSENT | {"dash"}) == p.counts.total()]
         self._marks = [mark for p in numeric for mark, form in MARKS.items() if form in p.counts]
         outputs: dict[str, Recipe | list[Recipe]] = {}
-        columns, orders = {}, {}
+        columns = {}
         for output, names in choice.outputs.items():
             recipes = []
             for name in names:
@@ -56,16 +58,12 @@ class Planner:
                 columns[output], outputs[output] = self._pack(output, recipes)
             elif recipes:
                 columns[output], outputs[output] = recipes[0].column, recipes[0]
-                if (order := list(summaries[names[0]].order)) and columns[output].classes:
-                    orders[output] = order
-                elif order:
-                    self._note(f"The categories of {output!r} have an order, which classes= can keep.")
             if output.endswith(".bytes") and f"{output[:-6]}.path" in choice.outputs:
                 advice = "encoded=True (--encoded) or size= (--size) makes one column of it"
                 self._note(f"{output[:-6]!r} holds files. If they are images, {advice}.")
         missing = {output: sum(self._missing[n] for n in names) for output, names in choice.outputs.items()}
         missing = {name: count for name, count in missing.items() if count}
-        return Plan(outputs), SourceInfo(columns, self.survey.inputs, missing=missing, class_orders=orders)
+        return Plan(outputs), SourceInfo(columns, self.survey.inputs, missing=missing)
 
     def _pack(self, output: str, recipes: list[Recipe]) -> tuple[Column, list[Recipe]]:
         for recipe in recipes:
@@ -82,13 +80,15 @@ class Planner:
             if any(long) and dtype.kind == "f" and recipe.column.dtype.kind in "iu":
                 self.faults[recipe.name] = str(too_long(next(filter(None, long)), output, packed=True))
         self._note(f"{output!r} is made of {listing(names)}.")
-        if ids := list(filter(is_identifier, names)):
-            self._note(f"{listing(ids)} in {output!r} may only number the rows; a model can learn that.")
         if coded := [recipe.name for recipe in recipes if recipe.column.classes]:
             advice = "For one-hot, keep it apart."
             self._note(f"In {output!r}, {listing(coded)} is only a class's number, or -1. {advice}")
         width = sum(math.prod(size or 0 for size in recipe.column.shape) for recipe in recipes)
-        return Column(dtype, width), [replace(one, column=Column(dtype, one.column.shape)) for one in recipes]
+        classes = sorted((caseless(one.name), one.column.classes) for one in recipes if one.column.classes)
+        meaning = Meaning(tuple(names), f"{checksum(repr(classes).encode()):08x}" if classes else "")
+        return with_meaning(Column(dtype, width), meaning), [
+            replace(one, column=Column(dtype, one.column.shape)) for one in recipes
+        ]
 
     def _no_member(self, recipe: Recipe, output: str) -> str:
         name, advice = recipe.name, ["Leave it out of the pack"]
@@ -107,15 +107,20 @@ class Planner:
             return Recipe(name, Column(np.int64, shape, classes=self.named[name]))
         textual = wanted is str or (wanted is bytes and summary.dtype is not bytes)
         mixed, categorical = name in self.survey.mixed, name in self.choice.categorical
-        has_classes = categorical or (name == self.choice.label and (wanted is None or wanted is str))
+        is_label = name == self.choice.label and (wanted is None or wanted is str)
+        has_classes = categorical or is_label
         dtype, reading = summary.dtype, None
         if dtype is str and not textual:
             reading = self._reading(name, None if has_classes else wanted, "classes" if has_classes else role)
         if reading:
             dtype = dtype_of(reading.kind)
             self._missing[name] += summary.profile.count({"missing", "dash"})
+        elif is_label and not categorical and wanted is None:
+            self._refuse_stray_cells(name)
         if has_classes and (recipe := self._classes(name, reading, categorical)):
             return replace(recipe, textual=mixed)
+        if has_classes and reading:  # It is a measurement after all.
+            reading = self._reading(name, wanted, role)
         if dtype is object and wanted is None:
             self._note(f"Column {name!r} holds lists of text or of objects, and is stored as JSON text.")
         if textual or (wanted is None and dtype in (str, bytes, object)):
@@ -140,12 +145,28 @@ class Planner:
             wanted = _FLOAT
         spelling = replace(spelling, date_format=survey.options.date_format, marks=self._marks)
         reading = Judge(name, summary.profile, spelling, wanted, role, self.remarks).reading()
-        if mixed and reading:
+        if role == "classes":  # Text is what a class is named by.
+            del warnings[warned:]
+        elif mixed and reading:
             self._note(f"Column {name!r} has values of several types, and is read as in a CSV file.")
         elif mixed and len(warnings) == warned:
             cells = listing(text[:40] for _, text in summary.profile.first.values() if text)
             warnings.append(f"{self.where}: no type holds column {name!r} ({cells}), so it is kept as text.")
         return reading
+
+    def _refuse_stray_cells(self, name: str) -> None:
+        """Refuse a label that is mostly numbers. As text, they would all become classes, and lose their values."""
+        profile = self.survey.columns[name].profile
+        others = set(profile.counts) - NUMBERS - ABSENT - {"code", "huge"}
+        if others and profile.count(NUMBERS) > profile.count(others):
+            first = next(cell for form, (cell, _) in profile.first.items() if form in others)
+            texts = [text for form, (_, text) in profile.first.items() if form in others]
+            cells = list(dict.fromkeys(texts + profile.cells(others)))[:FEW_WORDS]
+            raise InputError(
+                f"{first} is not a number, as most of the label's values are. Correct such cells, or call them missing "
+                f"with {option('missing', cells)}. If all values are names of classes, pass "
+                f"{option('categorical', [name])}."
+            )
 
     def _classes(self, name: str, reading: Reading | None, categorical: bool) -> Recipe | None:
         """Return a column with classes, or `None` for a label that is a measurement or an array."""
@@ -155,15 +176,16 @@ class Planner:
         if reading and counts:
             with suppress(ValueError):  # A day that no calendar has is still a name.
                 values = dict(zip(counts, reading.values(pa.array(list(counts))).to_pylist(), strict=True))
-        floats = _family(dtype_of(reading.kind) if reading else summary.dtype) == "number" and (
-            counts is None or any(isinstance(v, float) and v % 1 > 0 for v in values.values())
-        )
-        if summary.lengths or summary.dtype in (object, bytes) or (floats and not categorical):
+        dtype = dtype_of(reading.kind) if reading else summary.dtype
+        is_number = _family(dtype) == "number"
+        fractions = is_number and any(isinstance(value, float) and value % 1 > 0 for value in values.values())
+        if summary.lengths or summary.dtype in (object, bytes):
             if categorical:
                 raise InputError(f"{where} can't have classes, since its cells are not names or numbers.")
-            advice = f" For classes, pass {option('categorical', [name])}." * (floats and not summary.lengths)
-            self._note(f"The label {name!r} does not hold classes, and keeps its values.{advice}")
+            self._note(f"The label {name!r} does not hold classes, and keeps its values.")
             return None
+        if is_number and not categorical:
+            return self._own_numbers(name, values if counts is not None else None, dtype)
         if counts is None:
             raise InputError(f"{where} has more than {MAX_CLASSES:,} distinct values, the limit for classes.")
         if summary.long and summary.dtype.kind == "f":
@@ -171,12 +193,38 @@ class Planner:
         totals: Counter[Any] = Counter()
         for value, count in counts.items():
             if values[value] is not None:
-                values[value] = value if floats else values[value]  # As names, 1.1 and 1.10 differ.
+                values[value] = value if fractions else values[value]  # As names, 1.1 and 1.10 differ.
                 totals[values[value]] += count
         ignore_case, intervals = self.survey.options.ignore_case, "intervals" in summary.traits
         classes, numbers = number_classes(totals, where, ignore_case, self.remarks.notes, intervals=intervals)
-        codes = {value: numbers.get(values[value], MISSING_CLASS) for value in counts}
-        known = sum(count for value, count in counts.items() if codes[value] != MISSING_CLASS)
+        if summary.order:
+            classes, numbers = in_declared_order(classes, numbers, summary.order)
+        return self._coded(
+            name, classes, {value: numbers.get(values[value], MISSING_CLASS) for value in counts}
+        )
+
+    def _own_numbers(
+        self, name: str, values: Mapping[Any, Any] | None, dtype: np.dtype[Any]
+    ) -> Recipe | None:
+        """Return a label whose classes are its values, given the number that each cell stands for, if it can be one."""
+        numbers = {cell: one for cell, one in (values or {}).items() if one is not None and one == one}
+        are_whole = values is not None and all(one % 1 == 0 for one in numbers.values())
+        classes = own_numbers(map(int, numbers.values())) if are_whole else None
+        if classes is None:
+            self._note(
+                f"The label {name!r} keeps its values, and has no classes, since not all are whole numbers from 0 to "
+                f"{OWN_NUMBERS - 1}. For classes, pass {option('categorical', [name])}."
+            )
+            return None
+        classes = ["False", "True"] if dtype.kind == "b" else classes
+        return self._coded(name, classes, {cell: int(one) for cell, one in numbers.items()})
+
+    def _coded(self, name: str, classes: list[str], codes: Mapping[Any, int]) -> Recipe:
+        summary = self.survey.columns[name]
+        counts = summary.counts or Counter()
+        known = sum(
+            count for value, count in counts.items() if codes.get(value, MISSING_CLASS) != MISSING_CLASS
+        )
         self._missing[name] = summary.rows - known
         return Recipe(name, Column(np.int64, classes=classes), codes=codes)
 

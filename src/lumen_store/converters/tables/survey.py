@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lumen_store.classes import class_name
 from lumen_store.converters.tables import arrays
 from lumen_store.converters.tables.arrays import FLOAT_EXACT, Arrow, Block, dtype_of, row_of, unnest
-from lumen_store.converters.tables.classes import MAX_CLASSES, class_name
+from lumen_store.converters.tables.classes import MAX_CLASSES
 from lumen_store.converters.tables.forms import Profile, profile_of
 from lumen_store.converters.tables.messages import Place
 from lumen_store.converters.tables.options import Options

@@ -1,0 +1,78 @@
+"""A batch's columns, matched to those that an adapter was fitted to."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lumen_store.classes import class_index
+from lumen_store.errors import InputError
+from lumen_store.joining import Recoding, UnknownClass, as_classes, as_given, recoded, recoding
+from lumen_store.origins import origin_of
+from lumen_store.ragged import Ragged
+from lumen_store.schema import Column, is_string
+
+
+class Input:
+    """One column that an adapter reads.
+
+    Args:
+        fitted: The column as the adapter knows it.
+        source: The column as the batches have it. Without one, each batch's arrays say where they were read.
+    """
+
+    def __init__(self, name: str, fitted: Column, source: Column | None = None) -> None:
+        self.name, self._fitted, self._source = name, fitted, source
+        self._last: tuple[Column | None, Recoding | None] = None, None
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether any batch of the source has to be changed."""
+        return self._source is None or self._has_names(self._source) or bool(self._recoding(self._source))
+
+    def matched(self, cells: Any) -> Any:
+        """Return the cells as the fitted column would have them."""
+        source = self._source or origin_of(cells)
+        try:
+            if self._has_names(source) if source else self._fitted.classes is not None and _is_text(cells):
+                return recoded(self.name, *as_classes(self.name, cells), self._fitted)
+            if source is None:
+                return as_given(self.name, cells, self._fitted)
+            found = self._recoding(source)
+            return cells if found is None else found.apply(cells)
+        except UnknownClass as error:
+            raise InputError(
+                f"{error} The adapter has those from the dataset that it was fitted to, or first used on. Leave these "
+                "rows out with `where`, or fit it to a store that has all classes, as convert's classes= gives it."
+            ) from None
+
+    def _has_names(self, source: Column) -> bool:
+        """Say whether a column with no classes holds the names of the fitted ones."""
+        if self._fitted.classes is None or source.classes is not None:
+            return False
+        return is_string(source) or bool(class_index(self._fitted).numeral_range)
+
+    def _recoding(self, source: Column) -> Recoding | None:
+        known, found = self._last
+        if known is not source:
+            keeps_values = class_index(source).are_own_numbers and (
+                self._fitted.classes is None or class_index(self._fitted).are_own_numbers
+            )
+            found = None if keeps_values else recoding(self.name, source, self._fitted)
+            self._last = source, found
+        return found
+
+
+def _is_text(cells: Any) -> bool:
+    values = np.asarray(cells.values if isinstance(cells, Ragged) else cells)
+    return values.dtype.kind in "UT" or (
+        values.dtype == object and any(isinstance(one, str) for one in values.flat)
+    )
+
+
+def inputs_from(fitted: Mapping[str, Column], source: Mapping[str, Column]) -> tuple[Input, ...]:
+    """Return the inputs that need matching in batches whose columns are declared as `source`."""
+    inputs = (Input(name, column, source[name]) for name, column in fitted.items() if name in source)
+    return tuple(one for one in inputs if one.is_needed)
