@@ -18,6 +18,14 @@ from lumen_store.spans import Array
 _origins: dict[int, tuple[weakref.ref[Array], Column]] = {}
 
 
+class Rows(list[Any]):
+    """A list of rows, with the `columns` that they were read from, as their single numbers can't be recorded."""
+
+    def __init__(self, rows: Iterable[Any] = (), columns: Mapping[str, Column] | None = None) -> None:
+        super().__init__(rows)
+        self.columns = with_origins(columns or {})
+
+
 def with_origins(columns: Mapping[str, Column], names: Iterable[str] | None = None) -> dict[str, Column]:
     """Return those of some columns, or of all, whose cells another store may spell with other numbers."""
     wanted = columns if names is None else {name: columns[name] for name in names if name in columns}

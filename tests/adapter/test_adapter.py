@@ -170,3 +170,59 @@ def test_converting_on_load_equals_converting_each_batch(path):
     streamed = ls.DataLoader(store, 8, shuffle=True, batcher=fitted, row_key="row")
     loaded = ls.DataLoader(store.map(fitted, batched=True).load(), 8, shuffle=True, row_key="row")
     assert [plain(batch) for batch in streamed] == [plain(batch) for batch in loaded]
+
+
+def test_statistics_are_not_taken_from_test_rows(tmp_path):
+    ls.convert({"x": np.arange(10.0)}, path := tmp_path / "a.zarr")
+    ls.mark_split(path, {"train": 0.6, "valid": 0.2, "test": 0.2})
+    store, adapter = ls.open(path), ls.Adapter(x=ls.Field("x", standardize="global"))
+    for rows in (store, store.split("test"), store.select(columns=["x"]).map(dict)):
+        with pytest.raises(ls.InputError, match=r"split\('train'\)"):
+            adapter.fit(rows)
+    for rows in (store.split("train"), store.split(["train", "valid"])):
+        assert abs(adapter.fit(rows)(rows[:])["x"].mean()) < 1e-6
+    assert abs(adapter.fit(store, stats={"x": store.stats("x", axis=())})(store[:])["x"].mean()) < 1e-6
+    assert ls.Adapter(x=ls.Field("x", scale=2)).fit(store)(store[:2])["x"].tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("how", [{"scale": 2}, {"standardize": "global"}])
+def test_class_numbers_are_not_scaled(how):
+    zones = ls.Dataset.from_arrays({"zone": [0, 1]}, columns={"zone": ls.Column("int8", classes=["n", "s"])})
+    with pytest.raises(ls.InputError, match="one_hot"):
+        ls.Adapter(x=ls.Field("zone", **how)).fit(zones)
+    assert ls.Adapter(x=ls.Field("zone", one_hot=["zone"], **how)).fit(zones)(zones[:1])["x"].tolist() == [
+        [1, 0]
+    ]
+
+
+@pytest.mark.parametrize(("fill", "missing"), [(None, np.nan), ("mean", 0)])
+def test_a_label_of_whole_numbers_is_standardized_without_its_missing_values(fill, missing):
+    ages = ls.Dataset.from_arrays(
+        {"age": [20, 40, -1]}, columns={"age": ls.Column("int8", classes=range(41))}
+    )
+    fitted = ls.Adapter(y=ls.Field("age", standardize="global", fill=fill)).fit(ages)
+    assert np.array_equal(fitted(ages[:])["y"], [-1, 1, missing], equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "result"),
+    [
+        ((8, 9, 3), (3, 8, 9)),
+        ((3, 8, 9), (3, 8, 9)),
+        ((8, 9, 1), (1, 8, 9)),
+        ((7, 8, 9), (1, 7, 8, 9)),
+        ((8, 3), (1, 8, 3)),
+    ],
+)
+def test_a_layout_finds_the_colours_of_a_plain_array(shape, result):
+    images = ls.Dataset.from_arrays({"image": np.zeros((2, *shape), np.uint8)})
+    fitted = ls.Adapter(x=ls.Field("image", layout="channels_first")).fit(images)
+    assert fitted(images[:])["x"].shape == (2, *result)
+
+
+def test_a_layout_asks_which_axis_has_the_colours_where_two_could():
+    images = ls.Dataset.from_arrays({"image": np.zeros((2, 3, 8, 3), np.uint8)})
+    with pytest.raises(ls.InputError, match="channel_axis"):
+        ls.Adapter(x=ls.Field("image", layout="channels_first")).fit(images)
+    fitted = ls.Adapter(x=ls.Field("image", layout="channels_first", channel_axis=-1)).fit(images)
+    assert fitted.columns["x"].shape == (3, 3, 8)

@@ -106,24 +106,71 @@ def test_image_folders_with_other_classes_are_appended(path, tmp_path):
     assert len(ls.open(path).split("test")) == 2
 
 
-def test_doubtful_classes_are_flagged(first, tmp_path):
+def test_numerals_are_not_added_to_named_classes(first, tmp_path):
     before = contents(first)
     (tmp_path / "coded.csv").write_text("x,label\n1,1\n2,0\n")
-    with pytest.raises(ls.InputError, match="say which is which"):
+    with pytest.raises(ls.InputError, match="classes="):
         ls.convert(tmp_path / "coded.csv", first, append=True)
     with pytest.raises(ls.InputError, match="no column 'dx'"):
         ls.convert({"x": [1.0], "dx": ["mild"]}, first, append=True)
     assert contents(first) == before
     ls.convert(tmp_path / "coded.csv", first, append=True, classes={"label": ["severe", "mild"]})
-    with pytest.warns(ls.LumenStoreWarning, match="'Mild' beside 'mild'"):
-        ls.convert({"x": [1.0], "label": ["Mild"]}, first, append=True)
-    assert names(first) == ["mild", "severe", "mild", "severe", "Mild"]
+    assert names(first) == ["mild", "severe", "mild", "severe"]
 
 
-def test_whole_numbers_that_could_be_names_or_numbers_warn(path):
+def test_plain_words_in_another_case_are_the_stores_classes(first):
+    ls.convert({"x": [1.0], "label": ["Mild"]}, first, append=True)
+    with ls.Writer(first, mode="append") as writer:
+        writer.extend(pd.DataFrame({"x": [1.0], "label": ["SEVERE"]}))
+    assert names(first) == ["mild", "severe", "mild", "severe"]
+
+
+@pytest.mark.parametrize(("ignore_case", "name"), [(True, "aB3x"), (False, "Ab3X")])
+def test_an_id_in_another_case_is_refused_until_the_user_says(path, ignore_case, name):
+    ls.convert({"label": ["aB3x"]}, path, label="label")
+    with pytest.raises(ls.InputError, match="ignore_case"):
+        ls.convert({"label": ["Ab3X"]}, path, label="label", append=True)
+    ls.convert({"label": ["Ab3X"]}, path, label="label", append=True, ignore_case=ignore_case)
+    assert names(path) == ["aB3x", name]
+
+
+def test_a_label_keeps_its_values_through_appends(path):
+    ls.convert({"y": [1, 2]}, path, label="y")
+    ls.convert({"y": [5]}, path, label="y", append=True)
+    with ls.Writer(path, mode="append") as writer:
+        writer.extend(pd.DataFrame({"label": [9, 7]}))
+        with pytest.raises(ls.InputError, match="append=True"):
+            writer.extend(pd.DataFrame({"label": [1200]}))
+    assert len(ls.open(path).columns["label"].classes) == 10
+    ls.convert(pd.DataFrame({"label": [1200]}), path, append=True)
+    assert ls.open(path)["label"][:].tolist() == [1, 2, 5, 9, 7, 1200]
+    assert ls.open(path).columns["label"].classes is None
+
+
+def test_a_missing_label_is_nan_once_the_label_has_no_classes(path):
+    ls.convert(pd.DataFrame({"y": [1, None]}), path, label="y")
+    ls.convert({"y": [1200]}, path, label="y", append=True)
+    assert np.array_equal(ls.open(path)["label"][:], [1, np.nan, 1200], equal_nan=True)
+
+
+def test_a_refused_append_widens_no_column(path):
+    ls.convert({"age": [40, 41]}, path)
+    before = contents(path)
+    with pytest.raises(ls.InputError, match="extra"):
+        ls.convert({"age": [0.5], "extra": [1]}, path, append=True, dtypes={"age": "float64"})
+    assert (contents(path), ls.open(path).columns["age"].dtype) == (before, np.int64)
+
+
+def test_an_append_names_no_class_that_its_rows_lack(first, tmp_path):
+    ls.convert({"x": [1.0, 2.0], "label": ["shared", "withheld"]}, tmp_path / "other.zarr", label="label")
+    with ls.Writer(first, mode="append") as writer:
+        writer.extend(ls.open(tmp_path / "other.zarr").head(1))
+    assert ls.open(first).columns["label"].classes == ("mild", "severe", "shared")
+
+
+def test_whole_numbers_in_a_table_are_names(path):
     ls.convert({"p": [1, 2, 3]}, path, categorical=["p"])
-    with pytest.warns(ls.LumenStoreWarning, match="taken as those names"):
-        ls.convert({"p": [2]}, path, append=True)
+    ls.convert({"p": [2]}, path, append=True)
     assert names(path, "p") == ["1", "2", "3", "2"]
 
 
@@ -151,7 +198,7 @@ def test_classes_fixes_the_names_and_their_order(path, given, options, expected)
 
 
 def test_a_value_outside_the_given_classes_is_refused(path):
-    with pytest.raises(ls.InputError, match="'hihg', which are not among its classes"):
+    with pytest.raises(ls.InputError, match="'hihg', which are not among the classes"):
         ls.convert({"g": ["low", "hihg"]}, path, classes={"g": ["low", "high"]})
     ls.convert({"g": [5, 3]}, path, classes={"g": [5, 4, 3]})
     assert ls.open(path)["g"][:].tolist() == [0, 2]
@@ -195,7 +242,10 @@ def test_dtypes_widens_a_stored_column_and_leaves_its_tags(path):
     assert ls.verify(path).ok and "a" in ls.audit(path).columns
 
 
-def test_a_delivery_that_comes_twice_warns(path):
+def test_a_delivery_that_comes_twice_is_refused(path):
     delivered(path, "a,b\n1,x\n2,y\n")
-    with pytest.warns(ls.LumenStoreWarning, match="already has rows from '0.csv'"):
+    ls.convert(path.with_name("0.csv"), path.with_name("again.zarr"))
+    ls.convert(path.with_name("again.zarr"), path, append=True)
+    assert len(ls.open(path)) == 4
+    with pytest.raises(ls.InputError, match="already has the rows of 0.csv.*store of its own"):
         ls.convert(path.with_name("0.csv"), path, append=True)

@@ -225,7 +225,8 @@ def test_random_split_is_disjoint_complete_and_seeded(store):
 
 def test_concat_refuses_columns_that_differ():
     first, second = (
-        ls.Dataset.from_arrays({"y": [0]}, columns={"y": ls.Column("i8", classes=[name])}) for name in "ab"
+        ls.Dataset.from_arrays({"y": [0]}, columns={"y": ls.Column("i8", classes=names)})
+        for names in (["a"], None)
     )
     with pytest.raises(ls.InputError, match="'y' is .*'a'.* in dataset 0"):
         ls.concat([first, second])

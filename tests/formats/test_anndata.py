@@ -209,7 +209,7 @@ def test_files_are_joined_and_other_genes_are_noticed(save, tmp_path):
     for batch in ls.DataLoader(ls.open(tmp_path / "part*"), 16, shuffle=True, row_key="row"):
         assert_is(batch["X"], DENSE[batch["row"] % 60])
     other = save(cells(genes=GENES[::-1]), "part2")
-    with pytest.warns(ls.LumenStoreWarning, match="different var_names"):
+    with pytest.raises(ls.InputError, match="different var_names"):
         ls.concat([ls.open(first), ls.open(other)])
     with pytest.raises(ls.FormatError, match="different var_names"):
         ls.open(tmp_path / "part*")
@@ -230,7 +230,7 @@ def test_genes_in_another_order_are_never_joined(save, tmp_path, monkeypatch, mo
     first, other = cells(), cells(genes=GENES[::-1] if where == "var_names" else GENES)
     first.raw, other.raw = cells(), cells(genes=GENES[::-1] if where == "raw_var_names" else GENES)
     paths = [save(first, "a"), save(other, "b")]
-    with pytest.raises(ls.FormatError, match=rf"a\.h5ad and .*b\.h5ad have different {where}"):
+    with pytest.raises(ls.FormatError, match=rf"a\.h5ad and .*b\.h5ad\. They have different {where}"):
         ls.open(paths)
     assert len(ls.open(paths, columns=["obsm/pca", "raw/X" if where == "var_names" else "X"])) == 120
     with ls.Writer(ls.convert(paths[0], tmp_path / "a.zarr").path, mode="append") as writer:

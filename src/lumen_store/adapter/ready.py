@@ -17,6 +17,7 @@ from lumen_store.dataset.batch import as_ragged, collate
 from lumen_store.dataset.conform import handed_out, no_cells
 from lumen_store.dataset.csr import is_sparse
 from lumen_store.errors import InputError
+from lumen_store.origins import Rows, record_origin
 from lumen_store.ragged import Ragged
 from lumen_store.schema import Batch, Cells, Column, is_string, require_columns
 from lumen_store.spans import Array, Index, as_bytes, copy_spans, edges_of, gather_spans
@@ -189,6 +190,9 @@ class FieldBatcher:
         columns: Any = batch if type(batch) is dict else collate(batch)
         if isinstance(columns, list) and not columns:
             return {name: handed_out(column, no_cells(column)) for name, column in self.columns.items()}
+        if isinstance(batch, Rows):
+            for name, column in batch.columns.items():
+                record_origin(columns.get(name), column)
         made: Batch = {}
         try:
             if self.inputs:

@@ -190,7 +190,7 @@ def _wider_columns(
     wider = {}
     for name in (manifest.columns.keys() & info.columns.keys()) - manifest.marks.keys():
         old, new = manifest.columns[name].column, info.columns[name]
-        if name not in asked and "label" in job.options and _keeps_values(name, old, new):
+        if name not in asked and _keeps_values(name, old, new):
             has_gaps = open_store(job.dest).stats(name).missing
             wider[name] = with_classes(
                 old, None, np.float64 if has_gaps else np.result_type(new.dtype, np.int64)

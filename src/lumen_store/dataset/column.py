@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from lumen_store.classes import class_numbers, refuse_ambiguous
+from lumen_store.classes import class_index, class_numbers, refuse_ambiguous
 from lumen_store.dataset.batch import collate, rows_of
 from lumen_store.dataset.conform import infer_column
 from lumen_store.dataset.csr import is_sparse
@@ -25,7 +25,8 @@ from lumen_store.schema import Column, is_string, is_variable, require_columns
 from lumen_store.spans import Array, Index, distinct
 from lumen_store.storage.array import Part
 
-_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_ORDERINGS = (np.less, np.less_equal, np.greater, np.greater_equal)
+_COMPARISONS = (np.equal, np.not_equal, *_ORDERINGS)
 
 
 def column_named(node: Node, name: str) -> Column:
@@ -105,6 +106,16 @@ def _take_part(view: Resolved, name: str, positions: Index, part: Part) -> Array
             return None
         found.append(cells if order is None else cells[order])
     return np.asarray(interleave(found, [places for _, places, _ in segments]))
+
+
+def _numbers_in(name: str, column: Column, operand: Any, source: Column | None) -> Any:
+    """Return names, numbers or the classes of `source` as the numbers of a column's classes."""
+    if source is not None and source.classes:
+        return recoded(name, operand, source, column)
+    if np.asarray(operand).dtype.kind not in "biufc":
+        return class_numbers(name, column, operand)
+    refuse_ambiguous(name, column, operand)
+    return operand
 
 
 def _read(operands: Sequence[Any]) -> list[Any]:
@@ -234,7 +245,7 @@ class ColumnArray(NDArrayOperatorsMixin):
             )
         coded = [x for x in inputs if isinstance(x, ColumnArray) and x._column.classes]
         if coded and ufunc in _COMPARISONS:
-            inputs = coded[0]._comparable(inputs)
+            inputs = coded[0]._comparable(inputs, is_ordering=ufunc in _ORDERINGS)
         return getattr(ufunc, method)(*_read(inputs), **options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
@@ -248,7 +259,7 @@ class ColumnArray(NDArrayOperatorsMixin):
         # The function as it runs for any object that is not an array of NumPy's.
         return np.ndarray.__array_function__(np.empty(0), function, (np.ndarray,), args, options)
 
-    def _comparable(self, operands: Sequence[Any]) -> tuple[Any, ...]:
+    def _comparable(self, operands: Sequence[Any], *, is_ordering: bool = False) -> tuple[Any, ...]:
         """Return this column of classes, and what it is compared with, as numbers that mean the same."""
         name, common = self._name, self._column
         sources = [x._column if isinstance(x, ColumnArray) else origin_of(x) for x in operands]
@@ -257,15 +268,13 @@ class ColumnArray(NDArrayOperatorsMixin):
                 common = join(
                     Schema(name, {name: common}), [Schema("the other column", {name: source})]
                 ).columns[name]
-        numbers = []
-        for operand, source in zip(_read(operands), sources, strict=True):
-            if source is not None and source.classes:
-                numbers.append(recoded(name, operand, source, common))
-            elif np.asarray(operand).dtype.kind in "biufc":
-                refuse_ambiguous(name, common, operand)
-                numbers.append(operand)
-            else:
-                numbers.append(class_numbers(name, common, operand))
+        pairs = zip(_read(operands), sources, strict=True)
+        numbers = [_numbers_in(name, common, operand, source) for operand, source in pairs]
+        numerals = class_index(common).numerals
+        if is_ordering and class_index(common).numeral_range and len(numerals) == len(common.classes or ()):
+            # An append puts new classes last, so their numbers need not rise with the numerals.
+            values = np.array([*numerals.values(), np.iinfo(np.int64).min])
+            return tuple(values[np.asarray(one, np.int64)] for one in numbers)
         return tuple(numbers)
 
     def __repr__(self) -> str:

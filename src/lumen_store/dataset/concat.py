@@ -232,8 +232,13 @@ class Concatenation(Node):
     def with_column(self, name: str) -> Node:
         if isinstance(name, str) and name in self._key:
             return Concatenation(self._parts, self._whole, self._recodings, self._key, only_key=True)
-        parts = (select(part.with_column(name), None, [name]) for part in self._parts)
-        return concatenate(dict(enumerate(parts)), None)
+        parts = [select(part.with_column(name), None, [name]) for part in self._parts]
+        # The attributes were compared when the parts were joined, perhaps behind maps that made them agree.
+        schemas = [
+            replace(schema_of(part, f"dataset {number}"), attrs={}) for number, part in enumerate(parts)
+        ]
+        whole = replace(_joined_schema(schemas), attrs=self.attrs)
+        return Concatenation(parts, whole, [_recodings(one, whole) for one in schemas], {})
 
     def unmarked_rows(self, name: str) -> int:
         return max(part.unmarked_rows(name) for part in self._parts)

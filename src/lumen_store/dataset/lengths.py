@@ -39,6 +39,8 @@ def flat_cells(node: Node, view: Resolved, name: str) -> list[FlatCells] | None:
     """Return a column in each segment of a node's view, if its cells reach the user as they lie there."""
     if not node.is_plain or name in node.part_keys:
         return None
+    if any(segment.table.columns.get(name) != node.columns.get(name) for segment in view.segments):
+        return None  # A join has given its classes other numbers.
     found = [segment.table.flat_cells(name) for segment in view.segments]
     return None if None in found else [one for one in found if one is not None]
 

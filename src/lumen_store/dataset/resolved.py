@@ -66,6 +66,10 @@ class Table(ABC):
         """Return what is known of its columns besides what they carry. That may take a read."""
         return {}
 
+    def masks_of(self, image: str) -> tuple[str, ...]:
+        """Return the columns that were stored as the masks of a column of images."""
+        return ()
+
     def row_numbers(self, rows: Index) -> Index:
         """Return each row's number in the store that it came from."""
         return rows

@@ -159,6 +159,9 @@ def _stored_values(name: str, column: Column, values: list[Any]) -> list[Any]:
     ):
         raise InputError(f"where takes values of {name!r}, not a mask. Use select(mask).")
     if column.classes is not None:
+        if class_index(column).are_own_numbers:  # As among plain numbers, one that no row has is no mistake.
+            count = len(column.classes)
+            values = [one for one in values if not (isinstance(one, int | np.integer) and one >= count)]
         return list(class_numbers(name, column, values).reshape(-1).tolist())
     stored = []
     for value in values:

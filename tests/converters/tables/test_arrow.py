@@ -87,7 +87,7 @@ def test_a_struct_becomes_a_column_for_each_field(convert):
 def test_options_apply_to_typed_columns(convert):
     columns = {"y": [10, None, 9], "a": [[1, 2]] * 3, "b": [0.5] * 3, "s": ["1", "02", None], "n": [1, 2, 3]}
     table = convert(columns, label="y", pack={"x": ["a", "b"]}, dtypes={"s": "float32", "n": str})
-    assert table.info.columns["label"].classes == ("9", "10")
+    assert table.info.columns["label"].classes == tuple(map(str, range(11)))
     assert table.values == {
         "label": ["10", None, "9"],
         "x": [[1, 2, 0.5]] * 3,

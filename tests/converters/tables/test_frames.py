@@ -128,11 +128,11 @@ def test_intervals_are_classes_in_the_order_of_their_bounds(drain):
         pl.DataFrame({"x": pl.Series(ORDER[::-1], dtype=pl.Enum(ORDER))}),
     ],
 )
-def test_classes_stay_sorted_and_their_declared_order_is_passed_on(convert, frame):
-    info = convert(frame, label="x").info
-    assert info.columns["label"].classes == ("high", "low", "medium")
-    assert info.class_orders == {"label": ORDER}
-    assert "classes=" in convert(frame).notes
+def test_ordered_categories_keep_their_order_also_where_rows_lack_some(convert, frame):
+    for rows in (frame, frame[:1]):
+        table = convert(rows, label="x")
+        assert table.info.columns["label"].classes == tuple(ORDER)
+        assert table.values["label"] == ORDER[::-1][: len(rows)]
 
 
 def test_a_named_index_is_a_column(convert):

@@ -33,7 +33,10 @@ def test_label_categorical_and_pack_shape_the_columns(read):
 
 def test_columns_choose_and_order_and_keep_what_other_options_name(read):
     assert list(read(TABLE, columns=["site", "id"], label="Species").values) == ["site", "id", "label"]
-    assert read(TABLE, columns=["pixel1", "id"], pack={"x": "*"}).values == {"x": [[255, 1], [8, 2], [10, 3]]}
+    assert read(TABLE, columns=["pixel1", "id"], pack={"x": "*"}).values == {
+        "x": [[255], [8], [10]],
+        "id": [1, 2, 3],
+    }
 
 
 def test_a_column_that_is_left_out_cannot_stop_the_conversion(read):
@@ -62,7 +65,7 @@ def test_a_pack_never_takes_the_label_and_counts_its_missing_cells(read):
     ],
 )
 def test_classes_are_sorted_and_spelled_once(labels, cells, classes, names):
-    table = labels(cells)
+    table = labels(cells, categorical=["k"])
     assert (table.info.columns["label"].classes, table.values["label"]) == (classes, names)
 
 
