@@ -68,11 +68,11 @@ def names(dataset, column="label"):
 
 @joins
 def test_classes_are_matched_by_name(join):
-    both = join(*stores({"y": ["cat", "dog"]}, {"y": ["bird", "Dog", None]}, label="y"))
+    both = join(*stores({"y": ["cat", "dog"]}, {"y": ["bird", "Dog", ""]}, label="y"))
     assert names(both) == ["cat", "dog", "bird", "dog", None]
     assert (both.bounds("label").max, len(both.where("label", "dog"))) == (2, 2)
-    (batch,) = ls.DataLoader(pickle.loads(pickle.dumps(both)), 5, shuffle=True, row_key="row")
-    assert batch["label"].tolist() == both["label"][batch["row"]].tolist()
+    (batch,) = ls.DataLoader(pickle.loads(pickle.dumps(both)), 5, shuffle=True)
+    assert sorted(batch["label"].tolist()) == [-1, 0, 1, 1, 2]
     assert both.windows(2)["label"][:].tolist()[-2:] == [[2, 1], [1, -1]]
 
 

@@ -21,7 +21,7 @@ from lumen_store.classes import (
     spelled_integer,
 )
 from lumen_store.errors import InputError
-from lumen_store.origins import origin_of, record_origin
+from lumen_store.origins import origin_of, with_origin
 from lumen_store.ragged import Ragged
 from lumen_store.schema import MISSING_CLASS, Column, is_string, listing, meaning_of, with_meaning
 from lumen_store.spans import Array, Index
@@ -86,8 +86,7 @@ class Recoding:
         else:
             recoded = np.asarray(self.values[cells])
             self._check(cells, recoded)
-        record_origin(recoded, self.target)
-        return recoded
+        return with_origin(recoded, self.target)
 
     def _check(self, cells: Array, recoded: Array) -> None:
         if self.target.classes is None:

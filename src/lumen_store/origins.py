@@ -1,10 +1,9 @@
 """Which column an array was read from, so that its class numbers can be understood wherever it is taken.
 
-The record is kept beside the array. On a subclass of dict or of ndarray, or in the dtype's metadata, it would make JAX,
+The record is the `base` of a plain array. A subclass of dict or of ndarray, or metadata in the dtype, would make JAX,
 torch and `np.save` treat batches differently.
 """
 
-import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,8 +13,13 @@ from lumen_store.ragged import Ragged
 from lumen_store.schema import Column, meaning_of
 from lumen_store.spans import Array
 
-# By the array's id. The weak reference is kept for its callback, which forgets the array when it goes.
-_origins: dict[int, tuple[weakref.ref[Array], Column]] = {}
+
+class _Origin:
+    """The base of an array that was read from `column`, and so of all views of it."""
+
+    def __init__(self, array: Array, column: Column) -> None:
+        self.array, self.column = array, column
+        self.__array_interface__ = array.__array_interface__
 
 
 class Rows(list[Any]):
@@ -23,34 +27,39 @@ class Rows(list[Any]):
 
     def __init__(self, rows: Iterable[Any] = (), columns: Mapping[str, Column] | None = None) -> None:
         super().__init__(rows)
-        self.columns = with_origins(columns or {})
+        self.columns = coded_columns(columns or {})
 
 
-def with_origins(columns: Mapping[str, Column], names: Iterable[str] | None = None) -> dict[str, Column]:
+def coded_columns(columns: Mapping[str, Column], names: Iterable[str] | None = None) -> dict[str, Column]:
     """Return those of some columns, or of all, whose cells another store may spell with other numbers."""
     wanted = columns if names is None else {name: columns[name] for name in names if name in columns}
     return {name: one for name, one in wanted.items() if one.classes is not None or meaning_of(one).members}
 
 
-def record_origin(cells: Any, column: Column) -> None:
-    """Remember the column of some cells for as long as they live."""
-    array = cells.values if isinstance(cells, Ragged) else cells
-    if type(array) is np.ndarray:
-        key, forget = id(array), _origins.pop
-        _origins[key] = weakref.ref(array, lambda _: forget(key, None)), column
+def with_origin(cells: Any, column: Column) -> Any:
+    """Return a view of some cells that knows their column."""
+    if isinstance(cells, Ragged):
+        return Ragged(with_origin(cells.values, column), cells.offsets, cells.shapes)
+    if type(cells) is not np.ndarray or cells.dtype.kind not in "biuf":
+        return cells
+    return np.asarray(_Origin(cells, column))
+
+
+def with_origins(batch: Any, columns: Mapping[str, Column]) -> Any:
+    """Return a dict of columns in which those that are named know their origin. Any other batch stays as it is."""
+    if not columns or type(batch) is not dict:
+        return batch
+    return {
+        name: with_origin(cells, columns[name]) if name in columns else cells for name, cells in batch.items()
+    }
 
 
 def origin_of(cells: Any) -> Column | None:
-    """Return the column that some cells, or those that they are a slice of, were read from."""
-    array = cells.values if isinstance(cells, Ragged) else cells
-    if type(array) is not np.ndarray:
+    """Return the column that some cells, or those that they are a view of, were read from."""
+    array = base = cells.values if isinstance(cells, Ragged) else cells
+    while type(base) is np.ndarray:
+        base = base.base
+    if not isinstance(base, _Origin) or array.dtype != base.array.dtype:
         return None
-    found, whole = _origins.get(id(array)), array.base
-    if found is None and type(whole) is np.ndarray:
-        is_slice = (whole.dtype, whole.shape[1:], whole.strides[1:]) == (
-            array.dtype,
-            array.shape[1:],
-            array.strides[1:],
-        )
-        found = _origins.get(id(whole)) if is_slice else None
-    return None if found is None else found[1]
+    has_whole_cells = (array.shape[1:], array.strides[1:]) == (base.array.shape[1:], base.array.strides[1:])
+    return base.column if has_whole_cells or base.column.classes is not None else None

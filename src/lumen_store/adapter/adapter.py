@@ -23,7 +23,7 @@ from lumen_store.dataset.schemas import refuse_nameless_classes, schema_of
 from lumen_store.dataset.stats import Stats
 from lumen_store.errors import InputError
 from lumen_store.joining import Schema, defining_attributes, join
-from lumen_store.origins import with_origins
+from lumen_store.origins import coded_columns
 from lumen_store.schema import Batch, Bounds, Column, listing, meaning_of, require_columns, with_meaning
 
 _STATE_VERSION = 1
@@ -273,5 +273,5 @@ class Adapter(Bindable):
             if first.shape == columns[name].shape:
                 columns[name] = first
         ready = self._fitted(replace(schema, columns=columns), refuse, bounds)
-        self._first_columns = with_origins(columns) | self._first_columns
+        self._first_columns = coded_columns(columns) | self._first_columns
         return ready

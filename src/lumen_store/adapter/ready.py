@@ -17,7 +17,7 @@ from lumen_store.dataset.batch import as_ragged, collate
 from lumen_store.dataset.conform import handed_out, no_cells
 from lumen_store.dataset.csr import is_sparse
 from lumen_store.errors import InputError
-from lumen_store.origins import Rows, record_origin
+from lumen_store.origins import Rows, with_origins
 from lumen_store.ragged import Ragged
 from lumen_store.schema import Batch, Cells, Column, is_string, require_columns
 from lumen_store.spans import Array, Index, as_bytes, copy_spans, edges_of, gather_spans
@@ -191,8 +191,7 @@ class FieldBatcher:
         if isinstance(columns, list) and not columns:
             return {name: handed_out(column, no_cells(column)) for name, column in self.columns.items()}
         if isinstance(batch, Rows):
-            for name, column in batch.columns.items():
-                record_origin(columns.get(name), column)
+            columns = with_origins(columns, batch.columns)
         made: Batch = {}
         try:
             if self.inputs:

@@ -19,7 +19,7 @@ from lumen_store.dataset.resolved import Resolved
 from lumen_store.dataset.rowsets import one_row, row_numbers
 from lumen_store.errors import InputError, RowIndexError
 from lumen_store.joining import Schema, join, recoded
-from lumen_store.origins import origin_of, record_origin, with_origins
+from lumen_store.origins import coded_columns, origin_of, with_origin
 from lumen_store.ragged import Ragged, interleave
 from lumen_store.schema import Column, is_string, is_variable, require_columns
 from lumen_store.spans import Array, Index, distinct
@@ -178,7 +178,8 @@ class ColumnArray(NDArrayOperatorsMixin):
             start, stop, step = first.indices(len(self))
             view = self._node.mapped_slice(self._name, start, stop) if step == 1 and start < stop else None
             if view is not None:
-                return self._with_origin(view[:]) if not rest else view[(slice(None), *rest)]
+                is_coded = coded_columns({self._name: self._column})
+                return (with_origin(view, self._column) if is_coded else view)[(slice(None), *rest)]
             rows, again = np.arange(start, stop, step), slice(None)
         elif np.ndim(first) == 0:
             rows, again = row_numbers(one_row(first), len(self)), 0
@@ -200,17 +201,12 @@ class ColumnArray(NDArrayOperatorsMixin):
         if is_sparse(cells) and not rest and isinstance(again, int | slice):
             return rows_of(cells)[0] if isinstance(again, int) else cells
         if not isinstance(cells, Ragged):
-            return self._with_origin(cells[again]) if not rest else cells[(again, *rest)]
+            return cells[(again, *rest)]
         if rest and not isinstance(again, int):
             raise RowIndexError(
                 f"The cells of {self._name!r} differ in shape: index them one at a time, or pad them."
             )
         return cells[again][tuple(rest)] if rest else cells[again]
-
-    def _with_origin(self, cells: Any) -> Any:
-        if with_origins({self._name: self._column}) and np.ndim(cells) == self.ndim:
-            record_origin(cells, self._column)
-        return cells
 
     def _take(self, rows: Index) -> Any:
         batch = collate(take(self._node, rows, (self._name,)))

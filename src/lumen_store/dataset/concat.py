@@ -16,7 +16,7 @@ from lumen_store.dataset.selection import Keep, select
 from lumen_store.dataset.stats import scan_bounds
 from lumen_store.errors import InputError
 from lumen_store.joining import Recoding, Schema, common_type, join, recoding
-from lumen_store.origins import record_origin, with_origins
+from lumen_store.origins import coded_columns, with_origins
 from lumen_store.plan.budget import Geometry
 from lumen_store.schema import Bounds, Column, joined_bounds
 from lumen_store.spans import Index, edges_of
@@ -70,10 +70,7 @@ class RecordOrigins(Step):
     columns: Mapping[str, Column]
 
     def apply(self, batch: Any, rows: Index) -> Any:
-        if isinstance(batch, Mapping):
-            for name, column in self.columns.items():
-                record_origin(batch.get(name), column)
-        return batch
+        return with_origins(batch, self.columns)
 
 
 def _taken(key: str) -> InputError:
@@ -181,7 +178,7 @@ class Concatenation(Node):
                 self._resolve_part(number, self._of_parts(columns)) for number in range(len(self._parts))
             ]
             view = Resolved.joined(parts)
-            origins = with_origins(self.columns, columns)
+            origins = coded_columns(self.columns, columns)
             if origins and (
                 len(view.segments.steps) > 1 or any(one != origins for one in view.segments.origins)
             ):

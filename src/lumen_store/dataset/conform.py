@@ -12,7 +12,7 @@ from lumen_store.dataset.batch import as_ragged, stack
 from lumen_store.dataset.csr import canonical, from_dense, from_sparse, is_sparse, to_csr
 from lumen_store.errors import InputError
 from lumen_store.limits import MAX_CELL_BYTES
-from lumen_store.origins import record_origin, with_origins
+from lumen_store.origins import coded_columns, with_origins
 from lumen_store.ragged import Ragged, SparseRows, from_strings, join, to_strings
 from lumen_store.schema import (
     MISSING_CLASS,
@@ -106,9 +106,9 @@ def conform_batch(
 def as_declared(batch: Any, columns: Mapping[str, Column], where: str) -> dict[str, Cells]:
     """Return a dict of columns as a store with these columns would give it back."""
     cells = conform_batch(batch, columns, where)
-    for name, column in with_origins(columns).items():
-        record_origin(cells[name], column)
-    return {name: handed_out(columns[name], cells[name]) for name in cells}
+    handed = {name: handed_out(columns[name], cells[name]) for name in cells}
+    described: dict[str, Cells] = with_origins(handed, coded_columns(columns))
+    return described
 
 
 def check_names(given: Any, columns: Mapping[str, Column], where: str) -> None:

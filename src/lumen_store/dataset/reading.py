@@ -13,7 +13,7 @@ from lumen_store.dataset.conform import handed_out
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.resolved import Held, Names, Resolved, Segments, Step
 from lumen_store.errors import CorruptStoreError
-from lumen_store.origins import record_origin
+from lumen_store.origins import with_origins
 from lumen_store.ragged import interleaving
 from lumen_store.schema import Batch, Cells, Column, cell_bytes, is_variable, listing
 from lumen_store.spans import Index, by_owner, is_sorted
@@ -71,11 +71,10 @@ class Steps:
 
     def apply(self, gathered: Gathered) -> Any:
         """Return the batch."""
-        parts = []
-        for (group, batch), places in zip(gathered.batches.items(), gathered.places, strict=True):
-            for name, column in self.origins[group].items():
-                record_origin(batch.get(name), column)
-            parts.append(_applied(self.by_group[group], batch, gathered.rows[places]))
+        parts = [
+            _applied(self.by_group[group], with_origins(batch, self.origins[group]), gathered.rows[places])
+            for (group, batch), places in zip(gathered.batches.items(), gathered.places, strict=True)
+        ]
         return _applied(self.shared, interleave_batches(parts, gathered.places), gathered.rows)
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lumen_store.dataset.rowsets import RowChain, RowRange, RowSet
-from lumen_store.origins import with_origins
+from lumen_store.origins import coded_columns
 from lumen_store.schema import Column, Meaning
 from lumen_store.spans import Index, edges_of, expand
 from lumen_store.storage.context import ReadContext
@@ -132,7 +132,7 @@ class Segments:
         self.groups = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
         self.steps = [steps for steps, _ in dict.fromkeys(keys)]
         by_group = dict(zip(keys, segments, strict=True))
-        self.origins = [with_origins(one.table.columns, one.columns) for one in by_group.values()]
+        self.origins = [coded_columns(one.table.columns, one.columns) for one in by_group.values()]
 
     def __len__(self) -> int:
         return len(self._segments)

@@ -21,7 +21,7 @@ from lumen_store.formats.address import Address
 from lumen_store.formats.chunking import store_chunk_rows
 from lumen_store.formats.meanings import meanings_of
 from lumen_store.formats.table import table_of
-from lumen_store.joining import Schema, as_given
+from lumen_store.joining import Schema, as_given, with_classes
 from lumen_store.origins import origin_of
 from lumen_store.schema import (
     MISSING_CLASS,
@@ -29,6 +29,7 @@ from lumen_store.schema import (
     Column,
     element_dtype,
     listing,
+    meaning_of,
     require_columns,
     whole_number,
     with_meaning,
@@ -392,7 +393,10 @@ class Writer:
 
 
 def _column_of(name: str, cells: Any) -> Column:
-    return origin_of(cells) or infer_column(name, cells)
+    column, origin = infer_column(name, cells), origin_of(cells)
+    return (
+        column if origin is None else with_meaning(with_classes(column, origin.classes), meaning_of(origin))
+    )
 
 
 def _forgotten(change: Change, process: int) -> None:

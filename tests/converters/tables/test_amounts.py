@@ -35,6 +35,4 @@ def test_amounts_of_different_or_unknown_units_are_refused(tmp_path, cells):
 
 def test_a_pack_says_what_went_into_it_and_takes_an_id_only_by_name(tmp_path):
     assert convert(tmp_path, [5, 6], pack={"x": ["*"]}).notes == ["'x' is made of 'v'."]
-    assert convert(tmp_path, [5, 6], pack={"x": ["id", "*"]}, overwrite=True).notes == [
-        "'x' is made of 'Id', 'v'."
-    ]
+    assert convert(tmp_path, [5, 6], pack={"x": ["id", "*"]}).notes == ["'x' is made of 'Id', 'v'."]
