@@ -34,7 +34,7 @@ if _typing.TYPE_CHECKING:
     from lumen_store.dataset.export import export
     from lumen_store.images import ImageTransform
     from lumen_store.loader import Balanced, DataLoader, Weighted
-    from lumen_store.marks import mark_folds, mark_split
+    from lumen_store.marks import mark_folds, mark_split, unlink
     from lumen_store.writer import Writer, add_column
 
 __version__ = "1.1.0"
@@ -83,6 +83,7 @@ __all__ = [
     "open",
     "rename_column",
     "tag",
+    "unlink",
     "update",
     "verify",
 ]
@@ -96,7 +97,7 @@ _LAZY = {
     "dataset.export": ["export"],
     "images": ["ImageTransform"],
     "loader": ["Balanced", "DataLoader", "Weighted"],
-    "marks": ["mark_folds", "mark_split"],
+    "marks": ["mark_folds", "mark_split", "unlink"],
     "writer": ["Writer", "add_column"],
 }
 

@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 from support.stores import write
 
 import lumen_store as ls
@@ -47,17 +46,14 @@ def test_iris_has_one_pair_of_identical_flowers(path):
     assert ls.audit(path).duplicates == [[101, 142]]
 
 
-def test_copies_that_another_column_tells_apart_give_a_warning(path):
+def test_copies_of_an_image_leak_whatever_tells_their_rows_apart(path):
     images = np.arange(6).repeat(4).reshape(6, 2, 2) % 5
     write(path, {"image": images, "image_name": list("abcdef"), "fold": np.arange(6) // 3})
-    with pytest.warns(ls.LumenStoreWarning, match=r"\[0, 5\].*'image_name'.*columns=\['image'\]"):
-        report = ls.audit(path)
-    assert (report.duplicates, len(report.notes)) == ([], 1)
-    assert ls.audit(path, columns=["image"]).leaks[0].rows == [0, 5]
+    assert ls.audit(path).leaks[0].rows == [0, 5]
+    assert ls.audit(path, columns=["image", "image_name"]).ok
 
 
-def test_predicted_classes_do_not_hide_copies_in_silence(path):
+def test_predicted_classes_do_not_hide_copies(path):
     write(path, {"x": np.arange(6) % 5, "fold": np.arange(6) // 3})
     ls.add_column(path, "guess", np.arange(6) // 3)
-    with pytest.warns(ls.LumenStoreWarning, match=r"columns=\['x'\]"):
-        ls.audit(path)
+    assert ls.audit(path).leaks[0].rows == [0, 5]

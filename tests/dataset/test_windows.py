@@ -74,7 +74,9 @@ def test_no_window_leaves_its_series_or_holds_or_skips_a_row_that_is_left_out(
             data = ls.Dataset.from_arrays(data[::-1]).select(slice(None, None, -1))
         if not kept.any():
             return
-        windows = data.select(kept).windows(length, future=future, step=step, by="name", order_by="id")
+        windows = data.select(kept).windows(
+            length, future=future, step=step, by="name", order_by="id", every=False
+        )
         expected, found = model(series, kept, length + future, step), []
         for batch in ls.DataLoader(windows, 3, shuffle=True, memory="20kB", row_key="row", threads=0):
             whole = {
@@ -103,11 +105,11 @@ def sensors(path):
 
 
 def test_windows_of_a_training_side_do_not_bridge_the_validation_fold(sensors):
-    train, valid = (side.windows(8, future=2, by="sensor") for side in sensors.fold(1))
+    train, valid = (side.windows(8, future=2, by="sensor") for side in sensors.fold(1, forward=False))
     assert (len(train), len(valid)) == (2 * (86 + 91), 2 * 86)
     assert train.columns["x_future"] == ls.Column("float64", (2, 2), channel_axis=1)
     assert not np.ptp(train[:]["fold"], axis=1).any()
-    loaded = sensors.fold(1)[0].load().windows(8, future=2, by="sensor")
+    loaded = sensors.fold(1, forward=False)[0].load().windows(8, future=2, by="sensor")
     assert plain(loaded[:]) == plain(train[:]) == plain(pickle.loads(pickle.dumps(train))[:])
 
 
@@ -192,7 +194,7 @@ def assert_consecutive(windows, count):
 
 def test_a_left_out_stretch_of_time_is_not_bridged_wherever_it_is_stored(path):
     ls.mark_folds(write(path, {"t": np.r_[0:10, 20:30, 10:20]}), 3, order_by="t")
-    assert_consecutive(ls.open(path).fold(1)[0].windows(3), 16)
+    assert_consecutive(ls.open(path).fold(1, forward=False)[0].windows(3), 16)
     stacked = ls.Dataset.from_arrays({"t": np.tile(np.arange(10), 2), "machine": np.arange(20) // 10})
     assert_consecutive(stacked.where("machine", 1).windows(3, order_by="t"), 8)
 
@@ -218,3 +220,35 @@ def test_a_map_meets_no_row_that_the_view_leaves_out():
 def test_a_copy_without_its_column_of_times_still_gives_windows(sensors, tmp_path):
     ls.convert(sensors.select(columns=["x", "fold"]), tmp_path / "copy.zarr")
     assert len(ls.open(tmp_path / "copy.zarr").fold(2)[1].windows(5)) == 196
+
+
+def test_a_window_ends_at_a_hole_in_time_unless_rows_count_as_consecutive():
+    hours = np.r_[0:10, 14:20]
+    rows = ls.Dataset.from_arrays({"t": hours, "time": np.datetime64("2026-01-01T00", "s") + hours * 3600})
+    rows = rows.select(columns=["t"])
+    with pytest.raises(ls.InputError, match="by '5h' at row 10.*every='1h'.*every=False"):
+        rows.windows(3)
+    assert_consecutive(rows.windows(3, every="1h"), 12)
+    assert_consecutive(pickle.loads(pickle.dumps(rows.windows(3, order_by="t", every=1))), 12)
+    assert len(rows.windows(3, every=False)) == len(rows.windows(3, order_by=False)) == 14
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        np.arange(24).astype("M8[M]").astype("M8[s]"),
+        np.arange(24).astype("M8[Y]"),
+        np.arange(24, dtype="f4") / 10,
+    ],
+)
+def test_months_years_and_rounded_floats_are_even_steps(times):
+    assert len(ls.Dataset.from_arrays({"when": times}).windows(3, order_by="when")) == 22
+
+
+def test_windows_follow_the_stores_group_and_are_refused_on_random_folds(path):
+    write(path, {"t": np.arange(200), "machine": np.arange(200) // 50})
+    ls.mark_folds(path, 2)
+    with pytest.raises(ls.InputError, match="at random.*group="):
+        ls.open(path).fold(0)[0].windows(10)
+    ls.mark_folds(path, 2, group="machine", overwrite=True)
+    assert (len(ls.open(path).windows(10)), len(ls.open(path).windows(10, by=False))) == (4 * 41, 191)

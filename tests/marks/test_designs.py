@@ -113,19 +113,14 @@ def test_a_split_in_time_is_divided_redone_and_extended(path):
     assert ls.audit(path).ok
 
 
-def test_folds_in_stored_order_warn_where_they_overlap_in_time(path):
+def test_forward_is_refused_on_folds_that_do_not_follow_the_times(path):
     write(path, machines())
-    with pytest.warns(ls.LumenStoreWarning, match="overlap in 'time': 398 rows.*order_by='time'"):
-        ls.mark_folds(path, 3, method="ordered")
-    with pytest.warns(ls.LumenStoreWarning, match="overlap in 'time'") as caught:
-        ls.open(path).folds(forward=True)
-    assert caught[0].filename == __file__
-    assert "order_by=" in str(ls.audit(path).leaks[0])
-    ls.mark_folds(path, 3, overwrite=True)
-    with pytest.warns(ls.LumenStoreWarning, match="not ordered"):
-        ls.open(path).cv(forward=True)
-    with pytest.warns(ls.LumenStoreWarning, match="'test' lies before 'train'"):
-        ls.mark_split(path, {"test": 0.2, "train": 0.8}, order_by="time", drop_folds=True)
+    for options, problem in (({"method": "ordered"}, "overlap in 'time'"), ({}, "not ordered")):
+        ls.mark_folds(path, 3, overwrite=True, **options)
+        with pytest.raises(ls.InputError, match=f"{problem}.*order_by="):
+            ls.open(path).select(columns=["x"]).cv(forward=True)
+    ls.mark_folds(path, 3, overwrite=True, order_by="time")
+    assert len(ls.open(path).folds(forward=True)) == 2
 
 
 @pytest.mark.parametrize(
@@ -134,9 +129,9 @@ def test_folds_in_stored_order_warn_where_they_overlap_in_time(path):
 def test_audit_names_a_planted_row_from_the_future_or_the_gap(path, hour, problem):
     ls.mark_folds(write(path, rows := machines()), 2, order_by="time", gap="10h")
     rows["time"][7] = START + hour * HOUR
-    with pytest.warns(ls.LumenStoreWarning, match="order_by='time', and may leak"):
-        ls.add_column(path, "time", rows["time"], overwrite=True)
-    (finding,) = ls.audit(path).leaks
+    planted = ls.open(path).map(lambda row: row | {"time": rows["time"][round(row["x"] * 7)]})
+    ls.convert(planted, copy := path.with_stem("copy"))
+    (finding,) = ls.audit(copy).leaks
     assert finding.rows == [7] and problem in str(finding)
 
 
@@ -148,24 +143,15 @@ def visits(path):
     )
 
 
-def test_a_mark_that_forgets_the_group_warns_and_fails_the_audit(visits):
+def test_repeated_folds_keep_the_group_and_differ(visits):
     ls.mark_folds(visits, 5, group="patient")
-    with pytest.warns(ls.LumenStoreWarning, match="'again' has 9. of them on two sides.*group='patient'"):
-        ls.mark_folds(visits, 5, name="again", seed=1)
-    assert {finding.column for finding in ls.audit(visits).straddling} == {"again"}
-    ls.mark_folds(visits, 5, name="again", seed=1, group="patient", overwrite=True)
+    ls.mark_folds(visits, 5, name="again", seed=1)
     assert ls.audit(visits).ok
     pairs, store = ls.open(visits).folds(name=["fold", "again"]), ls.open(visits)
     assert [valid["x"][:].tolist() for _, valid in pairs] == [
         rows.tolist() for _, rows in store.cv(name=["fold", "again"]).split()
     ]
     assert len({tuple(valid["x"][:]) for _, valid in pairs}) == 10
-
-
-def test_a_later_grouped_mark_warns_of_an_earlier_one_without(visits):
-    ls.mark_split(visits, {"train": 0.8, "test": 0.2})
-    with pytest.warns(ls.LumenStoreWarning, match="Mark 'split' again"):
-        ls.mark_folds(visits, 5, group="patient")
 
 
 def test_a_mark_with_its_own_design_gets_notes_on_other_groups(visits):
@@ -186,22 +172,13 @@ def test_a_copy_through_map_keeps_how_its_marks_were_made(visits, tmp_path, decl
     ls.mark_folds(visits, 2, name="changed")
     store, copy = ls.open(visits), tmp_path / "copy.zarr"
 
-    def rename(batch):
-        return {name.replace("patient", "person"): cells for name, cells in batch.items()}
-
     def function(batch):
-        return rename(batch) | {"changed": batch["changed"][::-1]}
+        return batch | {"changed": batch["changed"] + 5}
 
-    ls.convert(store.map(function, batched=True, columns=rename(store.columns) if declared else None), copy)
+    ls.convert(store.map(function, batched=True, columns=store.columns if declared else None), copy)
     ls.mark_folds(copy, 5)
-    assert {name: mark["group"] for name, mark in ls.open(copy).describe()["marks"].items()} == {
-        "split": "person",
-        "fold": "person",
-    }
-    assert ls.audit(copy).ok
-    ls.convert(store.select(columns=["x", "split"]), copy, overwrite=True)
-    with pytest.warns(ls.LumenStoreWarning, match="no such column now"):
-        ls.mark_folds(copy, 5)
+    groups = {name: mark["group"] for name, mark in ls.open(copy).describe()["marks"].items()}
+    assert groups == {"split": "patient", "fold": "patient"} and ls.audit(copy).ok
 
 
 def test_any_whole_number_or_class_column_gives_folds_with_no_empty_side(path):
@@ -210,13 +187,12 @@ def test_any_whole_number_or_class_column_gives_folds_with_no_empty_side(path):
     assert [(len(train), len(valid)) for train, valid in store.folds(name="site")] == [(3, 2), (2, 3)]
     assert [valid.tolist() for _, valid in store.cv(name="code", forward=True).split()] == [[3, 4, 5], [0]]
     assert (len(store.fold("south", name="site")[1]), len(store.fold(7, name="code")[1])) == (3, 3)
-    with pytest.warns(ls.LumenStoreWarning, match="nothing is held out"):
+    with pytest.raises(ls.RowIndexError, match="has the folds 1, 7"):
         store.fold(0, name="code")
-    with pytest.warns(ls.LumenStoreWarning, match="no pair"):
-        assert store.where("site", "north").folds(name="site") == []
+    with pytest.raises(ls.InputError, match="no pair"):
+        store.where("site", "north").folds(name="site")
     ls.mark_folds(path, 3)
-    with pytest.warns(ls.LumenStoreWarning, match="only in the folds 1, 2"):
-        assert len(ls.open(path).fold(0)[0].folds()) == 2
+    assert len(ls.open(path).fold(0)[0].folds()) == 2
 
 
 rng = np.random.default_rng(0)
@@ -322,8 +298,8 @@ def test_nested_folds_are_balanced_inside_each_outer_fold(visits, within, group)
         assert spread(inner, site) <= (6 if group else 2)
     assert (rows["inner"] < 0).sum() == 60 * bool(within)
     assert ls.audit(visits).ok
-    with pytest.warns(ls.LumenStoreWarning, match="nested in the old 'fold'"):
-        ls.mark_folds(visits, 5, group=group, overwrite=True)
+    ls.mark_folds(visits, 5, seed=1, overwrite=True)
+    assert ls.audit(visits).ok == (within is None)
 
 
 @pytest.mark.parametrize(
@@ -394,11 +370,11 @@ def test_a_division_by_time_inside_a_grouped_split_is_extended_by_time(path):
     assert np.bincount(ls.open(path)["split"][400:]).tolist() == [16, 4]
 
 
-def test_joined_stores_whose_folds_overlap_in_time_warn(tmp_path):
+def test_joined_stores_whose_folds_overlap_in_time_are_refused(tmp_path):
     paths = [write(tmp_path / f"{start}.zarr", {"t": np.arange(start, start + 40)}) for start in (0, 30)]
     for path in paths:
         ls.mark_folds(path, 4, order_by="t")
-    with pytest.warns(ls.LumenStoreWarning, match="overlap in 't'"):
+    with pytest.raises(ls.InputError, match="not before a later part in 't'"):
         ls.concat(map(ls.open, paths)).folds(forward=True)
 
 
@@ -407,8 +383,9 @@ def test_a_copy_with_other_names_units_and_rows_is_extended_rightly(path, tmp_pa
     ls.mark_split(path, HALVES, within="train", order_by="time", gap="2h")
     view, copy = ls.open(path).select(slice(None, None, 2)), tmp_path / "copy.zarr"
     ls.convert(
-        view.map(lambda b: {"time": b["time"].astype("M8[m]"), "part": b["split"]}, batched=True), copy
+        view.map(lambda b: {"time": b["time"].astype("M8[m]"), "split": b["split"]}, batched=True), copy
     )
+    ls.rename_column(copy, "split", "part")
     write(copy, {"time": (START + np.array([1, 101, 181]) * HOUR).astype("M8[m]")}, mode="append")
     ls.mark_split(copy, PARTS, name="part", extend=True, gap=datetime.timedelta(minutes=120))
     ls.mark_split(copy, HALVES, name="part", within="train", extend=True, gap="120min")
@@ -421,6 +398,5 @@ def test_a_copy_with_other_names_units_and_rows_is_extended_rightly(path, tmp_pa
 
 def test_ordered_folds_that_overlap_in_a_date_of_birth_pass_the_audit(path):
     write(path, {"birth_date": machines()["time"], "x": np.arange(600)})
-    with pytest.warns(ls.LumenStoreWarning, match="overlap"):
-        ls.mark_folds(path, 3, method="ordered")
-    assert ls.audit(path).ok and "birth_date" in ls.audit(path).notes[0]
+    ls.mark_folds(path, 3, method="ordered")
+    assert ls.audit(path).ok and len(ls.open(path).folds()) == 3

@@ -11,8 +11,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from support.stores import contents, write
 
 import lumen_store as ls
-from lumen_store.marks import dealing, grouping
-from lumen_store.marks.strata import Strata
+from lumen_store.dataset.dividing import dealing, grouping
+from lumen_store.dataset.dividing.strata import Strata
 
 PARTS = {"train": 0.8, "test": 0.2}
 
@@ -175,9 +175,7 @@ def test_within_divides_one_part_and_can_be_redone(path):
 def test_a_split_that_would_put_test_rows_in_folds_is_refused_with_the_remedy(path):
     ls.mark_folds(write(path, patients(100)))
     for options in ({}, {"overwrite": True}):
-        with pytest.raises(
-            ls.InputError, match="20 rows from outside 'train' inside the folds 'fold'.*drop_folds=True"
-        ):
+        with pytest.raises(ls.InputError, match="'fold' has 20 rows from outside 'train'.*drop_folds=True"):
             ls.mark_split(path, PARTS, **options)
     ls.mark_split(path, PARTS, drop_folds=True)
     assert "fold" not in ls.open(path).columns
@@ -200,7 +198,7 @@ def test_appended_rows_warn_until_extend_marks_them_and_moves_no_other(path, gro
         with pytest.warns(ls.LumenStoreWarning, match="100 rows were appended") as caught:
             assert len(use(ls.open(path))) < 100
         assert caught[0].filename == __file__
-    with pytest.raises(ls.InputError, match="mark_split call with extend=True first"):
+    with pytest.raises(ls.InputError, match=r"mark_split\(path, name='split', extend=True\) first"):
         ls.mark_folds(path, extend=True)
     split, folds = ls.mark_split(path, PARTS, extend=True), ls.mark_folds(path, extend=True)
     after = ls.open(path)[:]

@@ -7,11 +7,10 @@ from lumen_store.formats.manifest import Manifest
 from lumen_store.schema import require_columns
 from lumen_store.writer.change import Change
 from lumen_store.writer.destination import check_name
-from lumen_store.writer.marks import relying_on, with_names
 
 
 def rename_column(path: Address, old: str, new: str) -> None:
-    """Give a column another name. Marks that name it follow, and tags keep the name that they had.
+    """Give a column another name. Marks and links that name it follow, and tags keep the name that they had.
 
     Examples:
         >>> ls.rename_column("iris.zarr", "label", "species")
@@ -26,12 +25,10 @@ def rename_column(path: Address, old: str, new: str) -> None:
             raise ExistsError(
                 f"{change.address} has a column {new!r}. Choose another name, or drop that one first."
             )
-
-        def name_now(name: str) -> str:
-            return new if name == old else name
-
         change.rename_column(old, new)
-        manifest.marks = {name_now(name): with_names(mark, name_now) for name, mark in manifest.marks.items()}
+        marks = manifest.marks.items()
+        manifest.marks = {new if name == old else name: mark.renamed(old, new) for name, mark in marks}
+        manifest.links = manifest.links.renamed(old, new)
 
 
 def drop_column(path: Address, name: str) -> None:
@@ -40,6 +37,7 @@ def drop_column(path: Address, name: str) -> None:
     An HDF5 file is written again for that, so it needs as much free space as it takes.
 
     A column that a mark was made with, as its `group`, `order_by` or `split`, can't be dropped before that mark.
+    Dropping a mark or its column leaves the store's link, which `unlink` removes.
 
     Examples:
         >>> ls.drop_column("iris.zarr", "label")
@@ -53,11 +51,17 @@ def drop_column(path: Address, name: str) -> None:
     with dropping(path, frees_data) as change:
         manifest = change.manifest
         require_columns([name], manifest.columns, change.address)
-        for mark, role in relying_on(manifest.marks, name, ("group", "order_by", "split")):
-            raise InputError(
-                f"{change.address}: the mark {mark!r} was made with {role}={name!r}, and could not be checked for "
-                f"leaks without it. Drop {mark!r} first."
-            )
+        _require_not_relied_on(manifest, name, change.address)
         if len(manifest.columns) == 1:
             raise InputError(f"{name!r} is the only column of {change.address}. Delete the store instead.")
         change.drop_column(name)
+
+
+def _require_not_relied_on(manifest: Manifest, column: str, address: str) -> None:
+    for name, mark in manifest.marks.items():
+        role = mark.roles().get(column)
+        if name != column and (role == "split" or (role and column in manifest.links.columns)):
+            raise InputError(
+                f"{address}: the mark {name!r} was made with {role}={column!r}, and could not be checked for leaks "
+                f"without it. Drop {name!r} first."
+            )

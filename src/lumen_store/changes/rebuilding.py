@@ -16,6 +16,7 @@ from lumen_store.changes.traces import (
     without_erased_names,
     without_file_names,
 )
+from lumen_store.core.marks import Mark
 from lumen_store.errors import InputError, StoreChangedError, warn
 from lumen_store.formats.address import Address
 from lumen_store.formats.manifest import Manifest, new_id
@@ -31,7 +32,6 @@ from lumen_store.writer.blocks import not_a_column, stored_blocks
 from lumen_store.writer.change import Change
 from lumen_store.writer.columns import write_blocks
 from lumen_store.writer.destination import changeable_path, our_store
-from lumen_store.writer.marks import without_rows
 
 
 def delete_rows(path: Address | Reader, rows: Any, *, drop_tags: bool = False, wait: float = 60) -> None:
@@ -86,7 +86,7 @@ def delete_rows(path: Address | Reader, rows: Any, *, drop_tags: bool = False, w
         _rewrite_without(change, before, erased)
         manifest.provenance = without_file_names(manifest.provenance)
         manifest.id, manifest.rows = new_id(), manifest.rows - len(erased)
-        manifest.marks = {name: without_rows(mark, erased) for name, mark in manifest.marks.items()}
+        manifest.marks = {name: _without_rows(mark, erased) for name, mark in manifest.marks.items()}
         with change.guard():
             erasure.write_note(store, _note(manifest.id, erased))
 
@@ -129,6 +129,11 @@ def _rewrite_without(change: Change, before: Table, erased: Index) -> None:
     for name in uses:
         record = manifest.columns[name]
         record.column = without_erased_names(record.column, uses.values())
+
+
+def _without_rows(mark: Mark, erased: Index) -> Mark:
+    """Return a mark once the sorted rows are gone. A part may have started at the time of one."""
+    return mark.without_starts().covering(lambda rows: rows - int(np.searchsorted(erased, rows)))
 
 
 def compact(path: Address) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 from lumen_store.changes.target import Target, check_wait
 from lumen_store.dataset.conform import conform
 from lumen_store.dataset.csr import is_sparse
-from lumen_store.errors import InputError, warn
+from lumen_store.errors import InputError
 from lumen_store.formats.address import Address, Addresses
 from lumen_store.formats.table import Table
 from lumen_store.reader import Reader
@@ -15,7 +15,7 @@ from lumen_store.writer.blocks import overlaid, repeated, sorted_once
 from lumen_store.writer.change import Change
 from lumen_store.writer.chunks import ColumnWriter
 from lumen_store.writer.columns import check_class_numbers, editing, present_blocks, write_blocks
-from lumen_store.writer.marks import check_folds, relying_on, warn_if_relied_on
+from lumen_store.writer.guard import LeakGuard, check_folds
 
 
 def update(
@@ -58,12 +58,14 @@ def update(
     ):
         target.require_same_rows(table)
         require_columns(list(values), table.columns, table.address)
+        guard = LeakGuard(change, table)
         for name, given in values.items():
             blocks = present_blocks(change, table, name)
             cells = _cells(table, name, given, len(numbers))
-            _check_marks(table, name, cells)
+            check_folds(table.marks.get(name), name, cells, table.address)
             blocks = overlaid(blocks, numbers, order, cells)
-            write_blocks(change, _writer(change, table, name), blocks)
+            write_blocks(change, _writer(change, table, name), guard.watching(name, blocks))
+        guard.check_replaced()
 
 
 def _cells(table: Table, name: str, given: Any, count: int) -> Cells:
@@ -77,14 +79,6 @@ def _cells(table: Table, name: str, given: Any, count: int) -> Cells:
         )
     check_class_numbers(name, column, given)
     return cells
-
-
-def _check_marks(table: Table, name: str, cells: Cells) -> None:
-    warn_if_relied_on(table.marks, name)
-    if mark := table.marks.get(name):
-        check_folds(mark, name, cells, table.address)
-        if mark.get("group") or mark.get("order_by") or any(relying_on(table.marks, name, ("split",))):
-            warn(f"Moving rows between the parts of {name!r} by hand can make them leak. Run `audit` to see.")
 
 
 def _writer(change: Change, table: Table, name: str) -> ColumnWriter:

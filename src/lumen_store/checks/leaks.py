@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -11,24 +11,24 @@ from typing import Any
 import numpy as np
 
 from lumen_store import markup
-from lumen_store.checks.designs import DesignCheck
 from lumen_store.checks.findings import Finding, disagreeing
+from lumen_store.checks.links import LinkAudit
 from lumen_store.dataset.batch import size_of
 from lumen_store.dataset.column import ColumnArray
 from lumen_store.dataset.csr import canonical, from_sparse, is_sparse, to_csr
 from lumen_store.dataset.keys import Keys, read_keys
+from lumen_store.dataset.leaks import LinkedRows
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.reading import scan
 from lumen_store.dataset.selection import select
-from lumen_store.dataset.sides import named, read_sides
-from lumen_store.errors import InputError, warn
+from lumen_store.errors import InputError
 from lumen_store.formats.address import Address, Addresses
 from lumen_store.formats.opening import open_table
 from lumen_store.formats.table import Table
 from lumen_store.progress import progress_bar
 from lumen_store.ragged import Ragged
 from lumen_store.reader.store import StoreNode
-from lumen_store.schema import Column, element_dtype, is_identifier, listing, require_columns
+from lumen_store.schema import Column, is_identifier, listing, require_columns
 from lumen_store.spans import Array, Index, as_bytes, group_edges
 
 _SHOWN = 20
@@ -121,10 +121,11 @@ def audit(
     It returns an `AuditReport`.
 
     Args:
-        columns: What makes a row. By default all but the marks, the label, the groups, identifiers such as
-            `id` and `path`, and floats that were added later, such as predictions.
+        columns: What makes a row. By default the store's images, if it has any. Otherwise all but the marks, the
+            label, the groups, identifiers such as `id` and `path`, and columns that were added later, such as
+            predictions.
         label: By default the column `label`, if there is one.
-        group: By default each mark must keep its own. One with no group or order must keep those of the others.
+        group: A column that every mark must keep together. The store's own links are checked in any case.
         sidecar: A store that holds this one's added columns and marks.
         storage_options: As for `open`, where `path` is a URL.
         progress: Show a progress bar on a terminal.
@@ -142,40 +143,20 @@ def audit(
     label = "label" if label is None and "label" in table.columns else label
     require_columns(filter(None, (label, group)), table.columns, table.address)
     marks = [name for name in table.columns if name in table.marks or name in ("split", "fold")]
-    groups = () if group else named(table.marks, "group")
     compared = list(table.shown)
     if columns is None:
-        # An identifier would make every row unique, and hide every duplicate.
-        content = [name for name in compared if name not in (*marks, label, group, *groups)]
-        compared = [
-            name for name in content if data.columns[name].shape or not is_identifier(name)
-        ] or content
-        # Predictions that were written back differ between copies of a row, if the copies are in two folds.
-        compared = [name for name in compared if not _is_prediction(table, name)] or compared
+        compared = _content(table, {*marks, *table.links.groups, label, group})
     if not compared:
         raise InputError(f"{table.address} has only marks, labels and groups. Name the columns to compare.")
 
-    core = compared if columns is not None else _core(table, compared)
-    rest = [name for name in compared if name not in core]
-    with progress_bar(progress, "Auditing", len(data) * (1 + bool(rest))) as advance:
-        hashes = _hashes(data, core, advance)
-        lookalikes = rows, sets = _repeated(hashes)
-        if rest:
-            rows, sets = _repeated(_hashes(data, rest, advance, hashes))
+    with progress_bar(progress, "Auditing", len(data)) as advance:
+        rows, sets = _repeated(_hashes(data, compared, advance))
     duplicates = sorted(rows[a:b].tolist() for a, b in pairwise(group_edges(np.diff(sets) != 0)) if len(rows))
 
-    check = DesignCheck(data.showing(table.columns), group)
+    check = LinkAudit(LinkedRows.of(data), group)
     for name in marks:
-        sides = read_sides(data, name)
-        check.leaks += (found := list(disagreeing(name, rows, sets, sides, None)))
-        if rest and not found and (hidden := list(disagreeing(name, *lookalikes, sides, None))):
-            check.notes.append(
-                f"Rows such as {hidden[0].rows[:4]} have the same {listing(core)} and lie "
-                f"on two sides of {name!r}. They differ in {listing(rest)}. If they are copies, they leak: audit "
-                f"again with columns={core!r} (--columns)."
-            )
-            warn(check.notes[-1])
-        check.check(name, sides)
+        check.leaks += disagreeing(name, rows, sets, check.rows.sides(name), None)
+        check.check(name)
     leaks = check.leaks
     conflicts = _conflicts(data, label, rows, sets) if label and len(rows) else []
     if "path" in table.columns and table.columns["path"].facts.column == Column(str):
@@ -201,15 +182,12 @@ def _is_added(table: Table, name: str) -> bool:
     )
 
 
-def _is_prediction(table: Table, name: str) -> bool:
-    return _is_added(table, name) and element_dtype(table.columns[name].facts.column).kind == "f"
-
-
-def _core(table: Table, names: list[str]) -> list[str]:
-    """Return the columns that copies would share even if a file's name or a predicted class told them apart."""
-    original = [name for name in names if not _is_added(table, name)] or names
-    columns = {name: table.columns[name].facts.column for name in original}
-    return [name for name, one in columns.items() if one.dtype is bytes or len(one.shape) > 1] or original
+def _content(table: Table, others: Collection[str | None]) -> list[str]:
+    """Return the columns that copies of a row would share, even if an id or a prediction told them apart."""
+    columns = {name: table.columns[name].facts.column for name in table.shown if name not in others}
+    names = [name for name, one in columns.items() if one.shape or not is_identifier(name)] or list(columns)
+    names = [name for name in names if not _is_added(table, name)] or names
+    return [name for name in names if columns[name].dtype is bytes or len(columns[name].shape) > 1] or names
 
 
 def _repeated(hashes: Array) -> tuple[Index, Index]:
@@ -259,14 +237,12 @@ def _cell_bytes(cells: Any) -> Iterable[bytes]:
     return (shape.tobytes() + data[a:b].tobytes() for shape, (a, b) in zip(cells.shapes, edges, strict=True))
 
 
-def _hashes(
-    data: Node, names: Sequence[str], advance: Callable[[int], None], earlier: Array | None = None
-) -> Array:
-    """Return 128 bits for each row, which no two different rows will ever share. They go on from `earlier` ones."""
-    hashes = np.zeros(len(data), "S16") if earlier is None else earlier
+def _hashes(data: Node, names: Sequence[str], advance: Callable[[int], None]) -> Array:
+    """Return 128 bits for each row, which no two different rows will ever share."""
+    hashes = np.zeros(len(data), "S16")
     for start, batch in scan(data, names):
         some = hashes[start : start + size_of(batch)]
-        parts = (some.view("V16").tolist(), *(_cell_bytes(batch[name]) for name in names))
+        parts = [_cell_bytes(batch[name]) for name in names]
         some[:] = [hashlib.sha256(b"".join(row)).digest()[:16] for row in zip(*parts, strict=True)]
         advance(len(some))
     return hashes

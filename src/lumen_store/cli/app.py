@@ -16,16 +16,15 @@ from lumen_store.cli.output import complain
 
 
 class _Command(TyperCommand):
-    """Says so where an option that takes one value is given twice."""
+    """Refuses an option that takes one value and is given twice, since all but the last would be lost."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         given = Counter(self.make_parser(ctx).parse_args(list(args))[2])
         for option in (
             one for one, count in given.items() if count > 1 and not getattr(one, "multiple", False)
         ):
-            complain(
-                "Warning",
-                f"{option.opts[-1]} is given {given[option]} times. It takes one value, so the last counts.",
+            raise typer.BadParameter(
+                f"{option.opts[-1]} is given {given[option]} times, but takes one value."
             )
         return super().parse_args(ctx, args)
 
@@ -41,6 +40,7 @@ for command in (
     preview.preview,
     marks.split,
     marks.kfold,
+    marks.unlink,
     changes.update,
     changes.delete_rows,
     changes.rename_column,

@@ -1,4 +1,4 @@
-"""`split` and `kfold`."""
+"""`split`, `kfold` and `unlink`."""
 
 from typing import Annotated, Any, cast
 
@@ -6,7 +6,8 @@ import typer
 
 import lumen_store as ls
 from lumen_store.cli.options import Columns, Sidecar, StorageOptions, Store, names, reading, settings
-from lumen_store.cli.output import say
+from lumen_store.cli.output import plain, say
+from lumen_store.core.marks import LinkChoice
 
 Stratify = Annotated[
     list[str] | None, typer.Option(metavar="COLUMN", help="Balance this column's values. Repeatable.")
@@ -18,6 +19,8 @@ Gap = Annotated[
     str | None, typer.Option(metavar="24h", help="With --order-by: leave out this much before each boundary.")
 ]
 Group = Annotated[str | None, typer.Option(metavar="COLUMN", help="Keep rows with one value together.")]
+NoGroup = Annotated[bool, typer.Option("--no-group", help="Ignore the groups of earlier marks.")]
+NoOrder = Annotated[bool, typer.Option("--no-order", help="Ignore the order of earlier marks.")]
 Within = Annotated[
     list[str] | None, typer.Option(metavar="PART", help="Divide only these parts of the split.")
 ]
@@ -25,6 +28,12 @@ Seed = Annotated[int, typer.Option(help="The same seed gives the same marks.")]
 Name = Annotated[str, typer.Option(help="The column that holds the marks.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the marks of that name.")]
 Extend = Annotated[bool, typer.Option("--extend", help="Mark appended rows, and move no old one.")]
+
+
+def _link(column: str | None, is_off: bool, flags: str) -> LinkChoice:
+    if column and is_off:
+        raise typer.BadParameter(f"{flags} exclude each other.")
+    return False if is_off else column
 
 
 def _parts(within: list[str] | None) -> Any:
@@ -35,12 +44,15 @@ def _parts(within: list[str] | None) -> Any:
 def split(
     store: Store,
     fractions: Annotated[
-        list[str], typer.Argument(metavar="PART=FRACTION", help="Such as: train=0.8 valid=0.1 test=0.1")
-    ],
+        list[str] | None,
+        typer.Argument(metavar="PART=FRACTION", help="Such as: train=0.8 valid=0.1 test=0.1"),
+    ] = None,
     stratify: Stratify = None,
     group: Group = None,
     order_by: OrderBy = None,
     gap: Gap = None,
+    no_group: NoGroup = False,
+    no_order: NoOrder = False,
     within: Within = None,
     seed: Seed = 0,
     name: Name = "split",
@@ -61,10 +73,10 @@ def split(
         raise typer.BadParameter(f"each fraction must be a number such as 0.8 ({error}).") from error
     report = ls.mark_split(
         store,
-        shares,
+        shares or None,
         stratify=stratify,
-        group=group,
-        order_by=order_by,
+        group=_link(group, no_group, "--group and --no-group"),
+        order_by=_link(order_by, no_order, "--order-by and --no-order"),
         gap=gap,
         within=_parts(within),
         seed=seed,
@@ -80,15 +92,17 @@ def split(
 
 def kfold(
     store: Store,
-    k: Annotated[int, typer.Option("-k", "--k", help="The number of folds.")] = 5,
+    k: Annotated[int | None, typer.Option("-k", "--k", help="The number of folds, by default 5.")] = None,
     stratify: Stratify = None,
     group: Group = None,
     order_by: OrderBy = None,
     gap: Gap = None,
+    no_group: NoGroup = False,
+    no_order: NoOrder = False,
     within: Within = None,
     method: Annotated[
-        str, typer.Option(help="random rows, whole runs of rows, or ordered stretches.")
-    ] = "random",
+        str | None, typer.Option(help="random rows (the default), whole runs of rows, or ordered stretches.")
+    ] = None,
     seed: Seed = 0,
     name: Name = "fold",
     overwrite: Overwrite = False,
@@ -105,8 +119,8 @@ def kfold(
         store,
         k,
         stratify=stratify,
-        group=group,
-        order_by=order_by,
+        group=_link(group, no_group, "--group and --no-group"),
+        order_by=_link(order_by, no_order, "--order-by and --no-order"),
         gap=gap,
         within=_parts(within),
         method=cast(Any, method),  # `mark_folds` checks it.
@@ -119,3 +133,15 @@ def kfold(
         **reading(columns, sidecar, storage_options),
     )
     say(report)
+
+
+def unlink(
+    store: Store,
+    column: Annotated[str, typer.Argument(metavar="COLUMN")],
+    columns: Columns = None,
+    sidecar: Sidecar = None,
+    storage_options: StorageOptions = None,
+) -> None:
+    """Forget that a column links rows, as a group or an order. The marks stay."""
+    ls.unlink(store, column, **reading(columns, sidecar, storage_options))
+    say(plain(f"{column!r} links no rows now."))

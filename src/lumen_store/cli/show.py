@@ -49,13 +49,18 @@ def info(
     table(header, (_column_row(name, column) for name, column in found["columns"].items()))
     for name, why in found["left_out"].items():
         say(plain(f"Left out: {name}: {why}"))
-    labels = {name: counts for name, counts in found["class_counts"].items() if name not in found["marks"]}
+    labels = {
+        name: {label: count for label, count in counts.items() if count}
+        for name, counts in found["class_counts"].items()
+    }
     for name, mark in found["marks"].items():
         _show_mark(name, mark, labels)
     if not found["marks"]:
         for label, counts in labels.items():
             say()
             table((label, "rows"), _cut([[name, f"{count:,}"] for name, count in counts.items()]))
+    if links := [*found["links"]["groups"], *found["links"]["orders"]]:
+        say(plain(f"\nRows are linked by {', '.join(links)}."))
     if found["tags"]:
         say()
         table(

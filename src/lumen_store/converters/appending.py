@@ -79,7 +79,8 @@ class _Appender(Writer):
         before, tally = self._columns, Tally()
         job.pour(info, tally, lambda batch, _: self._extend_by_name(batch, incoming))
         this = provenance | {"skipped": tally.left_out, "rows": tally.rows}
-        self._annotate({"appended": [*manifest.provenance.get("appended", []), this][-_APPENDS_RECORDED:]})
+        appended = [*manifest.provenance.get("appended", []), this][-_APPENDS_RECORDED:]
+        self._annotate({"appended": appended}, links=job.carried(info).links)
         return job.report(info, tally, self._columns, *self._notes(before, info))
 
     def _notes(self, before: Mapping[str, Column], info: SourceInfo) -> Iterator[str]:

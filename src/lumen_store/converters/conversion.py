@@ -8,7 +8,7 @@ from typing import Any
 from lumen_store.converters import appending
 from lumen_store.converters.drivers import identify
 from lumen_store.converters.execution import check_executor
-from lumen_store.converters.job import Job, marks_of
+from lumen_store.converters.job import Job
 from lumen_store.converters.reclassing import Classes, checked
 from lumen_store.converters.report import ConvertReport
 from lumen_store.converters.resuming import CannotResume, Checkpoints
@@ -145,5 +145,6 @@ def _fill(job: Job, store: Resumable, checkpoints: Checkpoints) -> ConvertReport
             checkpoints.guesses.append(wrong.args)
             info = job.widened(wrong.args)
     checkpoints.end(tally)
-    store.writer._annotate(job.provenance(info) | {"skipped": tally.left_out}, marks_of(job.driver, info)())
+    carried = job.carried(info)
+    store.writer._annotate(job.provenance(info) | {"skipped": tally.left_out}, carried.marks, carried.links)
     return job.report(info, tally, info.columns)

@@ -20,6 +20,7 @@ from lumen_store.dataset.batch import size_of
 from lumen_store.errors import InputError
 from lumen_store.progress import progress_bar
 from lumen_store.schema import Column
+from lumen_store.writer.carrying import Carried
 from lumen_store.writer.destination import check_column_count
 from lumen_store.writer.writer import Compression
 
@@ -106,6 +107,12 @@ class Job:
         """Return where the rows come from."""
         return {"kind": self.request.kind, **self.request.provenance(), **info.provenance}
 
+    def carried(self, info: SourceInfo) -> Carried:
+        """Return the marks and links of the source."""
+        if isinstance(self.driver, DatasetSource):
+            return self.driver.carried(info.columns)
+        return Carried.of(None, info.columns)
+
     def report(
         self, info: SourceInfo, tally: Tally, columns: Mapping[str, Column], *notes: str
     ) -> ConvertReport:
@@ -115,17 +122,3 @@ class Job:
         return ConvertReport(
             Path(self.dest), self.request.kind, tally.rows, columns, tally.skipped, missing, all_notes
         )
-
-
-def marks_of(driver: Any, info: SourceInfo) -> Callable[[], dict[str, Any]]:
-    """Return what gives the records of the source's marks, once its rows have been read. It can be pickled."""
-    return partial(_marks, driver if isinstance(driver, DatasetSource) else None, info.columns.get("split"))
-
-
-def _marks(driver: DatasetSource | None, split: Column | None) -> dict[str, Any]:
-    own = (
-        {"split": {"kind": "split", "method": "source"}}
-        if split and split.classes and not split.shape
-        else {}
-    )
-    return own | (driver.marks if driver else {})

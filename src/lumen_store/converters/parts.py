@@ -17,8 +17,8 @@ from lumen_store.errors import ExistsError, NotFoundError, StoreLockedError
 from lumen_store.formats.sets import PART
 from lumen_store.storage.transaction import Transaction
 from lumen_store.writer import Writer
+from lumen_store.writer.carrying import Carried
 from lumen_store.writer.destination import our_store
-from lumen_store.writer.marks import covering
 
 _LOCK_POLL_SECONDS = 0.2
 
@@ -39,7 +39,7 @@ class PartTask:
     Attributes:
         note: Says which part of which conversion this is. A store with another note is refused.
         first_row: The row of the source at which it starts, where that is known.
-        marks: Returns the source's marks, once the items have been read.
+        carried: The marks and links of the whole source.
     """
 
     path: Path
@@ -49,7 +49,7 @@ class PartTask:
     compression: Any
     provenance: Mapping[str, Any]
     prepare: Callable[[Mapping[str, Any]], Mapping[str, Any]]
-    marks: Callable[[], Mapping[str, Mapping[str, Any]]]
+    carried: Carried
     first_row: int = 0
 
     def __call__(self) -> list[PartReport]:
@@ -101,13 +101,9 @@ class PartTask:
                 else:
                     writer.extend(self.prepare(output))
                     rows += size_of(output)
-            marks = {
-                name: covering(mark, lambda covered: min(max(covered - self.first_row, 0), rows))
-                for name, mark in self.marks().items()
-            }
-            writer._annotate(
-                {**self.provenance, PART: {**self.note, "rows": rows, "skipped": skipped}}, marks
-            )
+            carried = self.carried.from_row(self.first_row)
+            note = {**self.note, "rows": rows, "skipped": skipped}
+            writer._annotate({**self.provenance, PART: note}, carried.marks, carried.links)
 
 
 def run_pickled(task: bytes) -> Iterable[PartReport]:

@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 
 from lumen_store.converters.execution import outputs
-from lumen_store.converters.job import Job, marks_of
+from lumen_store.converters.job import Job
 from lumen_store.converters.parts import PartReport, PartTask, run_pickled
 from lumen_store.converters.report import ConvertReport
 from lumen_store.converters.resuming import Tally, contents_of, digest, origin_of
@@ -147,7 +147,7 @@ class _Run:
                 job.compression,
                 provenance,
                 job.preparation(self.info),
-                marks_of(job.driver, self.info),
+                job.carried(self.info),
                 first * self._item_rows,
             )
             if report := task.finished():

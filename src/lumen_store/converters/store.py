@@ -9,7 +9,6 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from lumen_store.converters.carrying import CarriedMarks
 from lumen_store.converters.fetched import Fetched
 from lumen_store.converters.groups import GroupRows
 from lumen_store.converters.source import SourceInfo
@@ -26,10 +25,10 @@ from lumen_store.plan.budget import Geometry
 from lumen_store.reader import Reader
 from lumen_store.reader import open as open_store
 from lumen_store.reader.store import StoreNode
-from lumen_store.schema import Batch, cell_bytes, listing
+from lumen_store.schema import Batch, Column, cell_bytes, listing
 from lumen_store.spans import ceil_div
 from lumen_store.storage.context import STREAMING
-from lumen_store.writer.marks import without_starts
+from lumen_store.writer.carrying import Carried
 
 _LARGE_CHUNK_BYTES = 4 << 20
 _MOST_BLOCK_BYTES = 256 << 20
@@ -41,19 +40,13 @@ class DatasetSource:
 
     def __init__(self, dataset: Dataset[Any]) -> None:
         self._node = node = node_of(dataset)
-        self._carried, self.is_plain = CarriedMarks(node), node.is_plain
+        self.is_plain = node.is_plain
         # Arrays have no checksums, so only comparing all their rows shows that they are the same.
         self.can_seek = not isinstance(node, Arrays | Fetched)
 
-    @property
-    def marks(self) -> dict[str, dict[str, Any]]:
-        """The records of the marks that the rows have kept. It is right once all batches have been read."""
-        records, node = self._carried.records(), self._node
-        if isinstance(node, StoreNode) and node.options.get(
-            "decode_cf"
-        ):  # Marks may count in stored numbers.
-            return {name: without_starts(record) for name, record in records.items()}
-        return records
+    def carried(self, columns: Mapping[str, Column]) -> Carried:
+        """Return the marks and links of a copy with these columns."""
+        return Carried.of(self._node, columns)
 
     @property
     def row_bytes(self) -> float:
@@ -83,9 +76,7 @@ class DatasetSource:
         columns = node.columns
         if not columns:
             first = next(self.batches(), {})
-            columns = {
-                name: self._carried.column(name) or infer_column(name, cells) for name, cells in first.items()
-            }
+            columns = {name: infer_column(name, cells) for name, cells in first.items()}
         for name, column in columns.items():
             if (size := cell_bytes(column)) > MAX_CELL_BYTES:
                 raise FormatError(
@@ -111,12 +102,11 @@ class DatasetSource:
         return self.batches_from(0, None)
 
     def batches_from(self, start: int, stop: int | None) -> Iterator[Batch]:
-        for first, items in _blocks(self._node, start, stop):
+        for _, items in _blocks(self._node, start, stop):
             if not isinstance(batch := collate(items), Mapping):
                 raise InputError(
                     "Each row of a dataset must be a dict by column name. Make it one with `map`."
                 )
-            self._carried.compare(first, batch)
             yield dict(batch)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Generic, Literal, TypeVar, overload
 
 import numpy as np
 
+from lumen_store.core.marks import LinkChoice
 from lumen_store.dataset import folds, reading, selection
 from lumen_store.dataset.batch import rows_of
 from lumen_store.dataset.column import ColumnArray
@@ -22,7 +23,9 @@ from lumen_store.dataset.memory import Arrays, Items, load
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.packing import Packed
 from lumen_store.dataset.rowsets import one_row, row_numbers
+from lumen_store.dataset.series import Series
 from lumen_store.dataset.stats import Stats, scan_bounds, scan_stats
+from lumen_store.dataset.times import Gap
 from lumen_store.dataset.windows import Windows
 from lumen_store.errors import InputError, RowIndexError
 from lumen_store.markup import fragment
@@ -47,7 +50,7 @@ class Dataset(ABC, Generic[T]):
 
     A view is a dataset that reads its rows from another, when they are asked for. Views compose in any order,
     stream in a loader as their store does, and pickle by reference. Splits and folds keep working in a view that
-    doesn't show their column.
+    doesn't show their column. One that breaks a link of its store is refused.
 
     A subclass needs only `__len__` and `__getitem__(int)`. It then has all of these methods, and works in a
     loader. It may override `take` to read many rows at once, and may name its own attributes as it likes.
@@ -160,7 +163,8 @@ class Dataset(ABC, Generic[T]):
     def where(self, column: str, values: Any) -> Dataset[T]:
         """Return a view of the rows whose `column` is one of `values`.
 
-        Among classes, text is a name and an integer is a number. `None` is a missing class.
+        Among classes, text is a name and an integer is a number. An integer that could be a name is refused. `None`
+        is a missing class.
 
         Examples:
             >>> iris = ls.open("iris.zarr")
@@ -185,12 +189,15 @@ class Dataset(ABC, Generic[T]):
         """
         return View(folds.split(node_of(self), part, name))
 
-    def fold(self, i: int | str, *, name: str = "fold") -> tuple[Dataset[T], Dataset[T]]:
+    def fold(
+        self, i: int | str, *, name: str = "fold", forward: bool | None = None
+    ) -> tuple[Dataset[T], Dataset[T]]:
         """Return the views (train, valid), in which one fold is held out.
 
         Args:
             i: The fold to hold out: a number, or the name of a class.
             name: A mark, or any column of classes or whole numbers.
+            forward: As in `folds`.
 
         Examples:
             >>> report = ls.mark_folds("iris.zarr", 5)
@@ -198,17 +205,18 @@ class Dataset(ABC, Generic[T]):
             >>> len(train), len(valid)
             (120, 30)
         """
-        train, valid = folds.fold(node_of(self), i, name)
+        train, valid = folds.fold(node_of(self), i, name, forward)
         return View(train), View(valid)
 
     def folds(
-        self, *, name: str | Iterable[str] = "fold", forward: bool = False
+        self, *, name: str | Iterable[str] = "fold", forward: bool | None = None
     ) -> list[tuple[Dataset[T], Dataset[T]]]:
         """Return (train, valid) for each fold that has rows. No side is empty.
 
         Args:
             name: A mark, or any column of classes or whole numbers. A list gives the folds of each in turn.
-            forward: Train on earlier folds only, and so skip the first.
+            forward: Train on earlier folds only, and so skip the first. By default, folds that were marked by time
+                do so. `False` trains on all other folds.
 
         Examples:
             >>> ds = ls.Dataset.from_arrays({"year": [2021, 2022, 2022, 2023]})
@@ -219,7 +227,7 @@ class Dataset(ABC, Generic[T]):
         """
         return [(View(train), View(valid)) for train, valid in folds.folds(node_of(self), name, forward)]
 
-    def cv(self, *, name: str | Iterable[str] = "fold", forward: bool = False) -> FoldSplitter:
+    def cv(self, *, name: str | Iterable[str] = "fold", forward: bool | None = None) -> FoldSplitter:
         """Return the folds as a scikit-learn splitter over this view's positions. The arguments are those of `folds`.
 
         Examples:
@@ -237,6 +245,8 @@ class Dataset(ABC, Generic[T]):
     ) -> Dataset[Any]:
         """Return a view that passes each row, or each batch, through `fn` when it is read.
 
+        A loader calls `fn` for one batch at a time, unless it has `thread_safe=True`.
+
         Args:
             fn: A function of one row.
             batched: Give `fn` a whole batch instead.
@@ -250,20 +260,51 @@ class Dataset(ABC, Generic[T]):
         return View(Mapped(node_of(self), fn, batched, columns))
 
     @overload
-    def random_split(self, fractions: Mapping[str, float], *, seed: int = 0) -> dict[str, Dataset[T]]: ...
+    def random_split(
+        self,
+        fractions: Mapping[str, float],
+        *,
+        seed: int = 0,
+        group: LinkChoice = None,
+        order_by: LinkChoice = None,
+        gap: Gap | None = None,
+    ) -> dict[str, Dataset[T]]: ...
     @overload
-    def random_split(self, fractions: Sequence[float], *, seed: int = 0) -> list[Dataset[T]]: ...
-    def random_split(self, fractions: Any, *, seed: int = 0) -> Any:
-        """Return disjoint random views that cover this one: a list for a list of fractions, a dict for a dict.
+    def random_split(
+        self,
+        fractions: Sequence[float],
+        *,
+        seed: int = 0,
+        group: LinkChoice = None,
+        order_by: LinkChoice = None,
+        gap: Gap | None = None,
+    ) -> list[Dataset[T]]: ...
+    def random_split(
+        self,
+        fractions: Mapping[str, float] | Sequence[float],
+        *,
+        seed: int = 0,
+        group: LinkChoice = None,
+        order_by: LinkChoice = None,
+        gap: Gap | None = None,
+    ) -> dict[str, Dataset[T]] | list[Dataset[T]]:
+        """Return disjoint random views: a list for a list of fractions, a dict for a dict.
 
-        Nothing is written. To keep a split with its store, call `mark_split`.
+        Nothing is written. To keep a split with its store, call `mark_split`. As there, the store's links hold
+        unless `group` or `order_by` says otherwise, so a store that is ordered in time gives stretches of time. The
+        copies of a row that this view repeats stay together.
 
         Examples:
             >>> train, test = ls.open("iris.zarr").random_split([0.8, 0.2], seed=1)
             >>> len(train), len(test)
             (120, 30)
         """
-        parts: list[Dataset[T]] = list(map(View, selection.random_split(node_of(self), fractions, seed)))
+        # Reading a store does not need these.
+        from lumen_store.dataset.dividing.design import checked_design
+        from lumen_store.dataset.dividing.random_split import random_split
+
+        design = checked_design(None, group, order_by, gap)
+        parts: list[Dataset[T]] = list(map(View, random_split(node_of(self), fractions, design, seed)))
         return dict(zip(fractions, parts, strict=True)) if isinstance(fractions, Mapping) else parts
 
     def pack_sequences(self, column: str, length: int, *, separator: int | None = None) -> Dataset[Batch]:
@@ -285,8 +326,9 @@ class Dataset(ABC, Generic[T]):
         *,
         future: int = 0,
         step: int = 1,
-        by: str | None = None,
-        order_by: str | None = None,
+        by: LinkChoice = None,
+        order_by: LinkChoice = None,
+        every: Gap | Literal[False] | None = None,
     ) -> Dataset[Batch]:
         """Return a view whose items are `length` consecutive rows, so that each column gains a first axis.
 
@@ -296,8 +338,12 @@ class Dataset(ABC, Generic[T]):
         Args:
             future: Adds `c_future` for each column `c`, with this many of the rows that follow.
             step: How many rows lie between the starts of two windows.
-            by: A column that says which series each row is in. Series may be interleaved.
-            order_by: A column that must ascend within each series; by default that of the marks.
+            by: A column that says which series each row is in. Series may be interleaved. By default it is
+                the store's group, and `False` makes all rows one series.
+            order_by: A column that must ascend within each series. By default it is the store's order, or
+                its only column of times. `False` takes the rows as they are.
+            every: The step of a series, such as "1h", so that a window ends at a hole. `False` counts all rows as
+                consecutive, as for trading days. With neither, uneven steps are refused.
 
         Examples:
             >>> days = ls.Dataset.from_arrays({"sales": [10, 11, 12, 13, 14]})
@@ -305,7 +351,9 @@ class Dataset(ABC, Generic[T]):
             >>> len(windows), windows[1]
             (2, {'sales': array([11, 12, 13]), 'sales_future': array([14])})
         """
-        return View(Windows(node_of(self), length, future, step, by, order_by))
+        return View(
+            Windows(node_of(self), length, future, step, Series.of(node_of(self), by, order_by, every))
+        )
 
     def load(self) -> Dataset[T]:
         """Return the same dataset in memory.
@@ -484,7 +532,9 @@ def node_of(dataset: Dataset[Any]) -> Node:
 def concat(
     datasets: Iterable[Dataset[T]] | Mapping[Any, Dataset[T]], *, key: str | None = None
 ) -> Dataset[T]:
-    """Return a lazy view of several datasets, one after another. Their columns must be equal, classes included.
+    """Return a lazy view of several datasets, one after another.
+
+    Classes are matched by name, and a pack's members too. Columns must otherwise be equal, in type and in meaning.
 
     Args:
         datasets: A list, or a dict by name.

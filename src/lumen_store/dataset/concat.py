@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from lumen_store.core.links import Links
+from lumen_store.core.marks import joined_marks
 from lumen_store.dataset.batch import collate
 from lumen_store.dataset.node import Identity, Node
 from lumen_store.dataset.resolved import Names, Resolved, Step
@@ -117,16 +119,6 @@ def _recodings(part: Schema, whole: Schema) -> dict[str, Recoding]:
     return {name: one for name, one in found.items() if one is not None}
 
 
-def _joined_mark(marks: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
-    """Return one part's record of a mark, without what it says of order unless all agree."""
-    mark = dict(max(marks, key=lambda one: one.get("k", 0)))
-    if any(one.get("starts") != mark.get("starts") for one in marks):
-        mark.pop("starts", None)
-    if mark.get("method") == "ordered" and any(one.get("method") != "ordered" for one in marks):
-        mark["method"] = "random"
-    return mark
-
-
 class Concatenation(Node):
     """See `concat`.
 
@@ -153,11 +145,10 @@ class Concatenation(Node):
         known = all(part.columns for part in parts)
         self.columns = key if only_key else {**whole.columns, **key} if known else {}
         self.attrs = dict(whole.attrs)
-        self.marks = {
-            name: _joined_mark([part.marks[name] for part in parts])
-            for name in parts[0].marks
-            if all(name in part.marks for part in parts)
-        }
+        self.marks = joined_marks(parts, list(map(len, parts)))
+        self.links = Links.joined(part.links for part in parts)
+        self.chosen_marks = frozenset.intersection(*(part.chosen_marks for part in parts))
+        self.is_dealt = any(part.is_dealt for part in parts)
         self.part_keys = frozenset.intersection(*(part.part_keys for part in parts)).union(key)
         self.rows_overlap = any(part.rows_overlap for part in parts)
         self.is_plain = only_key or all(part.is_plain for part in parts)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -74,9 +75,15 @@ def _balances(node: Node, count_all: bool) -> Iterator[Html]:
         yield markup.note("Counting would read many rows. `lumen-store info --html FILE` does that.")
         return
     classes = node.columns[label].classes or () if label else ()
+    totals = scan_stats(node, label).counts if label else None
+    present = set() if totals is None else set(compress(classes, totals))
 
     def by_class(stats: Any) -> Mapping[str, int]:
-        return dict(zip(classes, stats.counts.tolist(), strict=False))
+        return {
+            name: count
+            for name, count in zip(classes, stats.counts.tolist(), strict=False)
+            if name in present
+        }
 
     for mark in node.marks:
         with suppress(LumenStoreError):  # A view of windows, for one, has no mark for each item.

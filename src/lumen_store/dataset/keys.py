@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from lumen_store.core.marks import Folds
 from lumen_store.dataset.column import column_named
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.selection import scalars
@@ -32,6 +34,13 @@ class Keys:
             )
         return counts[1:]
 
+    def among(self, codes: Iterable[int]) -> Array:
+        """Flag the rows that have one of a few codes."""
+        found = np.zeros(len(self.codes), bool)
+        for code in codes:
+            found |= self.codes == code
+        return found
+
     def with_missing(self) -> tuple[Array, int]:
         """Return codes in which the missing rows are a last stratum, and the number of strata."""
         return np.where(self.codes < 0, len(self.labels), self.codes), len(self.labels) + 1
@@ -49,10 +58,10 @@ def keys_of(source: Node, name: str) -> Keys:
         raise InputError(
             f"Column {name!r} has cells of shape {column.shape}, but this needs one value a row."
         )
-    mark = source.marks.get(name, {})
-    labels: list[Any] | None = (
-        list(column.classes or range(mark["k"])) if column.classes or "k" in mark else None
-    )
+    mark = source.marks.get(name)
+    labels: list[Any] | None = list(column.classes) if column.classes else None
+    if labels is None and isinstance(mark, Folds):
+        labels = list(range(mark.k))
     codes = np.empty(len(source), np.min_scalar_type(-1 - len(labels or ())))
     seen: dict[Any, int] = {}
     start = 0

@@ -183,4 +183,5 @@ class Mapped(Derived):
         return self.parent.bounds(column) if self._passes_through((column,)) else scan_bounds(self, column)
 
     def with_column(self, name: str) -> Node:
-        return self if name in self.columns and name not in self.marks else self.parent.with_column(name)
+        is_own = name in self.columns and name not in (*self.marks, *self.links.columns)
+        return self if is_own else self.parent.with_column(name)

@@ -120,15 +120,15 @@ class Arrays(Leaf):
         """Wrap all rows of a view, with its marks and metadata."""
         positions, view = np.arange(len(node)), node.resolve(None)
         cells, columns = {name: batch[name] for name in schema}, dict(schema)
-        for name in (*node.marks, *node.part_keys):
+        hidden_links = [name for name in node.links.columns if name not in schema and node.reaches(name)]
+        for name in (*node.marks, *node.part_keys, *hidden_links):
             source = node.with_column(name)
             cells[name], columns[name] = (
                 take(source, positions, (name,), STREAMING)[name],
                 source.columns[name],
             )
         loaded = cls(cells, columns, list(schema))
-        loaded.attrs, loaded.marks, loaded.part_keys = dict(node.attrs), dict(node.marks), node.part_keys
-        loaded.rows_overlap = node.rows_overlap
+        loaded.follow(node)
         rows = view.rows.lookup(positions)
         copies = Copies(view).numbers(positions, rows)
         loaded._loaded = _Loaded(row_numbers_in_store(view.segments, rows), copies if copies.any() else None)

@@ -6,8 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
+from lumen_store.core.links import Links
+from lumen_store.core.marks import Cut, Mark
 from lumen_store.dataset.resolved import Names, Resolved, Table
 from lumen_store.errors import ColumnNotFoundError, InputError
 from lumen_store.plan.budget import Geometry
@@ -37,6 +39,9 @@ class Node(ABC):
     Attributes:
         columns: Empty where the types are not known.
         marks: How each split and fold was made, also where `columns` doesn't show it.
+        links: What ties the store's rows together.
+        chosen_marks: The marks by which these rows were selected.
+        is_dealt: They were dealt at random, so that their neighbours are on other sides.
         part_keys: The columns that `concat` has added. Like marks, they stay within reach.
         is_plain: A batch is a dict of columns, and no user's code runs for it.
         rows_overlap: Items share rows of the store, as windows do.
@@ -44,7 +49,10 @@ class Node(ABC):
 
     columns: Mapping[str, Column] = MappingProxyType({})
     attrs: Mapping[str, Any] = MappingProxyType({})
-    marks: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
+    marks: Mapping[str, Mark] = MappingProxyType({})
+    links = Links()
+    chosen_marks: frozenset[str] = frozenset()
+    is_dealt = False
     part_keys: frozenset[str] = frozenset()
     is_plain = False
     rows_overlap = False
@@ -74,6 +82,19 @@ class Node(ABC):
             require_columns(name, self.columns)
         return self
 
+    def follow(self, other: Node) -> None:
+        """Take over what another node knows of the same rows."""
+        self.attrs, self.marks, self.links = dict(other.attrs), dict(other.marks), other.links
+        self.chosen_marks, self.is_dealt = other.chosen_marks, other.is_dealt
+        self.part_keys, self.rows_overlap = other.part_keys, other.rows_overlap
+
+    def as_side(self, name: str, cut: Cut | None) -> Self:
+        """Note that this new node is one side of the division `name`, which `cut` made; and return it."""
+        self.chosen_marks |= {name}
+        if cut and cut.method == "random" and not cut.design.group and cut.design.order_by is None:
+            self.is_dealt = True
+        return self
+
     def holding(self, name: str) -> Node:
         """Return these rows with the column `name`: their own if they may have one, or else the store's."""
         own = isinstance(name, str) and (
@@ -99,6 +120,10 @@ class Node(ABC):
     def unmarked_rows(self, name: str) -> int:
         """Return how many of the store's rows were appended after a mark was made."""
         return 0
+
+    def is_sealed(self, name: str) -> bool:
+        """Say whether a mark is known not to leak, without reading it."""
+        return False
 
     def mapped_slice(self, name: str, start: int, stop: int) -> Array | None:
         """Return rows of a column, at least one, as a read-only view of a map, if they are one."""
@@ -128,8 +153,10 @@ class Derived(Node):
 
     def __init__(self, parent: Node) -> None:
         self.parent = parent
-        self.attrs, self.marks, self.part_keys = dict(parent.attrs), dict(parent.marks), parent.part_keys
-        self.rows_overlap = parent.rows_overlap
+        self.follow(parent)
+
+    def is_sealed(self, name: str) -> bool:
+        return self.parent.is_sealed(name)
 
     def unmarked_rows(self, name: str) -> int:
         return self.parent.unmarked_rows(name)

@@ -39,7 +39,7 @@ class Packed(Leaf, RowSource):
         self._parent, self._name, self._length = parent, name, whole_number("length", length, 1)
         self._column = Column(column.dtype, (length,), classes=column.classes)
         self._separator = None if separator is None else _checked_separator(separator, name, column)
-        self.columns, self.attrs = {name: self._column}, dict(parent.attrs)
+        self.columns, self.attrs, self.links = {name: self._column}, dict(parent.attrs), parent.links
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Packed, (self._parent, self._name, self._length, self._separator)

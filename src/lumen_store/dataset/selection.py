@@ -19,19 +19,14 @@ from lumen_store.dataset.rowsets import Picked, RowMask, RowRange, row_set, subs
 from lumen_store.errors import InputError
 from lumen_store.origins import origin_of
 from lumen_store.plan.budget import Geometry
-from lumen_store.plan.quotas import checked_fractions, quotas
-from lumen_store.plan.randomness import Permutation, Use
 from lumen_store.schema import (
     Bounds,
     Column,
     element_dtype,
     is_string,
     require_columns,
-    whole_number,
 )
-from lumen_store.spans import Array, Index, edges_of
-
-_BLOCK = 1 << 20
+from lumen_store.spans import Array, Index
 
 
 @dataclass(frozen=True)
@@ -205,19 +200,3 @@ def _matching(source: Node, name: str, values: list[Any]) -> Picked:
         return found | (cells != cells) if any(value != value for value in values) else found
 
     return RowMask(map(flags, scalars(source, name)))
-
-
-def random_split(node: Node, fractions: Any, seed: int) -> list[Node]:
-    """See `Dataset.random_split`."""
-    node.require_separate_rows()
-    named, count = isinstance(fractions, Mapping), len(node)
-    shares = checked_fractions(fractions.values() if named else fractions, fractions)
-    edges = edges_of(quotas(np.array([count]), shares)[0]).tolist()
-    seed = whole_number("seed", seed, 0)
-    return [Selection(node, partial(_drawn, count, seed, *edges[i : i + 2])) for i in range(len(shares))]
-
-
-def _drawn(count: int, seed: int, low: int, high: int) -> Picked:
-    order = Permutation(count, seed, Use.RANDOM_SPLIT)
-    tickets = (order.stretch(start, min(start + _BLOCK, count)) for start in range(0, count, _BLOCK))
-    return RowMask((block >= low) & (block < high) for block in tickets)

@@ -6,24 +6,90 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 
+from lumen_store.core.marks import LinkChoice
 from lumen_store.dataset.copies import row_numbers_in_store
 from lumen_store.dataset.keys import Keys, keys_of
 from lumen_store.dataset.node import Derived, Identity, Node
 from lumen_store.dataset.resolved import Names, Resolved
 from lumen_store.dataset.rowsets import RowMask, RowRange, RowSet
 from lumen_store.dataset.selection import scalars
-from lumen_store.dataset.times import Times
+from lumen_store.dataset.times import Gap, Ticks, Times, checked_gap, time_columns
 from lumen_store.errors import InputError
 from lumen_store.plan.budget import Geometry
-from lumen_store.schema import Bounds
+from lumen_store.schema import Bounds, listing
 from lumen_store.spans import Array, Index, group_edges
 
 _BLOCK_ROWS = 1 << 16
 _MOSTLY = 0.45
+# Wide enough for calendar months, for the rounding of floats and for the jitter of a logger.
+_STEP_TOLERANCE = 0.1
+
+
+@dataclass(frozen=True)
+class Series:
+    """How rows form series: the arguments of `Dataset.windows`, with the store's defaults."""
+
+    by: str | None
+    order_by: str | None
+    every: float | str | Literal[False] | None
+
+    @classmethod
+    def of(
+        cls, node: Node, by: LinkChoice, order_by: LinkChoice, every: Gap | Literal[False] | None
+    ) -> Series:
+        """Check a user's arguments."""
+        node.require_separate_rows()
+        if by is None:
+            by = _only("by", list(filter(node.reaches, node.links.groups)))
+        if order_by is None:
+            order_by = _only("order_by", list(filter(node.reaches, node.links.orders)) or time_columns(node))
+        if every is None or every is False:
+            return cls(by or None, order_by or None, every)
+        if not order_by:
+            raise InputError("every= is a distance in the column order_by=. Name that column.")
+        return cls(by or None, order_by, checked_gap(every, "every"))
+
+
+def _only(argument: str, names: list[str]) -> str | None:
+    if len(names) > 1:
+        raise InputError(
+            f"The windows could follow any of {listing(names)}. Say which with {argument}=, or pass {argument}=False."
+        )
+    return names[0] if names else None
+
+
+class _Steps:
+    """Says where a series goes on after one step of time. Without a given step, it refuses any other."""
+
+    def __init__(self, ticks: Ticks, every: float | str | None, view: Resolved) -> None:
+        self._ticks, self._view, self._is_given = ticks, view, every is not None
+        self._step = None if every is None else float(ticks.times.length_of(every, "every"))
+
+    def are_even(self, rows: Index, goes_on: Array) -> Array:
+        """Flag the rows that the next follows after one step. Only those for which `goes_on` is set matter."""
+        steps = np.diff(self._ticks.values[rows])
+        if not goes_on.any():
+            return goes_on
+        if self._step is None:
+            self._step = float(np.quantile(steps[goes_on], 0.5, method="lower"))
+        is_even: Array = np.abs(steps - self._step) <= _STEP_TOLERANCE * self._step
+        odd = np.flatnonzero(goes_on & ~is_even)
+        if len(odd) and not self._is_given:
+            self._refuse(rows[odd[0] + 1], steps[odd[0]])
+        return is_even
+
+    def _refuse(self, row: int, step: float) -> None:
+        times, number = self._ticks.times, row_numbers_in_store(self._view.segments, np.array([row]))[0]
+        usual = times.shown_distance(self._step)
+        raise InputError(
+            f"{times.name!r} mostly goes in steps of {usual}, but by {times.shown_distance(step)} at row {number:,}. "
+            f"Pass every={usual}, so that a window ends at a hole; or every=False, if the rows count as consecutive "
+            "all the same, as trading days do."
+        )
 
 
 class Listing(Protocol):
@@ -112,28 +178,32 @@ class Starts:
     covered_rows: int
 
 
-def window_starts(node: Node, span: int, step: int, by: str | None, order_by: str | None) -> Starts:
+def window_starts(node: Node, span: int, step: int, how: Series) -> Starts:
     """Find every `step`-th run of `span` rows that follow each other in a series, and are all in the view."""
     view, total = node.resolve(None), len(WholeTables(node))
+    by, order_by = how.by, how.order_by
     series = keys_of(_whole_column(node, by), by) if by else None
     if order_by:
         _check_order(Times.of(node.holding(order_by), order_by), view, series, by)
-    selected, listing = _selected(view, total), _listing(node, view, total, series, order_by)
+    selected, order = _selected(view, total), _listing(node, view, total, series, order_by)
     passed = (
         _passed_in_time(node, order_by, selected, series) if order_by and len(view.rows) < total else None
     )
-    stretches = [one for one in _stretches(view, selected, listing, series, passed) if one[1] >= span]
+    steps = None
+    if order_by and how.every is not False:
+        steps = _Steps(Times.of(_whole_column(node, order_by), order_by).read(), how.every, view)
+    stretches = [one for one in _stretches(view, selected, order, series, passed, steps) if one[1] >= span]
     counts = [(length - span) // step + 1 for _, length in stretches]
     covered = sum((count - 1) * min(step, span) + span for count in counts)
-    if len(stretches) == 1 and listing.stride == 1 and isinstance(listing, _InTurn):
+    if len(stretches) == 1 and order.stride == 1 and isinstance(order, _InTurn):
         return Starts(
-            RowRange(range(stretches[0][0], stretches[0][0] + counts[0] * step, step)), listing, covered
+            RowRange(range(stretches[0][0], stretches[0][0] + counts[0] * step, step)), order, covered
         )
     is_start = np.zeros(total, bool)
     for (first, _), count in zip(stretches, counts, strict=True):
         for done in range(0, count, _BLOCK_ROWS):
-            is_start[listing.rows_at(first + np.arange(done, min(done + _BLOCK_ROWS, count)) * step)] = True
-    return Starts(RowMask([is_start]), listing, covered)
+            is_start[order.rows_at(first + np.arange(done, min(done + _BLOCK_ROWS, count)) * step)] = True
+    return Starts(RowMask([is_start]), order, covered)
 
 
 def _blocks(count: int) -> Iterator[Index]:
@@ -154,7 +224,7 @@ def _passed_in_time(node: Node, order_by: str, selected: Array, series: Keys | N
     times = Times.of(_whole_column(node, order_by), order_by)
     if next(_out_of_order(times, RowRange(range(len(selected) - 1)), series, Counter()), None) is None:
         return None
-    ticks = times.read()[0]
+    ticks = times.read().values
     codes = np.zeros(len(ticks), np.int8) if series is None else series.codes
     order = np.lexsort((ticks, codes))
     moments = np.cumsum(np.append(0, (ticks[order][1:] != ticks[order][:-1]) | (np.diff(codes[order]) != 0)))
@@ -179,7 +249,7 @@ def _listing(node: Node, view: Resolved, total: int, series: Keys | None, order_
     codes = None if series is None else series.codes
     if not view.rows.rising:
         if order_by:
-            order = np.argsort(Times.of(_whole_column(node, order_by), order_by).read()[0], kind="stable")
+            order = np.argsort(Times.of(_whole_column(node, order_by), order_by).read().values, kind="stable")
         elif len(view.rows) == total:
             order = view.rows.lookup(np.arange(total))
         else:
@@ -199,7 +269,12 @@ def _listing(node: Node, view: Resolved, total: int, series: Keys | None, order_
 
 
 def _stretches(
-    view: Resolved, selected: Array, listing: Listing, series: Keys | None, passed: Array | None
+    view: Resolved,
+    selected: Array,
+    listing: Listing,
+    series: Keys | None,
+    passed: Array | None,
+    steps: _Steps | None,
 ) -> Iterator[tuple[int, int]]:
     """Yield the first place and the length of each longest stretch of the list that a window may lie in."""
     origins, total = [segment.table.origin for segment in view.segments], len(selected) - 1
@@ -224,6 +299,8 @@ def _stretches(
         if excerpts.any():  # A view that was loaded no longer has the rows that it left out.
             unbroken = np.diff(row_numbers_in_store(view.segments, rows) - rows) == 0
             goes_on &= unbroken | ~(excerpts[owners[:-1]] | excerpts[owners[1:]])
+        if steps is not None:
+            goes_on &= steps.are_even(rows, goes_on)
         ends = np.flatnonzero(~goes_on)
         firsts = np.append(first, places[ends] + 1)
         yield from zip(
@@ -272,5 +349,6 @@ def _advice(by: str | None) -> str:
     return (
         f"Correct it, or {sort}."
         if by
-        else f"If there are several series, name their column with by=; or {sort}."
+        else f"If there are several series, name their column with by=; or {sort}. If that column does not order the "
+        "rows, pass order_by=False."
     )

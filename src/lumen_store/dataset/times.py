@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from numbers import Real
@@ -34,12 +34,12 @@ _SPELLINGS = {
     "ns": "ns|nanoseconds?",
 }
 _AMOUNT = r"\s*(\d+\.?\d*|\.\d+)\s*([^\W\d]+)\s*"
-_TIME_NAMES = re.compile(r"(.*[\s_.-])?(time|timestamp|date|datetime)", re.IGNORECASE)
+_BLOCK_ROWS = 1 << 20
 
 Gap = float | str | datetime.timedelta | np.timedelta64
 
 
-def checked_gap(gap: Any) -> float | str:
+def checked_gap(gap: Any, argument: str = "gap") -> float | str:
     """Return a gap as a mark records it: a number, or text with units."""
     if isinstance(gap := gap.to_timedelta64() if hasattr(gap, "to_timedelta64") else gap, datetime.timedelta):
         gap = np.timedelta64(gap)
@@ -55,7 +55,7 @@ def checked_gap(gap: Any) -> float | str:
     if isinstance(gap, Real) and not isinstance(gap, bool | np.timedelta64) and 0 <= float(gap) < math.inf:
         return int(gap) if isinstance(gap, int | np.integer) else float(gap)
     raise InputError(
-        f'gap={gap!r} must be a number, 0 or more; a timedelta; or text such as "24h", "90min" or "7 days". '
+        f'{argument}={gap!r} must be a number, 0 or more; a timedelta; or text such as "24h", "90min" or "7 days". '
         "Months and years vary in length, so give those in days."
     )
 
@@ -108,64 +108,94 @@ class Times:
                 block == block,
             )
 
-    def read(self) -> tuple[Array, Array]:
+    def read(self) -> Ticks:
         """Return what `blocks` yields, for all rows."""
-        ticks, known = zip(
-            (np.empty(0, np.int64 if self.dtype.kind in "Mm" else self.dtype), np.empty(0, bool)),
-            *self.blocks(),
-            strict=True,
-        )
-        return np.concatenate(ticks), np.concatenate(known)
+        values = np.empty(len(self.source), np.int64 if self.dtype.kind in "Mm" else self.dtype)
+        known, start = np.empty(len(values), bool), 0
+        for block, is_known in self.blocks():
+            rows = slice(start, start + len(block))
+            values[rows], known[rows], start = block, is_known, rows.stop
+        return Ticks(self, values, known)
+
+    def measures(self, distance: float | str) -> bool:
+        """Say whether a distance is of the kind that this column has."""
+        if self.dtype.kind not in "Mm":
+            return not isinstance(distance, str)
+        return isinstance(distance, str) and np.datetime_data(self.dtype)[0] in _SECONDS
+
+    def length_of(self, distance: float | str, argument: str) -> float | Fraction:
+        """Return a checked distance in ticks. `argument` is its name."""
+        if isinstance(distance, str) != (self.dtype.kind in "Mm"):
+            needs = (
+                "a plain number"
+                if isinstance(distance, str)
+                else f'a unit, as in "{distance}h" or "{distance} days"'
+            )
+            raise InputError(
+                f"Column {self.name!r} is {self.dtype}, so {argument}={distance!r} needs {needs}."
+            )
+        if not isinstance(distance, str):
+            return distance
+        unit, count = np.datetime_data(self.dtype)
+        if unit not in _SECONDS:
+            raise InputError(
+                f"Column {self.name!r} counts months or years, so {argument}={distance!r} can't apply."
+            )
+        return (seconds_in(distance) or Fraction(0)) / (count * _SECONDS[unit])
 
     def ticks_in(self, gap: float | str | None) -> float:
         """Return a recorded gap in ticks. Between whole ticks, it is rounded down."""
-        if not gap:
-            return 0
-        if isinstance(gap, str) != (self.dtype.kind in "Mm"):
-            needs = "a plain number" if isinstance(gap, str) else f'a unit, as in "{gap}h" or "{gap} days"'
-            raise InputError(f"Column {self.name!r} is {self.dtype}, so gap={gap!r} needs {needs}.")
-        if not isinstance(gap, str):
-            return gap if self.dtype.kind == "f" else math.floor(gap)
-        unit, count = np.datetime_data(self.dtype)
-        if unit not in _SECONDS:
-            raise InputError(f"Column {self.name!r} counts months or years, so gap={gap!r} can't apply.")
-        return math.floor((seconds_in(gap) or 0) / (count * _SECONDS[unit]))
+        length = self.length_of(gap, "gap") if gap else 0
+        return float(length) if self.dtype.kind == "f" else math.floor(length)
 
-    def shown(self, tick: Any) -> str:
-        """Return a tick as the user knows it."""
-        return str(np.int64(tick).astype(self.dtype) if self.dtype.kind in "Mm" else tick)
+    def shown_distance(self, ticks: Any) -> str:
+        """Return a distance as the user would pass it."""
+        if self.dtype.kind not in "Mm":
+            return f"{ticks:g}"
+        unit, count = np.datetime_data(self.dtype)
+        distance = np.int64(int(ticks) * count).astype(f"m8[{unit}]")
+        return repr(checked_gap(distance)) if unit in _SPELLINGS else str(distance)
+
+
+@dataclass(frozen=True, eq=False)
+class Ticks:
+    """A column of times that has been read. `known` flags the `values` that are not missing."""
+
+    times: Times
+    values: Array
+    known: Array
 
 
 def time_columns(node: Node) -> list[str]:
-    """Return the columns that hold dates, or numbers under a name such as `time`."""
+    """Return the columns with one date or time a row that a view shows, or has hidden."""
+    table = node.resolve(None).segments[0].table
+    stored = table.columns if isinstance(table, Node) else {}
     return [
         name
-        for name, column in node.columns.items()
-        if not (column.shape or column.classes or is_string(column))
-        and (
-            element_dtype(column).kind == "M"
-            or (element_dtype(column).kind in "iufm" and _TIME_NAMES.fullmatch(name))
-        )
+        for name, column in {**stored, **node.columns}.items()
+        if not column.shape and element_dtype(column).kind == "M" and node.reaches(name)
     ]
 
 
-def too_early(sides: Array, ticks: Array, known: Array, gap: float, *, strictly: bool) -> Array:
+def too_early(sides: Array, ticks: Ticks, gap: float, *, strictly: bool) -> Array:
     """Flag the rows that lie after a later side's start, or within `gap` before it. `sides` count from 0.
 
     With `strictly`, a row at that very start counts too.
     """
-    flagged, start = np.zeros(len(sides), bool), None
-    for side in reversed(np.unique(sides[sides >= 0]).tolist()):
-        mine = (sides == side) & known
-        if start is not None:
-            flagged |= mine & ((ticks >= start - gap) if strictly else (ticks > start))
-        if mine.any():
-            first = ticks[mine].min().item()
-            start = first if start is None else min(start, first)
-    return flagged
-
-
-def overlap_in_time(node: Node, folds: Array, names: Iterable[str]) -> dict[str, int]:
-    """Return, for some columns of times, how many rows lie after the start of a later fold."""
-    found = {name: Times.of(node.holding(name), name).read() for name in names}
-    return {name: int(too_early(folds, *times, 0, strictly=False).sum()) for name, times in found.items()}
+    sides, values = np.where(ticks.known, sides, -1), ticks.values
+    flags = np.zeros(len(sides), bool)
+    count = int(sides.max(initial=-1)) + 1
+    if not count:
+        return flags
+    blocks = [slice(start, start + _BLOCK_ROWS) for start in range(0, len(sides), _BLOCK_ROWS)]
+    # The last place takes the rows that are on no side.
+    firsts = np.full(count + 1, np.fmax.reduce(values))
+    for block in blocks:
+        np.fmin.at(firsts, sides[block], values[block])
+    starts = np.minimum.accumulate(firsts[:count][::-1])[::-1]
+    limits = np.roll(starts, -1).astype(values.dtype if values.dtype.kind == "f" else np.int64)
+    for block in blocks:
+        own, limit = sides[block], limits.take(sides[block], mode="clip")
+        is_late = values[block] >= limit - gap if strictly else values[block] > limit
+        flags[block] = is_late & (own >= 0) & (own < count - 1)
+    return flags

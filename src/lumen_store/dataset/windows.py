@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from lumen_store.core.links import Links
 from lumen_store.dataset.batch import collate
 from lumen_store.dataset.column import column_named
 from lumen_store.dataset.copies import row_numbers_in_store
 from lumen_store.dataset.node import Identity, Leaf, Node
 from lumen_store.dataset.reading import is_cached, take
 from lumen_store.dataset.resolved import Held, Names
-from lumen_store.dataset.series import WholeTables, window_starts
-from lumen_store.dataset.sides import named
+from lumen_store.dataset.series import Series, WholeTables, window_starts
 from lumen_store.errors import InputError, warn
 from lumen_store.plan.budget import Geometry
 from lumen_store.schema import (
@@ -41,17 +41,16 @@ class Windows(Leaf):
     """See `Dataset.windows`."""
 
     is_plain = rows_overlap = True
+    links = Links(overlap=True)
 
-    def __init__(
-        self, parent: Node, length: int, future: int, step: int, by: str | None, order_by: str | None
-    ) -> None:
+    def __init__(self, parent: Node, length: int, future: int, step: int, series: Series) -> None:
         parent.require_separate_rows()
         length, future, step = (
             whole_number("length", length, 1),
             whole_number("future", future, 0),
             whole_number("step", step, 1),
         )
-        self._arguments = parent, length, future, step, by, order_by or _order_of_marks(parent)
+        self._arguments = parent, length, future, step, series
         self._tables, self._span = WholeTables(parent), length + future
         self.attrs, cells = dict(parent.attrs), _fixed_columns(parent)
         self._parts = {name: (name, 0, length) for name in cells}
@@ -63,13 +62,21 @@ class Windows(Leaf):
         self.columns = {
             output: _repeated(cells[name], count) for output, (name, _, count) in self._parts.items()
         }
-        self._cells, self._starts = cells, window_starts(parent, self._span, step, *self._arguments[4:])
+        self._cells, self._starts = cells, window_starts(parent, self._span, step, series)
         if self._starts.covered_rows < len(parent) / 2 * min(1, self._span / step):
-            warn(
-                f"Windows of {self._span:,} rows hold only {self._starts.covered_rows:,} of this view's "
-                f"{len(parent):,} rows, since a window never skips a row or leaves its series. "
-                "Either the series are too short for them, or the folds need order_by= or group=."
+            self._say_that_few_rows_fit(parent)
+
+    def _say_that_few_rows_fit(self, parent: Node) -> None:
+        found = (
+            f"Windows of {self._span:,} rows hold only {self._starts.covered_rows:,} of this view's "
+            f"{len(parent):,} rows"
+        )
+        if parent.is_dealt:
+            raise InputError(
+                f"{found}, since rows were dealt to it at random and a window never skips one. Divide the rows with "
+                "order_by= and the column of times, or with group= and that of the series."
             )
+        warn(f"{found}, since a window never skips a row or leaves its series. Shorter ones would hold more.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Windows, self._arguments
@@ -94,7 +101,10 @@ class Windows(Leaf):
         )
 
     def identity(self, columns: Names) -> Identity:
-        rows, how = self._arguments[0].identity(self._sources(columns)), [*self._arguments[1:], len(self)]
+        rows, how = (
+            self._arguments[0].identity(self._sources(columns)),
+            [*self._arguments[1:4], *astuple(self._arguments[4]), len(self)],
+        )
         return Identity([rows.whole, how], rows.values, [rows.selection, how])
 
     def bounds(self, column: str) -> Bounds:
@@ -182,16 +192,6 @@ class _ReadLater(RowSource):
     def take(self, rows: Index, context: ReadContext) -> Any:
         held = self.windows.hold(rows, (self.name,), context, ahead=False)[self.name]
         return held.source.take(rows if held.slots is None else held.slots, context)
-
-
-def _order_of_marks(node: Node) -> str | None:
-    """Return the column that the marks were ordered by, if they agree on one."""
-    names = list(filter(node.reaches, named(node.marks, "order_by")))
-    if len(names) > 1:
-        raise InputError(
-            f"The marks are ordered by {listing(names)}. Say with order_by= which one the windows follow."
-        )
-    return names[0] if names else None
 
 
 def _fixed_columns(node: Node) -> dict[str, Column]:

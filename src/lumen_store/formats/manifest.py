@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import json
 import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from lumen_store.core.links import Links
+from lumen_store.core.marks import Mark, mark_from_json
 from lumen_store.errors import CorruptStoreError, FormatError, InputError
 from lumen_store.formats.records import ColumnRecord, checksums_of, count, typed
 from lumen_store.limits import MAX_COLUMNS, MAX_METADATA_BYTES
@@ -16,7 +17,7 @@ from lumen_store.storage.codecs import checksum
 ATTRIBUTE = "lumen_store"
 FORMAT_VERSION = 1
 
-_FEATURES = ("sparse", "tags")
+_FEATURES = ("links", "sparse", "tags")
 
 
 def new_id() -> str:
@@ -39,13 +40,14 @@ class Manifest:
     rows: int = 0
     chunk_rows: int = 1
     columns: dict[str, ColumnRecord] = field(default_factory=dict)
-    marks: dict[str, dict[str, Any]] = field(default_factory=dict)
+    marks: dict[str, Mark] = field(default_factory=dict)
     attrs: dict[str, Any] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
     sidecar_of: dict[str, Any] | None = None
     tags: dict[str, Manifest] = field(default_factory=dict)
     kept: dict[str, ColumnRecord] = field(default_factory=dict)
     unknown: dict[str, Any] = field(default_factory=dict)
+    links: Links = field(default_factory=Links)
 
     def stored(self) -> dict[str, ColumnRecord]:
         """Return all columns that have data in the store, by node."""
@@ -67,7 +69,7 @@ class Manifest:
         return replace(
             self,
             columns={name: record.copy() for name, record in self.columns.items()},
-            marks=copy.deepcopy(self.marks),
+            marks=dict(self.marks),
             attrs=dict(self.attrs),
             provenance=dict(self.provenance),
             tags={name: tag.copy() for name, tag in self.tags.items()},
@@ -111,6 +113,8 @@ class Manifest:
             "sidecar_of": self.sidecar_of,
         }
         features = ["sparse"] if any(one.column.sparse for one in self.stored().values()) else []
+        if any(state._has_own_links() for state in (self, *self.tags.values())):
+            features.append("links")
         if not self.tags:
             return known | {"required_features": features}
         return known | {
@@ -119,16 +123,21 @@ class Manifest:
             "kept": [record.to_json() for record in self.kept.values()],
         }
 
+    def _has_own_links(self) -> bool:
+        """Say whether the links are other than those that the marks show."""
+        return self.links != Links.of(self.marks.values())
+
     def _state(self) -> dict[str, Any]:
-        return {
+        state = {
             "commit": self.commit,
             "rows": self.rows,
             "chunk_rows": self.chunk_rows,
             "columns": [record.to_json() for record in self.columns.values()],
-            "marks": self.marks,
+            "marks": {name: mark.to_stored_json() for name, mark in self.marks.items()},
             "attrs": self.attrs,
             "provenance": self.provenance,
         }
+        return state | {"links": self.links.to_json()} if self._has_own_links() else state
 
     @classmethod
     def from_json(cls, document: Any, address: str) -> Manifest:
@@ -141,7 +150,7 @@ class Manifest:
             for entry in document["kept"] if manifest.tags else ():
                 record = ColumnRecord.from_json(entry, address, may_be_kept=True)
                 manifest.kept[record.node] = record
-            known = manifest._known()
+            known = _with_marks_as_written(manifest._known(), document)
             if checksum(_canonical(known)) != document["checksum"]:
                 raise ValueError("checksum mismatch")
             stored = manifest.stored()
@@ -173,16 +182,26 @@ class Manifest:
             count(state["rows"]),
             count(state["chunk_rows"], 1),
             {record.name: record for record in records},
-            {name: typed(mark, dict) for name, mark in state["marks"].items()},
+            {name: mark_from_json(mark) for name, mark in state["marks"].items()},
             typed(state["attrs"], dict),
             typed(state["provenance"], dict),
             typed(root["sidecar_of"], dict | None),
         )
         for record in (one for one in records if one.rows != manifest.rows):
             raise ValueError(f"the array {record.node!r} does not fit the store")
-        for name, mark in manifest.marks.items():
-            count(mark["rows"]), typed(mark["kind"], str), manifest.columns[name]
+        if lost := manifest.marks.keys() - manifest.columns.keys():
+            raise ValueError(f"the marks {sorted(lost)} have no column")
+        has_links = "links" in root["required_features"] and "links" in state
+        manifest.links = Links.from_json(state["links"]) if has_links else Links.of(manifest.marks.values())
         return manifest
+
+
+def _with_marks_as_written(known: dict[str, Any], document: Any) -> dict[str, Any]:
+    """Return what the checksum covers. A mark's JSON can be spelled in several ways, and it covers that one."""
+    known["marks"] = document["marks"]
+    for place, tag in enumerate(known.get("tags", ())):
+        tag["marks"] = document["tags"][place]["marks"]
+    return known
 
 
 def _require_readable(document: Any, address: str) -> None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from lumen_store.core.links import Links
+from lumen_store.core.marks import joined_marks
 from lumen_store.errors import FormatError, InputError, warn
 from lumen_store.formats.joined import join_columns
 from lumen_store.formats.meanings import meanings_of
@@ -40,6 +41,7 @@ def joined_table(address: str, parts: Sequence[Table], *, are_all: bool) -> Tabl
         if column is not None:
             recodings = [recoding(name, schema.columns[name], column) for schema in schemas]
             columns[name] = join_columns(column, [part.columns[name] for part in parts], recodings, edges)
+    marks = joined_marks(parts, [part.rows for part in parts])
     return replace(
         first,
         address=address,
@@ -47,9 +49,8 @@ def joined_table(address: str, parts: Sequence[Table], *, are_all: bool) -> Tabl
         rows=int(edges[-1]),
         columns=columns,
         attrs=dict(whole.attrs),
-        marks={
-            name: _joined_mark(name, parts) for name in columns if all(name in part.marks for part in parts)
-        },
+        marks={name: mark for name, mark in marks.items() if name in columns},
+        links=Links.joined(part.links for part in parts),
         provenance={key: value for key, value in first.provenance.items() if key != PART},
         manifests=[one for part in parts for one in part.manifests],
         tags={name: tag for name, tag in first.tags.items() if all(name in part.tags for part in parts)},
@@ -155,40 +156,3 @@ def _hidden_column(name: str, parts: Sequence[Table], schemas: Sequence[Schema])
         return _joined_schema(schemas, [name]).columns[name]
     except FormatError:
         return None
-
-
-def _joined_mark(name: str, parts: Sequence[Table]) -> dict[str, Any]:
-    marks = [part.marks[name] for part in parts]
-    is_one_mark = all(PART in part.provenance for part in parts) and all(
-        part.manifests[0].columns[name].created == 1 for part in parts
-    )
-    if (
-        not is_one_mark
-        and len(parts) > 1
-        and (key := next((k for k in ("group", "order_by") if marks[0].get(k)), None))
-    ):
-        warn(
-            f"Each file's {name!r} was marked apart, so its {key}={marks[0][key]!r} may not hold across them. "
-            "Run `audit`, or mark the whole in a sidecar."
-        )
-    return _joined_design(marks, [part.rows for part in parts])
-
-
-def _joined_design(marks: Sequence[Mapping[str, Any]], rows: Sequence[int]) -> dict[str, Any]:
-    """Return the first record, as covering the rows up to the first that some part's does not."""
-    new, covered = dict(marks[0]), 0
-    for mark, count in zip(marks, rows, strict=True):
-        covered += min(mark.get("rows", count), count)
-        if mark.get("rows", count) < count:
-            break
-    new["rows"] = covered
-    if any(mark.get("starts") != new.get("starts") for mark in marks):
-        new.pop("starts", None)
-    if "k" in new:
-        new["k"] = max(mark.get("k", 0) for mark in marks)
-    if "divisions" in new:
-        new["divisions"] = {
-            part: _joined_design([mark.get("divisions", {}).get(part, {"rows": 0}) for mark in marks], rows)
-            for part in new["divisions"]
-        }
-    return new

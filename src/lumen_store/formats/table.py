@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from lumen_store.core.links import Links
+from lumen_store.core.marks import Mark
 from lumen_store.errors import InputError, StoreChangedError
 from lumen_store.formats.columns import Facts, StoredColumn
 from lumen_store.formats.manifest import FORMAT_VERSION, Manifest
@@ -52,7 +54,7 @@ class Table:
     columns: dict[str, StoredColumn]
     shown: tuple[str, ...]
     attrs: dict[str, Any]
-    marks: dict[str, dict[str, Any]] = field(default_factory=dict)
+    marks: dict[str, Mark] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
     manifests: list[Manifest] = field(default_factory=list)
     tags: dict[str, Manifest] = field(default_factory=dict)
@@ -60,6 +62,7 @@ class Table:
     undecoded: dict[str, StoredColumn] = field(default_factory=dict)
     coordinates: Callable[[], dict[str, Array]] = dict
     parts: Sequence[Table] = ()
+    links: Links = field(default_factory=Links)
 
     @property
     def is_sidecar(self) -> bool:
@@ -186,6 +189,7 @@ class Table:
         self.marks = {
             name: mark for name, mark in self.marks.items() if name not in side.columns
         } | side.marks
+        self.links = Links.joined([self.links.without(side.links.forgotten), side.links])
         self.manifests += side.manifests
         self.tags |= side.tags
 
@@ -231,6 +235,7 @@ def table_of(snapshot: Snapshot, *, verify: bool = False) -> Table:
         manifest.provenance,
         [manifest],
         dict(manifest.tags),
+        links=manifest.links,
     )
 
 

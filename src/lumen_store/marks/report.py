@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from lumen_store import markup
-from lumen_store.marks.dealing import tally
-from lumen_store.marks.strata import Stratum
+from lumen_store.dataset.dividing.dealing import tally
+from lumen_store.dataset.dividing.strata import Stratum
 from lumen_store.schema import listing
 from lumen_store.spans import Array
 

@@ -14,6 +14,7 @@ from lumen_store.errors import InputError, StoreChangedError, warn
 from lumen_store.formats.columns import StoredColumn
 from lumen_store.formats.manifest import Manifest
 from lumen_store.formats.opening import open_table
+from lumen_store.formats.seals import seal_of
 from lumen_store.formats.table import Table
 from lumen_store.plan.budget import Geometry
 from lumen_store.plan.cover import cover, gaps_are_small
@@ -42,6 +43,7 @@ class StoreNode(Leaf):
         self._scanned: dict[str, Bounds] = {}
         self._closed = [False]  # Shared with the copies that `showing` makes.
         self._rows, self.marks, self.attrs = table.rows, table.marks, table.attrs
+        self.links = table.links
         self.columns = {name: table.columns[name].facts.column for name in table.shown}
         if options is not None:
             for caution in dict.fromkeys(table.columns[name].facts.caution for name in table.shown):
@@ -96,7 +98,11 @@ class StoreNode(Leaf):
         return Identity([self._rows, values], values, self._rows)
 
     def unmarked_rows(self, name: str) -> int:
-        return max(0, self._rows - self.marks[name]["rows"]) if name in self.marks else 0
+        return max(0, self._rows - self.marks[name].rows) if name in self.marks else 0
+
+    def is_sealed(self, name: str) -> bool:
+        seal = self.marks[name].seal if name in self.marks else None
+        return seal is not None and seal == seal_of(name, self.marks, self.links, self.table.manifests)
 
     def mapped_slice(self, name: str, start: int, stop: int) -> Array | None:
         return self._stored((name,))[name].view(start, stop)

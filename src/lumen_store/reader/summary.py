@@ -35,7 +35,11 @@ def describe(store: StoreNode) -> dict[str, Any]:
         "rows": len(store),
         "bytes": sum(column["bytes"] for column in columns.values()),
         "columns": columns,
-        "marks": {name: {**mark, "parts": _parts(store, name, labels)} for name, mark in table.marks.items()},
+        "marks": {
+            name: {**mark.to_json(), "parts": _parts(store, name, labels)}
+            for name, mark in table.marks.items()
+        },
+        "links": {"groups": list(table.links.groups), "orders": dict(table.links.orders)},
         "class_counts": {name: _by_class(column, scan_stats(store, name)) for name, column in labels.items()},
         "tags": {name: {"rows": tag.rows, "columns": list(tag.columns)} for name, tag in table.tags.items()},
         "left_out": table.left_out,

@@ -31,7 +31,7 @@ from lumen_store.writer.blocks import (
 from lumen_store.writer.change import Change
 from lumen_store.writer.chunks import ColumnWriter
 from lumen_store.writer.destination import changeable_path, check_column, check_compression
-from lumen_store.writer.marks import warn_if_relied_on
+from lumen_store.writer.guard import LeakGuard
 from lumen_store.writer.writer import Compression
 
 _SIDECAR_CHUNK_ROWS = 4096
@@ -169,8 +169,6 @@ def add_column(
                 f"{table.address}: the other rows of {name!r} stay, so it keeps its type, {old}. Leave out "
                 "column=, or pass fill= to replace those rows too."
             )
-        if old:
-            warn_if_relied_on(table.marks, name)
         if old and column is None and (keeps_rows or old.classes):
             column, blocks = old, _in_present_type(name, old, values, expected, table.address)
         else:
@@ -182,7 +180,9 @@ def add_column(
             blocks = _scattered(name, column, cells, numbers, others, fill, table)
         if keeps_rows and name in change.manifest.columns:
             compression = compression or change.manifest.columns[name].compression  # type: ignore[assignment]
-        write_column(change, name, column, blocks, compression)
+        guard = LeakGuard(change, table)
+        write_column(change, name, column, guard.watching(name, blocks), compression)
+        guard.check_replaced()
 
 
 def _typed_batches(

@@ -9,14 +9,18 @@ import warnings
 import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from lumen_store.classes import class_index
+from lumen_store.core.links import Links
+from lumen_store.core.marks import Folds, Mark
+from lumen_store.dataset.base import Dataset, node_of
 from lumen_store.dataset.batch import size_of
 from lumen_store.dataset.conform import conform_batch, infer_column
-from lumen_store.errors import InputError, LumenStoreWarning, warn
+from lumen_store.errors import InputError, LumenStoreWarning
 from lumen_store.formats.address import Address
 from lumen_store.formats.chunking import store_chunk_rows
 from lumen_store.formats.meanings import meanings_of
@@ -34,10 +38,11 @@ from lumen_store.schema import (
     whole_number,
     with_meaning,
 )
+from lumen_store.writer.carrying import Carried
 from lumen_store.writer.change import Change, Mode
 from lumen_store.writer.chunks import ColumnWriter
 from lumen_store.writer.destination import check_column, check_column_count, check_compression
-from lumen_store.writer.marks import check_folds
+from lumen_store.writer.guard import LeakGuard, check_folds
 from lumen_store.writer.matching import Incoming, described_batches, matched, met
 from lumen_store.writer.rows import RowBuffer
 
@@ -96,6 +101,7 @@ class Writer:
         self._writers: dict[str, ColumnWriter] = {}
         self._buffer: RowBuffer | None = None
         self._optional: set[str] = set()
+        self._guard: LeakGuard | None = None
         self._numerals: list[str] = []
         self._given_attrs = attrs
         self._met: Schema | None = None
@@ -163,6 +169,9 @@ class Writer:
                 if self._state == "open" and self._next_row > before:
                     self._end("failed")
                 raise
+            if isinstance(columns, Dataset):
+                carried = Carried.of(node_of(columns), self._columns)
+                self._annotate(marks=None if before else carried.marks, links=carried.links)
 
     @property
     def _next_row(self) -> int:
@@ -192,11 +201,6 @@ class Writer:
         assert self._met is not None
         schema, address = self._schema_for(batch, incoming.schema.columns), self._change.address
         if self._columns:
-            for name in self._optional & batch.keys():
-                if group := self._change.manifest.marks[name].get("group"):
-                    warn(
-                        f"The new rows bring their own {name!r}, which may put a {group!r} on two sides. Run `audit`."
-                    )
             absent = [name for name in schema if name not in batch and name not in self._optional]
             batch, schema = matched(batch, incoming, schema, self._met, absent)
             batch = self._with_marks(batch, size_of(batch))
@@ -240,6 +244,9 @@ class Writer:
             if self._met is not None:  # An attribute that the new rows contradict no longer holds.
                 attrs, kept = self._change.manifest.attrs, self._met.attrs.keys() | self._given_attrs.keys()
                 self._change.manifest.attrs = {key: value for key, value in attrs.items() if key in kept}
+            self._forget_changed_folds()
+            if self._guard:
+                self._guard.check_appended()
             self._change.commit()
         except BaseException:
             self._end("failed")
@@ -260,12 +267,22 @@ class Writer:
     def _annotate(
         self,
         provenance: Mapping[str, Any] | None = None,
-        marks: Mapping[str, Mapping[str, Any]] | None = None,
+        marks: Mapping[str, Mark] | None = None,
+        links: Links | None = None,
     ) -> None:
-        """Record where the rows came from, and which columns are marks. One with no "rows" covers all."""
+        """Record where the rows came from, which columns are marks, and what links the rows."""
         manifest = self._change.manifest
         manifest.provenance.update(_as_json("provenance", provenance or {}))
-        manifest.marks.update({name: {"rows": manifest.rows, **mark} for name, mark in (marks or {}).items()})
+        manifest.links = Links.joined([manifest.links, links or Links()])
+        for name, mark in (marks or {}).items():
+            manifest.marks[name] = replace(mark, seal=None).covering(partial(min, manifest.rows))
+
+    def _forget_changed_folds(self) -> None:
+        """Make a plain column of folds that have other numbers than their record says, as after a map."""
+        manifest = self._change.manifest
+        for name, mark in list(manifest.marks.items()):
+            if isinstance(mark, Folds) and (manifest.columns[name].bounds.max or 0) >= mark.k:
+                del manifest.marks[name]
 
     def _codec(self, name: str) -> Compression:
         return self._compression.get(name) if isinstance(self._compression, Mapping) else self._compression
@@ -293,6 +310,8 @@ class Writer:
             raise InputError(f"{address} is a sidecar, which has the rows of its data and no others.")
         stored = {name: record.column for name, record in manifest.columns.items()}
         self._check(stored)
+        if manifest.marks:
+            self._guard = LeakGuard(self._change, table_of(self._change.before))
         self._optional = {name for name in manifest.marks if element_dtype(stored[name]).kind == "i"}
         self._numerals = [name for name, one in stored.items() if class_index(one).numeral_range]
         for name in {**stored, **declared} if declared else ():
@@ -373,12 +392,16 @@ class Writer:
         manifest, count = self._change.manifest, size_of(batch)
         for name, writer in self._writers.items():
             writer.write(batch[name])
+        if self._guard:
+            self._guard.note_appended(batch)
         for name, mark in manifest.marks.items():
             # Rows that bring their own marks are covered, unless unmarked ones came before them.
-            if mark["rows"] == manifest.rows and (
+            if mark.rows == manifest.rows and (
                 name not in self._optional or np.all(np.asarray(batch[name]) >= 0)
             ):
-                mark["rows"] += count
+                manifest.marks[name] = mark.covering(
+                    lambda rows: rows + count if rows == manifest.rows else rows
+                )
         manifest.rows += count
 
     def _require_open(self) -> None:

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from lumen_store.marks.dealing import deal, tally
-from lumen_store.marks.items import Items
-from lumen_store.marks.strata import OneOf, Strata, blocks_of
+from lumen_store.dataset.dividing.dealing import deal, tally
+from lumen_store.dataset.dividing.items import Items
+from lumen_store.dataset.dividing.strata import OneOf, Strata, blocks_of
 from lumen_store.plan.quotas import quotas
 from lumen_store.plan.randomness import as_fractions, permutation, raw
 from lumen_store.spans import Array, Index, edges_of

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from lumen_store.marks.dealing import deal
-from lumen_store.marks.items import Items
-from lumen_store.marks.strata import Strata, blocks_of
+from lumen_store.dataset.dividing.dealing import deal
+from lumen_store.dataset.dividing.items import Items
+from lumen_store.dataset.dividing.strata import Strata, blocks_of
 from lumen_store.plan.randomness import permutation, raw
 from lumen_store.spans import Array, Index
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lumen_store.marks.grouping import even_cuts
+from lumen_store.dataset.dividing.grouping import even_cuts
 from lumen_store.spans import Array
 
 

@@ -9,12 +9,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from lumen_store.dataset.dividing.dealing import BLOCK, tally
 from lumen_store.dataset.keys import Keys, read_keys
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.reading import scan
 from lumen_store.dataset.selection import scalars
 from lumen_store.errors import InputError
-from lumen_store.marks.dealing import BLOCK, tally
 from lumen_store.schema import Column, element_dtype
 from lumen_store.spans import Array, Index
 

@@ -1,0 +1,1 @@
+"""The ideas that every other package uses."""
