@@ -249,3 +249,17 @@ def test_a_delivery_that_comes_twice_is_refused(path):
     assert len(ls.open(path)) == 4
     with pytest.raises(ls.InputError, match="already has the rows of 0.csv.*store of its own"):
         ls.convert(path.with_name("0.csv"), path, append=True)
+
+
+def test_a_conversion_that_saves_its_progress_keeps_classes_named_by_numerals(path, monkeypatch):
+    monkeypatch.setattr("lumen_store.converters.resuming.LATEST_SAVE_SECONDS", 0)
+
+    class Grades:
+        def describe(self):
+            return {"label": ls.Column("int8", classes=[1, 2, 3])}
+
+        def batches(self):
+            return [lambda: [{"label": [1, 2]}]] * 3
+
+    ls.convert(Grades(), path)
+    assert names(path) == ["2", "3"] * 3

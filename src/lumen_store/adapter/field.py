@@ -25,10 +25,12 @@ class Field:
         standardize: Subtract a mean and divide by a deviation, after `scale`. "global" takes one of each for a
             column, "element" for each element of the cell, and "channel" for each channel. `(mean, std)` gives
             them, as numbers, by channel or by element. One-hot columns are spared. A constant feature gives zeros.
+            Classes can be scaled or standardized only if they are their own numbers, as a label of ages has them.
         fill: What replaces NaN before `scale`: a number, or "mean". The mean is taken as `standardize` takes it,
             or else by element.
         flatten: Make each cell one axis.
         layout: "channels_first" or "channels_last". It moves the channel axis, or adds one where there is none.
+            In a cell of three or more axes that names none, it is the first or last axis with a length of 3, 1 or 4.
         channel_axis: The cell's axis of channels, where the column doesn't say, as in another tool's file.
         pad_value: Pad variable cells to the batch's largest with this value, and add their shapes as
             `<field>_shape`. Without it they come as a `Ragged`.

@@ -131,6 +131,8 @@ class Resumable:
 class _AsideWriter(Writer):
     """Writes to another path than its messages name."""
 
+    _knows_numbers = True
+
     def __init__(self, dest: Address, *arguments: Any, **options: Any) -> None:
         self._dest = os.fspath(dest)
         super().__init__(*arguments, **options)

@@ -74,6 +74,8 @@ class Writer:
         (array([0, 1, 1], dtype=int8), 'kg')
     """
 
+    _knows_numbers = False  # Whether an append's integers are surely the numbers of the store's classes.
+
     def __init__(
         self,
         path: Address,
@@ -121,7 +123,9 @@ class Writer:
         return Change(path, mode)
 
     def append(self, row: Mapping[str, Any]) -> None:
-        """Add one row, as a dict by column. A class may be given by its name, and must be where that is a numeral.
+        """Add one row, as a dict by column. A class may be given by its name.
+
+        In a store that is appended to, an integer that could be the name of a class is refused.
 
         A missing, unknown or misshapen column is refused, as is a value that the column's type can't hold. Only
         floats are ever rounded, to a narrower float that the column declares. A refused row leaves the writer usable.
@@ -145,6 +149,7 @@ class Writer:
         Args:
             columns: A dict with an array for each column; or a `Dataset` or a data frame. The classes of those two
                 are matched by name, new ones go at the end, and a column that they lack is missing in their rows.
+                Arrays that a dataset gave are matched by name too, but bring no new classes.
                 A dataset that is refused after its first block of rows ends the writer, which saves nothing.
 
         Examples:
@@ -355,10 +360,11 @@ class Writer:
         if not isinstance(given, Mapping):
             return given
         # Beside a column that the caller has declared, plain integers are the numbers of its classes.
+        may_be_names = self._is_appending and not self._knows_numbers
         matching = {
             name: as_given(name, given[name], self._columns[name])
             for name in names
-            if name in given and (self._is_appending or origin_of(given[name]))
+            if name in given and (may_be_names or origin_of(given[name]))
         }
         return self._with_marks({**given, **matching}, count)
 
