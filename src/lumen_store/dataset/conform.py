@@ -185,7 +185,9 @@ def _misfit(column: Column, misfit: Misfit, row: int) -> _Refusal:
             f"{dtype_name(column)} can't hold {misfit.value!r:.80}. Correct it, or declare another type", row
         )
     return _Refusal(
-        f"{misfit.value!r:.80} is not -1 or one of the classes {listing(column.classes)}, or its number", row
+        f"{misfit.value!r:.80} is not -1 or one of the classes {listing(column.classes)}, or its number. To add a "
+        "class, append a table that has it, or declare it with add_column(..., column=..., overwrite=True)",
+        row,
     )
 
 
