@@ -1,7 +1,7 @@
 """Which column an array was read from, so that its class numbers can be understood wherever it is taken.
 
-The record is the `base` of a plain array. A subclass of dict or of ndarray, or metadata in the dtype, would make JAX,
-torch and `np.save` treat batches differently.
+The record lies behind the `base` of a plain array. Handing out a subclass of dict or of ndarray, or metadata in the
+dtype, would make JAX, torch and `np.save` treat batches differently.
 """
 
 from collections.abc import Iterable, Mapping
@@ -11,15 +11,12 @@ import numpy as np
 
 from lumen_store.ragged import Ragged
 from lumen_store.schema import Column, meaning_of
-from lumen_store.spans import Array
 
 
-class _Origin:
-    """The base of an array that was read from `column`, and so of all views of it."""
+class _Origin(np.ndarray[Any, np.dtype[Any]]):
+    """The memory behind an array that was read from `column`, and so behind all views of that array."""
 
-    def __init__(self, array: Array, column: Column) -> None:
-        self.array, self.column = array, column
-        self.__array_interface__ = array.__array_interface__
+    column: Column
 
 
 class Rows(list[Any]):
@@ -42,7 +39,9 @@ def with_origin(cells: Any, column: Column) -> Any:
         return Ragged(with_origin(cells.values, column), cells.offsets, cells.shapes)
     if type(cells) is not np.ndarray or cells.dtype.kind not in "biuf":
         return cells
-    return np.asarray(_Origin(cells, column))
+    origin = cells.view(_Origin)
+    origin.column = column
+    return np.asarray(memoryview(origin))  # type: ignore[arg-type]  # A plain view would take an earlier base.
 
 
 def with_origins(batch: Any, columns: Mapping[str, Column]) -> Any:
@@ -59,7 +58,8 @@ def origin_of(cells: Any) -> Column | None:
     array = base = cells.values if isinstance(cells, Ragged) else cells
     while type(base) is np.ndarray:
         base = base.base
-    if not isinstance(base, _Origin) or array.dtype != base.array.dtype:
+    origin = base.obj if isinstance(base, memoryview) else None
+    if not isinstance(origin, _Origin) or array.dtype != origin.dtype:
         return None
-    has_whole_cells = (array.shape[1:], array.strides[1:]) == (base.array.shape[1:], base.array.strides[1:])
-    return base.column if has_whole_cells or base.column.classes is not None else None
+    has_whole_cells = (array.shape[1:], array.strides[1:]) == (origin.shape[1:], origin.strides[1:])
+    return origin.column if has_whole_cells or origin.column.classes is not None else None
