@@ -243,3 +243,10 @@ def test_an_adapter_refuses_another_sample_rate():
     fitted = restored(ls.Adapter(x=ls.Field("wave")).fit(first))
     with pytest.raises(ls.InputError, match="sample_rate"):
         ls.DataLoader(second, batcher=fitted)
+
+
+def test_an_adapter_keeps_the_values_of_a_label_that_it_has_not_seen():
+    ages, older = map(ls.open, stores({"y": [20, 30]}, {"y": [70.0, np.nan]}, label="y"))
+    assert ls.Adapter(y=ls.Field("label")).fit(ages)(older[:])["y"].tolist() == [70, -1]
+    fitted = ls.Adapter(y=ls.Field("label")).fit(ls.Dataset.from_arrays({"label": [20.5]}))
+    assert np.array_equal(fitted(older[:])["y"], [70, np.nan], equal_nan=True)

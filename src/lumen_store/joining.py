@@ -317,7 +317,7 @@ def _member_order(name: str, target: Column, source: Column) -> Index | None:
     if wanted == found:
         return None
     places = {member: place for place, member in enumerate(found)}
-    if places.keys() != set(wanted) or not target.shape == source.shape == (len(places),):
+    if places.keys() != set(wanted) or not target.shape[-1:] == source.shape[-1:] == (len(places),):
         raise InputError(
             f"The pack {name!r} is made of {listing(ours.members)} in one, and of {listing(theirs.members)} in the "
             "other. Convert both with the same columns, in one order, in pack= (--pack)."

@@ -12,7 +12,7 @@ from lumen_store.errors import InputError
 from lumen_store.joining import Recoding, UnknownClass, as_classes, as_given, recoded, recoding
 from lumen_store.origins import origin_of
 from lumen_store.ragged import Ragged
-from lumen_store.schema import Column, is_string
+from lumen_store.schema import Column, element_dtype, is_string
 
 
 class Input:
@@ -54,13 +54,16 @@ class Input:
             return False
         return is_string(source) or bool(class_index(self._fitted).numeral_range)
 
+    def _keeps_values(self, source: Column) -> bool:
+        """Say whether both columns hold whole numbers as they are, also those that the fitted one has no class for."""
+        if self._fitted.classes is None:
+            return class_index(source).are_own_numbers and element_dtype(self._fitted).kind in "iu"
+        return class_index(source).are_own_numbers and class_index(self._fitted).are_own_numbers
+
     def _recoding(self, source: Column) -> Recoding | None:
         known, found = self._last
         if known is not source:
-            keeps_values = class_index(source).are_own_numbers and (
-                self._fitted.classes is None or class_index(self._fitted).are_own_numbers
-            )
-            found = None if keeps_values else recoding(self.name, source, self._fitted)
+            found = None if self._keeps_values(source) else recoding(self.name, source, self._fitted)
             self._last = source, found
         return found
 

@@ -125,9 +125,8 @@ class JoinedColumn(StoredColumn):
 
     def read_part(self, rows: Index, part: Part, context: ReadContext) -> Array:
         if any(one is not None and one.order is not None for one in self._recodings):
-            return np.asarray(self.take(rows, context))[
-                :, np.asarray(part[0], np.int64)
-            ]  # A pack has one axis.
+            cells: Array = np.asarray(self.take(rows, context))[np.ix_(np.arange(len(rows)), *part)]
+            return cells
         owners, within = self._split(rows)
         pieces: list[Any] = [
             self._in_common_numbers(owner, self._parts[owner].read_part(within[mine], part, context))
