@@ -18,8 +18,8 @@ EXAMPLE = Path(__file__).parents[1] / "docs/examples/train_distributed.py"
 def test_batches_are_the_plain_loaders_as_tensors(path):
     store = ls.open(write(path, numbered(50)))
     loaders = (
-        ls.DataLoader(store, 8, shuffle=True),
-        DataLoader(store, 8, shuffle=True, device="cpu", pin_memory=True),
+        ls.DataLoader(store, 8, shuffle=True, seed=0),
+        DataLoader(store, 8, shuffle=True, seed=0, device="cpu", pin_memory=True),
     )
     for arrays, tensors in zip(*loaders, strict=True):
         assert torch.equal(tensors["x"], torch.from_numpy(arrays["x"]))

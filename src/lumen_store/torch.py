@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any, Literal
 
 from lumen_store import loader
 from lumen_store.dataset import Dataset
-from lumen_store.errors import InputError, LumenStoreWarning
+from lumen_store.errors import InputError
 from lumen_store.extras import require
 from lumen_store.loader.delivery import Delivery
 from lumen_store.loader.loader import checked_ranks
@@ -68,10 +67,11 @@ class DataLoader(loader.DataLoader, TorchAttributes):  # type: ignore[misc]
         shuffle: bool | Literal["exact"] = False,
         sampling: Sampling | None = None,
         bucket_by: str | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         drop_last: bool = False,
         memory: int | str = "512MB",
         threads: int | None = None,
+        thread_safe: bool = False,
         workers: int = 0,
         num_workers: int = 0,
         row_key: str | None = None,
@@ -102,6 +102,7 @@ class DataLoader(loader.DataLoader, TorchAttributes):  # type: ignore[misc]
             drop_last=drop_last,
             memory=memory,
             threads=threads,
+            thread_safe=thread_safe,
             workers=workers or num_workers,
             row_key=row_key,
             real_key=real_key,
@@ -110,7 +111,6 @@ class DataLoader(loader.DataLoader, TorchAttributes):  # type: ignore[misc]
         self._world_size = None if world_size is None else whole_number("world_size", world_size, 1)
         if rank is not None and world_size is not None:
             checked_ranks(rank, world_size)
-        self._expected_world_size: int | None = _process_group()[1]
         self._epoch_was_picked, self._epoch_offset = False, 0
         self._device = None if device is None else torch.device(device)
         self._pin_memory = bool(pin_memory)
@@ -145,6 +145,7 @@ class DataLoader(loader.DataLoader, TorchAttributes):  # type: ignore[misc]
             self._epoch_was_picked, self._epoch_offset = False, max(0, cursor.epoch - count)
         if (epoch := whole_number("epoch", count, 0) + self._epoch_offset) != cursor.epoch:
             cursor.epoch, cursor.step, cursor.history = epoch, 0, []
+        self._epoch_was_set = True
         self._next, self._running = cursor, cursor if cursor is self._running else None
 
     def _from_step(self, step: int) -> Iterator[Any]:
@@ -157,15 +158,6 @@ class DataLoader(loader.DataLoader, TorchAttributes):  # type: ignore[misc]
     def _ranks(self) -> tuple[int, int]:
         rank, found_size = _process_group()
         world_size = self._world_size or found_size
-        if self._world_size is None and self._expected_world_size not in (None, found_size):
-            warnings.warn(
-                f"This loader was made when the world size was {self._expected_world_size}. Now it is {found_size}, "
-                f"so this rank gets {'all' if found_size == 1 else 'only its part'} of the rows. If one rank is to "
-                "read them all, as for an evaluation, pass world_size=1. Any world_size= silences this.",
-                LumenStoreWarning,
-                stacklevel=3,
-            )
-            self._expected_world_size = None
         if self._rank is None and world_size > 1 and found_size == 1:
             raise InputError(
                 f"world_size={world_size} needs rank=, since torch.distributed is not initialized."

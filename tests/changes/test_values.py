@@ -225,14 +225,14 @@ def test_updates_that_could_make_folds_leak_warn(path):
     assert sum(map(len, ls.open(path).fold(0))) == 19
 
 
-def test_a_number_that_spells_another_class_warns(path):
-    write(path, {"p": [0, 1]}, {"p": ls.Column("i8", classes=["1", "2"])})
-    ls.update(path, [0], {"p": ["2"]})
-    with pytest.warns(ls.LumenStoreWarning, match="class's number"):
+def test_a_number_that_spells_another_class_is_refused(path):
+    write(path, {"p": ["1", "2"]}, {"p": ls.Column("i8", classes=["1", "2"])})
+    with pytest.raises(ls.InputError, match="names"):
         ls.update(path, [1], {"p": [1]})
-    with pytest.warns(ls.LumenStoreWarning, match="class's number"):
-        write(path, {"p": [1]}, mode="append")
-    assert plain(ls.open(path)[:]) == plain({"p": np.ones(3, "i8")})
+    with pytest.raises(ls.InputError, match="names"):
+        ls.add_column(path, "p", [1, 1], overwrite=True)
+    ls.update(path, [0, 1], {"p": ["2", "1"]})
+    assert plain(ls.open(path)[:]) == plain({"p": np.array([1, 0])})
 
 
 def test_what_other_tools_have_added_survives_rewriting(study):

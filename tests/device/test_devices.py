@@ -64,7 +64,7 @@ def assert_same(tensors, arrays):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", FIELDS)
 def test_the_devices_arithmetic_is_numpys(rows, name, device):
-    options = {"shuffle": True, "batcher": ls.Adapter(x=FIELDS[name]).fit(rows), "row_key": "row"}
+    options = {"shuffle": True, "seed": 0, "batcher": ls.Adapter(x=FIELDS[name]).fit(rows), "row_key": "row"}
     kept = list(DataLoader(rows, 8, device=device, **options))
     for tensors, arrays in zip(kept, ls.DataLoader(rows, 8, **options), strict=True):
         assert tensors["row"].device.type == device
@@ -134,7 +134,7 @@ def simulated_cuda(monkeypatch):
 
 def test_pinned_memory_is_used_again_only_after_its_copy(path, simulated_cuda):
     store = ls.open(write(path, numbered(2000), chunk_rows=64), columns=["id", "x", "tokens"])
-    options = {"shuffle": True, "memory": "20kB", "threads": 0}
+    options = {"shuffle": True, "seed": 0, "memory": "20kB", "threads": 0}
     kept = list(DataLoader(store, 8, device="cuda:0", **options))
     for tensors, arrays in zip(kept, ls.DataLoader(store, 8, **options), strict=True):
         assert_same(tensors, arrays)

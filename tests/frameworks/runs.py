@@ -154,6 +154,16 @@ def in_accelerate():
         except ls.InputError as error:
             return str(error)
 
+    def rates():
+        batches, own, found = DataLoader(DATA, BATCH), sgd(Model()), []
+        schedule = torch.optim.lr_scheduler.LinearLR(own, 1.0, 0.0, total_iters=len(batches))
+        own, batches, schedule = accelerator.prepare(own, batches, schedule)
+        for _ in batches:
+            found.append(schedule.get_last_lr()[0] / 0.05)
+            own.step()
+            schedule.step()
+        return found
+
     results = {"unbroken": run(loader)}
     for done in (7, 10):
         results |= {
@@ -163,6 +173,7 @@ def in_accelerate():
     others = {
         "exact": [gathered(size, real_key="real") for size in (4, 6)],
         "refused": [gathered(4), gathered(6)],
+        "rates": rates(),
     }
     return results, others
 

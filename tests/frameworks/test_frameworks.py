@@ -35,7 +35,7 @@ def run_on_two_ranks(framework, package, folder):
             assert run == {"seen": unbroken["seen"][-len(run["seen"]) :], "weights": unbroken["weights"]}, (
                 name
             )
-        assert sum("world_size=1" in message for message in rank["warnings"]) == 1
+        assert not any("world_size" in message for message in rank["warnings"])
         assert not any("num_workers" in message for message in rank["warnings"])
     return ranks
 
@@ -53,6 +53,7 @@ def test_fabric(tmp_path):
 def test_accelerate(tmp_path):
     for rank in run_on_two_ranks("accelerate", "accelerate", tmp_path):
         assert [sorted(rows) for rows in rank["exact"]] == [list(range(ROWS))] * 2
+        assert rank["rates"] == pytest.approx([1 - step / STEPS for step in range(STEPS)])
         assert all("real_key" in message for message in rank["refused"])
 
 

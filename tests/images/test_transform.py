@@ -160,10 +160,10 @@ def test_whole_batches_move_as_single_rows_do(axis, shift, flip):
     declared = {"image": ls.Column("u1", pixels.shape[1:], channel_axis=axis)}
     rows = ls.Dataset.from_arrays({"image": pixels, "mask": first.astype("i4") * 1000}, columns=declared)
     transform = ls.ImageTransform("image", (6, 5), shift=shift, flip=flip, masks="mask")
-    (together,) = ls.DataLoader(rows, 40, transform=transform)
+    (together,) = ls.DataLoader(rows, 40, transform=transform, seed=0)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(batches, "_SMALL_IMAGE_BYTES", 0)
-        (singly,) = ls.DataLoader(rows, 40, transform=transform)
+        (singly,) = ls.DataLoader(rows, 40, transform=transform, seed=0)
     assert plain(together) == plain(singly)
     made = together["image"] if axis is None else together["image"].take(0, axis + 1)
     assert np.array_equal(together["mask"], made.astype("i4") * 1000)
@@ -187,6 +187,7 @@ def test_every_shift_and_both_sides_are_equally_likely():
     (batch,) = ls.DataLoader(
         ls.Dataset.from_arrays({"image": dot}),
         4000,
+        seed=0,
         transform=ls.ImageTransform("image", (9, 20), shift=2, flip=True),
     )
     counts = batch["image"].sum(axis=0)
@@ -235,7 +236,7 @@ def test_an_adapter_follows_it_and_threads_workers_and_resume_agree(photos, path
     assert list(map(plain, resumed)) == list(map(plain, epoch[1:]))
 
 
-def test_it_takes_its_turn_among_other_transforms_and_an_empty_batch_has_its_shape(photos):
+def test_it_takes_its_turn_among_other_transforms(photos):
     rows = files(encoded(photos[0]))
     steps = [
         lambda row, _: {"photo": row["image"]},
@@ -243,8 +244,7 @@ def test_it_takes_its_turn_among_other_transforms_and_an_empty_batch_has_its_sha
         lambda row, _: {"n": row["photo"].size},
     ]
     assert next(iter(ls.DataLoader(rows, transform=steps)))["n"].tolist() == [192]
-    (empty,) = ls.DataLoader(rows, transform=ls.ImageTransform("image", 8), rank=1, world_size=2)
-    assert empty["image"].shape == (0, 8, 8, 3)
+    assert rows.map(ls.ImageTransform("image", 8))[:0]["image"].shape == (0, 8, 8, 3)
 
 
 def test_other_columns_of_a_map_are_read_without_decoding():

@@ -49,7 +49,7 @@ def test_an_epoch_serves_each_row_once_in_an_order_that_only_the_plan_decides(
         view = view if side is None else view.fold(2)[side]
         view = view.select(slice(0, 40 * size))
         loader = ls.DataLoader(
-            view, size, shuffle=shuffle, memory=memory, drop_last=drop, threads=threads, row_key="row"
+            view, size, shuffle=shuffle, memory=memory, drop_last=drop, threads=threads, row_key="row", seed=0
         )
         batches = list(loader)
         for batch in batches:
@@ -72,6 +72,32 @@ def test_orders_are_pinned(stores):
         hashlib.sha256(str(served(loader)).encode()).hexdigest()[:12] for loader in loaders for _ in range(2)
     ]
     assert digests == ["7e489af888ab", "d35205de9c92", "3f8d32c6ad2c", "c00315c45e09"]
+    drawing = ls.DataLoader(
+        view, 3, seed=3, transform=lambda _, rng: {"id": rng.bit_generator.random_raw() % 1000}
+    )
+    assert (drawing.state_dict()["order_version"], served(drawing)[0]) == (2, [860, 267, 811])
+
+
+def test_a_state_of_an_older_order_is_refused_and_its_epoch_can_start_afresh(stores):
+    loader = ls.DataLoader(ls.open(stores[".zarr", None]), 50, shuffle=True)
+    old = {"order_version": 1, "data": "0123456789abcdef", "seed": 0, "epoch": 4, "step": 2}
+    with pytest.raises(ls.InputError, match="set_epoch"):
+        loader.load_state_dict(old)
+    loader.set_epoch(old["epoch"])
+    assert (loader.state_dict()["epoch"], len(served(loader))) == (4, 12)
+
+
+@pytest.mark.parametrize(("rows", "size"), [(5, 1), (1, 4)])
+def test_no_rank_gets_an_empty_batch(rows, size):
+    def ranks(**options):
+        view = ls.Dataset.from_arrays({"id": np.arange(rows)})
+        return [ls.DataLoader(view, size, rank=rank, world_size=2, **options) for rank in range(2)]
+
+    for loader in ranks():
+        with pytest.raises(ls.InputError, match="drop_last=True.*real_key"):
+            next(iter(loader))
+    assert {len(batch) for loader in ranks(drop_last=True) for batch in served(loader)} <= {size}
+    assert sum(batch["real"].sum() for loader in ranks(real_key="real") for batch in loader) == rows
 
 
 def test_epochs_and_seeds_give_different_orders(stores):
@@ -144,16 +170,23 @@ def test_ranks_serve_each_row_once_in_equal_steps_through_changes_of_world_size(
     view, state, seen = ls.open(stores[".zarr", "lz4"], columns=["id"]).select(slice(0, rows)), None, []
     for number, (world_size, steps) in enumerate(phases):
         ranks = [
-            ls.DataLoader(view, size, shuffle=shuffle, memory=2000, rank=r, world_size=world_size, threads=0)
+            ls.DataLoader(
+                view, size, shuffle=shuffle, memory=2000, rank=r, world_size=world_size, threads=0, seed=0
+            )
             for r in range(world_size)
         ]
         for loader in ranks if state else ():
             loader.load_state_dict(state)
+        if (left := rows - len(seen)) % world_size and (size == 1 or left < world_size):
+            for loader in ranks:
+                with pytest.raises(ls.InputError, match="set_epoch" if seen else "drop_last"):
+                    next(iter(loader))
+            return
         taken = [
             served(itertools.islice(loader, None if number == len(phases) - 1 else steps)) for loader in ranks
         ]
         assert len(set(map(len, taken))) == 1
-        assert all(all(batches) or len(flat(batches)) < len(batches) for batches in taken)
+        assert all(flat(taken))
         seen += flat(flat(taken))
         state = ranks[-1].state_dict()
         assert state == ranks[0].state_dict()
@@ -190,7 +223,9 @@ def test_ranks_read_their_share_and_mix_as_well_as_one(path, bytes_read):
     full = entropy(served(ls.DataLoader(store, 64, shuffle="exact"), "y"))
     for memory in ("10MB", "512MB"):
         bytes_read.clear()
-        batches = served(ls.DataLoader(store, 64, shuffle=True, memory=memory, rank=1, world_size=4), "y")
+        batches = served(
+            ls.DataLoader(store, 64, shuffle=True, memory=memory, rank=1, world_size=4, seed=0), "y"
+        )
         assert sum(bytes_read) < 1.2 * rows * 4104 / 4
         assert entropy(batches) > 0.99 * full
 

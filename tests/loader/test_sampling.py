@@ -53,7 +53,9 @@ def ids_of(view):
 
 def epochs(view, count, size=16, world_size=1, **options):
     """Each epoch as the rows of each rank."""
-    ranks = [ls.DataLoader(view, size, rank=r, world_size=world_size, **options) for r in range(world_size)]
+    ranks = [
+        ls.DataLoader(view, size, rank=r, world_size=world_size, seed=0, **options) for r in range(world_size)
+    ]
     found = [[served(loader) for loader in ranks] for _ in range(count)]
     assert {len(batches) for epoch in found for batches in epoch} == {len(ranks[0])}
     return [[np.array(flat(batches), int) for batches in epoch] for epoch in found]
@@ -63,7 +65,7 @@ def epochs(view, count, size=16, world_size=1, **options):
     VIEWS,
     MEMORIES,
     st.integers(1, 3),
-    st.integers(1, 900),
+    st.integers(3, 900),
     st.lists(st.integers(0, 9), min_size=3, max_size=3),
 )
 @settings(max_examples=30)
@@ -197,7 +199,7 @@ def test_every_plan_resumes_exactly(views, name, memory, plan, world_size, step)
 @settings(max_examples=30)
 def test_a_change_of_world_size_leaves_the_epochs_rows_as_they_were(views, name, memory, plan, phases):
     def ranks(world_size):
-        options = {"memory": memory, "world_size": world_size, "threads": 0, **PLANS[plan]}
+        options = {"memory": memory, "world_size": world_size, "threads": 0, "seed": 0, **PLANS[plan]}
         return [ls.DataLoader(views[name], 16, rank=rank, **options) for rank in range(world_size)]
 
     def rows(batches):
@@ -208,6 +210,10 @@ def test_a_change_of_world_size_leaves_the_epochs_rows_as_they_were(views, name,
         loaders = ranks(world_size)
         for loader in loaders if state else ():
             loader.load_state_dict(state)
+        if 0 < len(expected) - len(seen) < world_size and "real_key" not in PLANS[plan]:
+            with pytest.raises(ls.InputError, match="too few rows"):
+                next(iter(loaders[0]))
+            return
         taken = [list(itertools.islice(loader, steps)) for loader in loaders]
         assert len(set(map(len, taken))) == 1
         seen, state = seen + rows(flat(taken)), loaders[0].state_dict()
@@ -225,7 +231,7 @@ def padding(batches):
 @pytest.mark.parametrize("name", ["memory", "zarr", "fold", "shuffled", "joined", "mapped"])
 @pytest.mark.parametrize("column", ["words", "length"])
 def test_buckets_hold_similar_lengths_and_come_in_random_order(views, name, column):
-    loader = ls.DataLoader(views[name], 8, shuffle=True, bucket_by=column)
+    loader = ls.DataLoader(views[name], 8, shuffle=True, bucket_by=column, seed=0)
     first, second = served(loader), served(loader)
     assert sorted(flat(first)) == sorted(ids_of(views[name]))
     assert padding(first) < 0.04
@@ -257,7 +263,9 @@ def test_real_key_fills_every_batch_and_counts_each_row_once(views, rows, size, 
     options = {"batcher": ls.Adapter(id=ls.Field("id"))} if adapted else {}
     view = views["zarr"].select(slice(rows))
     ranks = [
-        ls.DataLoader(view, size, shuffle=shuffle, real_key="real", rank=r, world_size=world_size, **options)
+        ls.DataLoader(
+            view, size, shuffle=shuffle, seed=0, real_key="real", rank=r, world_size=world_size, **options
+        )
         for r in range(world_size)
     ]
     gathered = flat(zip(*ranks, strict=True))
@@ -288,7 +296,7 @@ def test_a_small_dataset_mixed_with_a_huge_one_reads_about_what_it_serves(
 
 def test_a_pickled_loader_leaves_its_index_behind(tmp_path):
     store = ls.open(write(tmp_path / "s.zarr", {"id": np.arange(100_000), "y": np.arange(100_000) % 3}))
-    loader = ls.DataLoader(store, 4096, sampling=ls.Balanced("y"))
+    loader = ls.DataLoader(store, 4096, sampling=ls.Balanced("y"), seed=0)
     assert len(data := pickle.dumps(loader)) < 5000
     assert served(pickle.loads(data)) == served(loader)
 

@@ -1,3 +1,4 @@
+import threading
 import time
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from support.stores import flat, numbered, plain, served, write
 
 import lumen_store as ls
+from lumen_store.adapter.ready import FieldBatcher
 
 
 @pytest.fixture
@@ -17,7 +19,7 @@ def draw(row, rng):
 
 
 def draws(dataset, **options):
-    return flat(served(ls.DataLoader(dataset, 7, transform=draw, **options), "draw"))
+    return flat(served(ls.DataLoader(dataset, 7, transform=draw, seed=0, **options), "draw"))
 
 
 def test_row_transforms_run_in_order_then_the_batch_transform_then_the_batcher(store):
@@ -37,6 +39,7 @@ def test_a_batch_transform_draws_anew_for_each_batch_epoch_and_rank_and_resumes(
             store,
             4,
             batch_transform=lambda _, rng: {"draw": np.array([rng.random()])},
+            seed=0,
             rank=rank,
             world_size=2,
         )
@@ -63,14 +66,136 @@ def test_declared_columns_ready_an_adapter_and_keep_a_column_ragged(store):
         ls.DataLoader(store, 8, batcher=ls.Adapter(x=ls.Field("x")), **options)
 
 
-def test_a_column_that_is_ragged_in_only_some_batches_warns_once():
-    cells = ls.Dataset.from_arrays(
-        {"boxes": ls.Ragged.from_list([[1] * n for n in (1, 2, 3, 4, 1, 2, 3, 4)])}
-    )
-    loader = ls.DataLoader(cells, 2, transform=lambda row, _: {"boxes": row["boxes"][:2]})
-    with pytest.warns(ls.LumenStoreWarning, match="'boxes'.*transform_columns") as caught:
-        list(loader), list(loader)
-    assert len(caught) == 1
+def cut(row, rng=None):
+    return {"boxes": row["boxes"][:2]}
+
+
+def boxes(*lengths):
+    return ls.Dataset.from_arrays({"boxes": ls.Ragged.from_list([[1] * length for length in lengths])})
+
+
+@pytest.mark.parametrize("how", ["map", "transform", "workers", "items"])
+def test_a_column_that_starts_ragged_is_ragged_in_all_batches_and_epochs(how):
+    rows = boxes(1, 2, 3, 4, 2, 2)
+    loader = {
+        "map": lambda: ls.DataLoader(rows.map(cut), 2),
+        "transform": lambda: ls.DataLoader(rows, 2, transform=cut),
+        "workers": lambda: ls.DataLoader(
+            rows, 2, transform=lambda row, _: {"boxes": row["boxes"][:2]}, workers=1
+        ),
+        "items": lambda: ls.DataLoader(ls.Dataset.from_items(list(map(cut, rows))), 2),
+    }[how]()
+    for _ in range(2):
+        assert [batch["boxes"].pad(0).tolist() for batch in loader] == [[[1, 0], [1, 1]], *[[[1, 1]] * 2] * 2]
+
+
+@pytest.mark.parametrize("receiver", ["batch_transform", "batcher"])
+def test_a_function_of_whole_batches_gets_one_form(receiver):
+    seen = []
+
+    def note(batch, *_):
+        seen.append(type(batch["boxes"]))
+        return batch
+
+    list(ls.DataLoader(boxes(1, 2, 3, 4), 2, transform=cut, **{receiver: note}))
+    assert seen == [ls.Ragged] * 2
+
+
+def test_cells_that_are_cut_to_one_shape_are_arrays_in_all_batches():
+    batches = ls.DataLoader(boxes(3, 4, 2, 2, 2, 5), 2, transform=cut)
+    assert [batch["boxes"].shape for batch in batches] == [(2, 2)] * 3
+
+
+def test_a_column_that_turns_ragged_is_refused_unless_it_is_declared_or_padded():
+    rows = boxes(3, 4, 1, 2)
+    with pytest.raises(ls.InputError, match="'boxes'.*transform_columns"):
+        list(ls.DataLoader(rows, 2, transform=cut))
+    declared = {"boxes": ls.Column("int64", (None,))}
+    for loader in (
+        ls.DataLoader(rows, 2, transform=cut, transform_columns=declared),
+        ls.DataLoader(rows.map(cut, columns=declared), 2),
+    ):
+        assert [type(batch["boxes"]) for batch in loader] == [ls.Ragged] * 2
+    padded = ls.DataLoader(rows, 2, transform=cut, batcher=ls.Adapter(x=ls.Field("boxes", pad_value=0)))
+    assert [batch["x"].shape for batch in padded] == [(2, 2)] * 2
+
+
+class Stateful:
+    """Notes the rows that it gets, and whether it was entered twice at once."""
+
+    def __init__(self):
+        self.ids, self.overlaps, self._inside = [], 0, threading.Lock()
+
+    def __call__(self, rows, rng=None):
+        if not self._inside.acquire(blocking=False):
+            self.overlaps += 1
+            return rows
+        time.sleep(0.001)
+        self.ids += [row["id"] for row in rows] if isinstance(rows, list) else np.ravel(rows["id"]).tolist()
+        self._inside.release()
+        return rows
+
+
+def loader_with(function, how, **options):
+    rows = ls.Dataset.from_arrays({"id": np.arange(60)})
+
+    class Own(ls.Dataset):
+        def __len__(self):
+            return len(rows)
+
+        def __getitem__(self, index):
+            return function(rows[index])
+
+    if how in ("map", "subclass"):
+        return ls.DataLoader(rows.map(function) if how == "map" else Own(), 2, threads=4, **options)
+    return ls.DataLoader(rows, 2, threads=4, **{how: function}, **options)
+
+
+USES = ["map", "subclass", "transform", "batch_transform", "batcher", "collate_fn"]
+
+
+@pytest.mark.parametrize("how", USES)
+def test_a_users_function_gets_one_batch_at_a_time_in_order(how):
+    list(loader_with(function := Stateful(), how))
+    assert (function.overlaps, function.ids) == (0, list(range(60)))
+
+
+def test_functions_that_share_state_see_the_same_calls_as_without_threads():
+    function = Stateful()
+    list(loader_with(function, "map", batcher=function))
+    assert function.ids == [row for first in range(0, 60, 2) for row in [first, first + 1] * 2]
+
+
+def test_two_loaders_do_not_enter_one_function_at_once():
+    function = Stateful()
+    list(zip(loader_with(function, "transform"), loader_with(function, "map"), strict=True))
+    assert (function.overlaps, len(function.ids)) == (0, 120)
+
+
+@pytest.mark.parametrize("how", USES)
+def test_thread_safe_lets_threads_share_a_function(how):
+    calls, both_inside = iter(range(1000)), threading.Barrier(2, timeout=30)
+
+    def meet(rows, rng=None):
+        if next(calls) in (10, 11):
+            both_inside.wait()
+        return rows
+
+    assert len(list(loader_with(meet, how, thread_safe=True))) == 30
+
+
+def test_an_adapter_runs_in_parallel_after_a_users_function(monkeypatch):
+    calls, both_inside = iter(range(1000)), threading.Barrier(2, timeout=30)
+    convert = FieldBatcher.convert
+
+    def meet(*arguments):
+        if next(calls) in (10, 11):
+            both_inside.wait()
+        return convert(*arguments)
+
+    monkeypatch.setattr(FieldBatcher, "convert", meet)
+    loader = loader_with(Stateful(), "transform", batcher=ls.Adapter(id=ls.Field("id")))
+    assert flat(served(loader)) == list(range(60))
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 import os
+import random
 import signal
 import subprocess
 import sys
 import threading
 
+import cloudpickle
 import numpy as np
 import pytest
 from support.stores import numbered, plain, write
@@ -15,6 +17,7 @@ def test_workers_give_the_batches_that_threads_give(tmp_path):
     view = ls.open(write(tmp_path / "s.zarr", numbered(100))).map(lambda row: {**row, "pid": os.getpid()})
     options = {
         "shuffle": True,
+        "seed": 0,
         "row_key": "row",
         "transform": lambda row, rng: {**row, "x": row["x"] + rng.integers(99)},
         "batch_transform": lambda batch, rng: {**batch, "id": batch["id"] + rng.integers(99)},
@@ -50,6 +53,61 @@ def test_a_transform_that_cannot_be_sent_is_explained():
     lock = threading.Lock()
     loader = ls.DataLoader(ls.Dataset.from_items([1]), transform=lambda row, _: lock and row, workers=1)
     with pytest.raises(ls.InputError, match="workers= needs"):
+        list(loader)
+
+
+def test_global_generators_draw_anew_for_each_batch_and_alike_for_one_seed():
+    torch = pytest.importorskip("torch")
+
+    def draw(_):
+        return {"draws": [random.random(), np.random.random(), torch.rand((), dtype=torch.float64).item()]}
+
+    def epochs(workers):
+        loader = ls.DataLoader(ls.Dataset.from_items(range(12)).map(draw), 3, workers=workers, seed=1)
+        return np.array([batch["draws"] for _ in range(2) for batch in loader]).ravel().tolist()
+
+    draws = epochs(2)
+    assert len(set(draws)) == 72
+    assert draws == epochs(1)
+
+
+class Pipeline:
+    """Has its own generator, as albumentations' pipelines do, and seldom changes a row."""
+
+    def __init__(self, make):
+        self.make = make
+        self.set_random_seed(0)
+
+    def set_random_seed(self, seed):
+        self.generator = self.make(seed)
+
+    def __call__(self, row, rng):
+        return {"id": -1} if self.generator.random() < 1e-9 else row
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_a_function_with_a_generator_of_its_own_is_refused_unless_rng_seeds_it(make):
+    rows, pipeline = ls.Dataset.from_arrays({"id": np.arange(8)}), Pipeline(make)
+
+    def seeded(row, rng):
+        pipeline.set_random_seed(int(rng.integers(2**32)))
+        return pipeline(row, rng)
+
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    try:
+        with pytest.raises(ls.InputError, match="`rng`"):
+            next(iter(ls.DataLoader(rows, 4, transform=pipeline, workers=1)))
+        assert len(list(ls.DataLoader(rows, 4, transform=seeded, workers=1))) == 2
+    finally:
+        cloudpickle.unregister_pickle_by_value(sys.modules[__name__])
+
+
+def test_a_function_whose_results_differ_from_call_to_call_is_refused():
+    calls = []
+    loader = ls.DataLoader(
+        ls.Dataset.from_items([1]), batcher=lambda _: calls.append(0) or len(calls), workers=1
+    )
+    with pytest.raises(ls.InputError, match="two results"):
         list(loader)
 
 

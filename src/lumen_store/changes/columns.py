@@ -4,6 +4,7 @@ from lumen_store.changes.rebuilding import dropping
 from lumen_store.errors import ExistsError, InputError
 from lumen_store.formats.address import Address
 from lumen_store.formats.manifest import Manifest
+from lumen_store.formats.table import recorded_masks
 from lumen_store.schema import require_columns
 from lumen_store.writer.change import Change
 from lumen_store.writer.destination import check_name
@@ -29,6 +30,8 @@ def rename_column(path: Address, old: str, new: str) -> None:
         marks = manifest.marks.items()
         manifest.marks = {new if name == old else name: mark.renamed(old, new) for name, mark in marks}
         manifest.links = manifest.links.renamed(old, new)
+        if old in (masks := recorded_masks(manifest.provenance)):
+            manifest.provenance["masks"] = [new if mask == old else mask for mask in masks]
 
 
 def drop_column(path: Address, name: str) -> None:
@@ -55,6 +58,8 @@ def drop_column(path: Address, name: str) -> None:
         if len(manifest.columns) == 1:
             raise InputError(f"{name!r} is the only column of {change.address}. Delete the store instead.")
         change.drop_column(name)
+        if name in (masks := recorded_masks(manifest.provenance)):
+            manifest.provenance["masks"] = [mask for mask in masks if mask != name]
 
 
 def _require_not_relied_on(manifest: Manifest, column: str, address: str) -> None:

@@ -1,12 +1,14 @@
 """What a store's metadata says of rows that are erased: the names of their classes, and of their files."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from lumen_store.classes import class_index
 from lumen_store.formats.sets import PART
+from lumen_store.joining import with_classes
 from lumen_store.ragged import Ragged
 from lumen_store.schema import Cells, Column
 from lumen_store.spans import Array
@@ -28,7 +30,7 @@ class ClassUse:
 
 def has_telling_names(column: Column) -> bool:
     """Say whether a column has classes that are more than their own numbers."""
-    return any(name != str(number) for number, name in enumerate(column.classes or ()))
+    return bool(column.classes) and not class_index(column).are_own_numbers
 
 
 def note_classes(present: Array, cells: Cells) -> None:
@@ -60,7 +62,7 @@ def without_erased_names(column: Column, uses: Iterable[ClassUse]) -> Column:
         names[number] = f"deleted-{number}"
         while names[number] in taken:
             names[number] += "+"
-    return replace(column, classes=tuple(names))
+    return with_classes(column, names)
 
 
 def without_file_names(provenance: Mapping[str, Any]) -> dict[str, Any]:

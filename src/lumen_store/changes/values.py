@@ -9,12 +9,13 @@ from lumen_store.dataset.csr import is_sparse
 from lumen_store.errors import InputError
 from lumen_store.formats.address import Address, Addresses
 from lumen_store.formats.table import Table
+from lumen_store.joining import as_given
 from lumen_store.reader import Reader
 from lumen_store.schema import Cells, require_columns
 from lumen_store.writer.blocks import overlaid, repeated, sorted_once
 from lumen_store.writer.change import Change
 from lumen_store.writer.chunks import ColumnWriter
-from lumen_store.writer.columns import check_class_numbers, editing, present_blocks, write_blocks
+from lumen_store.writer.columns import editing, present_blocks, write_blocks
 from lumen_store.writer.guard import LeakGuard, check_folds
 
 
@@ -70,6 +71,7 @@ def update(
 
 def _cells(table: Table, name: str, given: Any, count: int) -> Cells:
     column, where = table.columns[name].facts.column, f"The new values for {table.address}"
+    given = as_given(name, given, column)
     is_one = isinstance(given, str | bytes) or not hasattr(given, "__len__") or getattr(given, "ndim", 1) == 0
     is_one = is_one or (is_sparse(given) and given.ndim == 1)
     cells = repeated(name, column, given, count, where) if is_one else conform(name, column, given, where)
@@ -77,7 +79,6 @@ def _cells(table: Table, name: str, given: Any, count: int) -> Cells:
         raise InputError(
             f"{where}: column {name!r} needs a value for each of {count:,} rows, but got {len(cells):,}."
         )
-    check_class_numbers(name, column, given)
     return cells
 
 

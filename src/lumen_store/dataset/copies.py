@@ -24,7 +24,7 @@ def row_numbers_in_store(segments: Segments, rows: Index) -> Index:
 class Copies:
     """Numbers a view's rows so that no two share both this and their row number.
 
-    The first copy of a row in the first store has 0.
+    The first copy of a row in the first store has 0, so a view keeps its numbers when it is loaded.
     """
 
     def __init__(self, view: Resolved) -> None:

@@ -63,9 +63,11 @@ class Batchwise(ABC):
 
     Attributes:
         changes: What its columns become, as far as that is known.
+        followers: Columns that it also replaces, in a batch that has them.
     """
 
     changes: Mapping[str, Column]
+    followers: tuple[str, ...]
 
     @property
     @abstractmethod
@@ -89,11 +91,18 @@ class Declaring(Bindable):
     """A row transform of ours, which says what it returns."""
 
     @abstractmethod
-    def _readied(self, node: Node, columns: Mapping[str, Column]) -> Batchwise:
-        """Ready it for a view's rows, which have `columns` by the time that they reach it."""
+    def _leaders(self) -> dict[str, str]:
+        """Return, for each column that it names, the column whose geometry that gets."""
+
+    @abstractmethod
+    def _readied(self, node: Node, columns: Mapping[str, Column], leaders: Mapping[str, str]) -> Batchwise:
+        """Ready it for a view's rows, which have `columns` by the time that they reach it.
+
+        `leaders` are those of all transforms that the rows pass, the first transform's first.
+        """
 
     def _bound_to(self, node: Node) -> Bound:
-        ready = self._readied(node, node.columns)
+        ready = self._readied(node, node.columns, self._leaders())
         if node.columns:
             require_columns(ready.inputs, node.columns)
         if ready.draws:
@@ -101,12 +110,17 @@ class Declaring(Bindable):
                 f"{self!r} draws at random, so pass it to a loader as transform=. A map must not."
             )
         columns = {**node.columns, **ready.changes} if node.columns else None
-        return Bound(ready, None, columns, batched=True, touched=ready.inputs)
+        return Bound(ready, None, columns, batched=True, touched=(*ready.inputs, *ready.followers))
 
 
 def bind(function: Callable[..., Any], node: Node) -> Bound:
     """Ready any function for a view."""
     return function._bound_to(node) if isinstance(function, Bindable) else Bound(function)
+
+
+def stored_masks(view: Resolved, image: str) -> tuple[str, ...]:
+    """Return the columns that any of a view's stores has as the masks of a column of images."""
+    return tuple(dict.fromkeys(mask for segment in view.segments for mask in segment.table.masks_of(image)))
 
 
 def checked_declaration(columns: Any, argument: str) -> dict[str, Column]:
@@ -125,6 +139,7 @@ class Map(Step):
     function: Callable[[Any], Any]
     batched: bool
     declared: Mapping[str, Column]
+    needs_one_thread: bool = True
 
     def apply(self, batch: Any, rows: Index) -> Any:
         if not len(rows) and self.declared:
@@ -158,7 +173,12 @@ class Mapped(Derived):
             raise InputError(f"map needs a function, not a {type(function).__name__}.")
         super().__init__(parent)
         declared, bound = checked_declaration(columns, "columns= of map"), bind(function, parent)
-        self._step, self._inputs = Map(bound.function, batched or bound.batched, declared), bound.inputs
+        # A function of ours is readied into another, unless a user's subclass has overridden its call.
+        is_ours = function is collate or (
+            isinstance(function, Bindable) and not isinstance(bound.function, Bindable)
+        )
+        self._step = Map(bound.function, batched or bound.batched, declared, needs_one_thread=not is_ours)
+        self._inputs = bound.inputs
         self.columns = declared or dict(bound.columns or {})
         self._touched = None if declared else bound.touched
 

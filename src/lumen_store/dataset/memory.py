@@ -13,6 +13,7 @@ from lumen_store.dataset.batch import join_batches, rows_of
 from lumen_store.dataset.conform import as_declared, infer_column
 from lumen_store.dataset.copies import Copies, row_numbers_in_store
 from lumen_store.dataset.csr import from_sparse, is_sparse
+from lumen_store.dataset.mapping import stored_masks
 from lumen_store.dataset.node import Identity, Leaf, Node
 from lumen_store.dataset.reading import scan, take
 from lumen_store.dataset.resolved import Held, Names, Resolved, Step
@@ -31,6 +32,7 @@ class Lookup(Step):
 
     fetch: Callable[[Index], Any]
     first_row: int = 0
+    needs_one_thread = True
 
     def apply(self, batch: Any, rows: Index) -> Any:
         return self.fetch(rows - self.first_row)
@@ -105,6 +107,7 @@ class Arrays(Leaf):
         """The view that was loaded, which knows the whole store's bounds."""
         self._bounds: dict[str, Bounds] = {}
         self._loaded: _Loaded | None = None
+        self._masks: dict[str, tuple[str, ...]] = {}
 
     @classmethod
     def of(cls, arrays: Mapping[str, Any], declared: Mapping[str, Column]) -> Arrays:
@@ -134,6 +137,9 @@ class Arrays(Leaf):
         loaded._loaded = _Loaded(row_numbers_in_store(view.segments, rows), copies if copies.any() else None)
         tables = [segment.table for segment in view.segments]
         loaded.is_excerpt = len(node) < view.segments.edges[-1] or any(table.is_excerpt for table in tables)
+        loaded._masks = {
+            name: stored_masks(view, name) for name, one in schema.items() if one.shape or one.dtype is bytes
+        }
         loaded._bounded = node if node.is_plain else None
         return loaded
 
@@ -175,6 +181,9 @@ class Arrays(Leaf):
 
     def row_numbers(self, rows: Index) -> Index:
         return rows if self._loaded is None else self._loaded.row_numbers[rows]
+
+    def masks_of(self, image: str) -> tuple[str, ...]:
+        return self._masks.get(image, ())
 
     def copy_numbers(self, rows: Index) -> Index | None:
         numbers = self._loaded.copy_numbers if self._loaded else None

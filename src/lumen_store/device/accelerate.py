@@ -20,10 +20,12 @@ class _Progress:
 
     Attributes:
         remainder: How many of the last step's rows, over all ranks, `gather_for_metrics` keeps; 0 keeps all.
+        is_shared: The loader has divided its rows among accelerate's processes.
         may_be_uneven: The ranks' batches of this step may differ in size.
     """
 
     remainder: int
+    is_shared: bool
     end_of_dataloader: bool = False
     may_be_uneven: bool = False
 
@@ -37,8 +39,11 @@ def reported(batches: Generator[Any, None, None], cursor: Cursor, share: Share) 
     """Yield an epoch's batches, and keep accelerate told where it is."""
     states = sys.modules["accelerate.state"]
     on_all_ranks = cursor.world_size == states.PartialState().num_processes
-    progress, state = _Progress(share.real_rows_in_last_step if on_all_ranks else 0), states.GradientState()
-    if can_differ := on_all_ranks and cursor.world_size > 1 and not share.has_only_full_batches:
+    is_shared, state = on_all_ranks and cursor.world_size > 1, states.GradientState()
+    progress = _Progress(share.real_rows_in_last_step if on_all_ranks else 0, is_shared)
+    if is_shared:
+        _step_schedules_once()
+    if can_differ := is_shared and not share.has_only_full_batches:
         _refuse_uneven_gathers()
     state._add_dataloader(progress)
     try:
@@ -49,6 +54,24 @@ def reported(batches: Generator[Any, None, None], cursor: Cursor, share: Share) 
                 yield batch
     finally:
         state._remove_dataloader(progress)
+
+
+@functools.cache
+def _step_schedules_once() -> None:
+    """Wrap the `step` of accelerate's schedulers, which has no hook.
+
+    It steps once for each process, since `len` of a torch loader counts all ranks' batches. Ours counts one rank's.
+    """
+    scheduler = sys.modules["accelerate.scheduler"].AcceleratedScheduler
+    step = scheduler.step
+
+    @functools.wraps(step)
+    def once(self: Any, *arguments: Any, **options: Any) -> None:
+        if getattr(self.gradient_state.active_dataloader, "is_shared", False):
+            self.split_batches = True
+        step(self, *arguments, **options)
+
+    scheduler.step = once
 
 
 @functools.cache

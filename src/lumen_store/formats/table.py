@@ -73,6 +73,11 @@ class Table:
     def _joins_foreign_files(self) -> bool:
         return bool(self.parts) and self.format_version is None
 
+    def masks_of(self, image: str) -> tuple[str, ...]:
+        """Return the columns that `convert` stored as the masks of a column of images."""
+        masks = recorded_masks(self.provenance)
+        return () if image in masks else tuple(name for name in masks if name in self.columns)
+
     def showing(self, names: Iterable[str] | None) -> Table:
         """Show only some columns, if any are named, and return the table."""
         if names is not None:
@@ -212,6 +217,13 @@ class Table:
         ):
             return None
         return f"{fingerprint['rows']:,} rows then, {self.rows:,} now; or other values"
+
+
+def recorded_masks(provenance: Mapping[str, Any]) -> list[str]:
+    """Return the columns of masks that a provenance names, or that of the store that was copied."""
+    if "masks" in provenance or "from" not in provenance:
+        return list(provenance.get("masks", ()))
+    return recorded_masks(provenance["from"])
 
 
 def _classes_digest(facts: Facts) -> int:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,10 @@ class Settings:
     def columns(self) -> tuple[str, ...]:
         return self.image, *self.masks
 
+    def with_masks(self, names: Iterable[str]) -> Settings:
+        """Return these settings with more masks."""
+        return replace(self, masks=(*self.masks, *names))
+
     def box(self, image: Size, draws: list[float]) -> Box:
         """Return the part of an image to take."""
         if self.crop == "random":
@@ -60,10 +64,14 @@ class ImageBatches(Batchwise):
     settings: Settings
     stored: Mapping[str, Column] = field(default_factory=dict)
     changes: Mapping[str, Column] = field(default_factory=dict)
+    followers: tuple[str, ...] = ()
 
     @classmethod
-    def readied(cls, settings: Settings, node: Node, columns: Mapping[str, Column]) -> ImageBatches:
+    def readied(
+        cls, named: Settings, followers: tuple[str, ...], node: Node, columns: Mapping[str, Column]
+    ) -> ImageBatches:
         """Work out the output of a view's rows. An encoded mask has the type of the first."""
+        settings = named.with_masks(followers)
         stored = {name: columns[name] for name in settings.columns if name in columns}
         changes = {}
         for name, column in stored.items():
@@ -73,7 +81,7 @@ class ImageBatches(Batchwise):
                         pixels.mask_numbers(collate(take(node, np.zeros(1, np.int64), (name,)))[name][0])
                     )
             changes[name] = _output_column(settings, name, column)
-        return cls(settings, stored, changes)
+        return cls(named, stored, changes, followers)
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -91,6 +99,10 @@ class ImageBatches(Batchwise):
     def apply(self, batch: Any, draws: Array, context: ReadContext) -> Batch:
         settings, batch = self.settings, collate(batch)
         require_columns(settings.columns, batch if isinstance(batch, Mapping) else {}, "ImageTransform")
+        if present := [name for name in self.followers if name in batch]:
+            return replace(self, settings=settings.with_masks(present), followers=()).apply(
+                batch, draws, context
+            )
         if not len(draws):
             return {
                 **batch,

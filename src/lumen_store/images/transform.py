@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lumen_store.dataset.batch import collate, rows_of
-from lumen_store.dataset.mapping import BadCell, Batchwise, Declaring
+from lumen_store.dataset.mapping import BadCell, Batchwise, Declaring, stored_masks
 from lumen_store.dataset.node import Node
 from lumen_store.errors import InputError
 from lumen_store.schema import Column, whole_number
@@ -34,7 +34,8 @@ class ImageTransform(Declaring):
         shift: Move the result by up to this many pixels on each axis, and fill with zeros.
         flip: Mirror half of the images from left to right.
         mode: "RGB" or "L". By default encoded images become RGB, and decoded ones keep their channels.
-        masks: Columns that get the same geometry, by nearest neighbour, and keep their type and numbers.
+        masks: Columns that get the same geometry, by nearest neighbour, and keep their type and numbers. The masks
+            that `convert` stored with the images get it without being named.
 
     Examples:
         >>> photos = ls.Dataset.from_arrays({"image": np.zeros((10, 48, 64, 3), np.uint8)})
@@ -93,8 +94,19 @@ class ImageTransform(Declaring):
         except BadCell as bad:
             raise bad.in_rows(None) from bad.__cause__
 
-    def _readied(self, node: Node, columns: Mapping[str, Column]) -> Batchwise:
-        return self._batches.readied(self._settings, node, columns)
+    def _leaders(self) -> dict[str, str]:
+        return dict.fromkeys(self._settings.columns, self._settings.image)
+
+    def _readied(self, node: Node, columns: Mapping[str, Column], leaders: Mapping[str, str]) -> Batchwise:
+        settings = self._settings
+        # A mask that no transform names goes with the first one's images, so that it moves only once.
+        first = next(iter(leaders))
+        followers = tuple(
+            name
+            for name in stored_masks(node.resolve(None), settings.image)
+            if leaders.get(name, first) == settings.image and name not in settings.masks
+        )
+        return self._batches.readied(settings, followers, node, columns)
 
     def __repr__(self) -> str:
         settings = self._settings

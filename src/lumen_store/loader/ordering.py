@@ -20,7 +20,7 @@ from lumen_store.loader.sampling import Sampling
 from lumen_store.loader.state import Cursor
 from lumen_store.plan.buckets import BucketedOrder, Remainder
 from lumen_store.plan.budget import FEWEST_RUNS, INDEX_BYTES, RUNS_A_WINDOW, Budget
-from lumen_store.plan.order import VERSION, AsStored, Batching, Grid, Order, PermutedOrder, SpreadOrder
+from lumen_store.plan.order import AsStored, Batching, Grid, Order, PermutedOrder, SpreadOrder
 from lumen_store.plan.population import Population
 from lumen_store.plan.sample import SampledOrder
 from lumen_store.plan.share import Share, Spans, rows_left
@@ -40,13 +40,12 @@ class _Sample:
 
 @dataclass(frozen=True)
 class Ordering:
-    """All that decides the orders of a loader's epochs. `inputs` are the columns that it reads."""
+    """All but the seed that decides the orders of a loader's epochs. `inputs` are the columns that it reads."""
 
     node: Node
     inputs: Names
     batching: Batching
     shuffle: bool | Literal["exact"]
-    seed: int
     memory: int
     sampling: Sampling | None
     bucket_by: str | None
@@ -94,21 +93,16 @@ class Ordering:
             self._sample
             and f"{type(self.sampling).__name__} #{self._sample.checksum:08x} of {self.rows} rows"
         )
-        optional = {
+        return {
+            "rows": len(self.node),
+            "data": fingerprint(self.node.identity(self.inputs), self.budget.geometry),
+            "batch_size": self.batching.size,
+            "shuffle": self.shuffle,
+            "drop_last": self.batching.drop_last,
+            "memory": self.memory,
             "sampling": sampling,
             "bucket_by": self._lengths_checksum(),
             "real_key": self.batching.filled,
-        }
-        return {
-            "order_version": VERSION,
-            "rows": len(self.node),
-            **fingerprint(self.node.identity(self.inputs), self.budget.geometry),
-            "batch_size": self.batching.size,
-            "shuffle": self.shuffle,
-            "seed": self.seed,
-            "drop_last": self.batching.drop_last,
-            "memory": self.memory,
-            **{name: value for name, value in optional.items() if value},
         }
 
     def _lengths_checksum(self) -> str | None:
@@ -125,18 +119,19 @@ class Ordering:
             Spans([(0, left.rows)]) if self.bucket_by else left, rank, cursor.world_size, self.batching
         )
 
-    def order(self, cursor: Cursor) -> Order:
+    def order(self, cursor: Cursor, seed: int) -> Order:
         """Return an epoch's order. It is laid out for the world size that began it."""
         first_size, *later_sizes = *(size for size, _ in cursor.history), cursor.world_size
-        order, rows = self._unsorted(cursor.epoch, first_size), self.rows
+        order, rows = self._unsorted(seed, cursor.epoch, first_size), self.rows
         if self.bucket_by is None:
             return order
-        order = self._bucketed(order, rows, first_size, cursor.epoch, 0)
+        epoch = cursor.epoch if self.shuffle else 0
+        order = self._bucketed(order, rows, first_size, (seed, epoch, 0))
         # Under another world size batches start elsewhere, so what is left is sorted again.
         for phase, (ended, world_size) in enumerate(zip(cursor.history, later_sizes, strict=True), 1):
             if not (rows := (left := rows_left(rows, [ended], self.batching)).rows):
                 break
-            order = self._bucketed(Remainder(order, left), rows, world_size, cursor.epoch, phase)
+            order = self._bucketed(Remainder(order, left), rows, world_size, (seed, epoch, phase))
         return order
 
     def _grid(self, rows: int, world_size: int) -> Grid:
@@ -144,20 +139,20 @@ class Ordering:
         window_rows = budget.window_rows if self.shuffle else budget.sequential_rows
         return Grid(rows, window_rows, self.batching, world_size)
 
-    def _unsorted(self, epoch: int, world_size: int) -> Order:
+    def _unsorted(self, seed: int, epoch: int, world_size: int) -> Order:
         budget, order = self.budget, Order(self.budget.sequential_rows)
         if sample := self._sample:
             grid = self._grid(self.rows, world_size)
-            order = SampledOrder(sample.population, self._run_members(), grid, self.seed, epoch)
+            order = SampledOrder(sample.population, self._run_members(), grid, seed, epoch)
             return order if sample.as_stored is None else AsStored(order, sample.as_stored)
         if not self.shuffle:
             return order
         if self.shuffle == "exact" or (run_rows := budget.run_rows(self.rows, world_size)) == 1:
-            return PermutedOrder(self.rows, budget.window_rows, self.seed, epoch)
+            return PermutedOrder(self.rows, budget.window_rows, seed, epoch)
         cuts, as_stored = self.node.resolve(self.inputs).runs(run_rows)
         cuts = cuts[np.append(True, cuts[1:] != cuts[:-1])]
         self._warn_if_badly_mixed((len(cuts) - 1) / self.rows, run_rows)
-        order = SpreadOrder(cuts, self._grid(self.rows, world_size), self.seed, epoch)
+        order = SpreadOrder(cuts, self._grid(self.rows, world_size), seed, epoch)
         return order if as_stored is None else AsStored(order, as_stored)
 
     def _run_members(self) -> int:
@@ -169,14 +164,13 @@ class Ordering:
             self._warn_if_badly_mixed(1 / run, run)
         return run
 
-    def _bucketed(self, order: Order, rows: int, world_size: int, epoch: int, phase: int) -> Order:
+    def _bucketed(self, order: Order, rows: int, world_size: int, key: tuple[int, int, int]) -> Order:
         assert self.bucket_by is not None
         pool_batches = _POOL_BATCHES
         if self.sampling:  # A row's copies in one pool come together, so an epoch should have many pools.
             steps = rows // (world_size * self.batching.size)
             pool_batches = min(pool_batches, max(steps // 30, _FEWEST_POOL_BATCHES))
         lengths = partial(lengths_at, self.node.holding(self.bucket_by), self.bucket_by)
-        key = (self.seed, epoch if self.shuffle else 0, phase)
         grid = self._grid(rows, world_size)
         return BucketedOrder(order, grid, pool_batches, lengths, key, evenly=self.sampling is not None)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -10,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from lumen_store.loader.forms import Forms
 from lumen_store.loader.stages import Filled, ReadPlan, Sent, Stages
 from lumen_store.loader.timings import Timings
+from lumen_store.loader.turns import Turn
 from lumen_store.plan.budget import Pace
 from lumen_store.plan.order import Span
 from lumen_store.plan.pieces import Block
@@ -35,10 +38,19 @@ class Prefetcher:
     Args:
         threads: How many read; `makers` make batches.
         memory: Where batches are gathered.
+        in_turns: The user's functions get one batch at a time.
     """
 
     def __init__(
-        self, stages: Stages, pace: Pace, threads: int, makers: int, memory: Recycler, timings: Timings
+        self,
+        stages: Stages,
+        pace: Pace,
+        threads: int,
+        makers: int,
+        memory: Recycler,
+        timings: Timings,
+        *,
+        in_turns: bool,
     ) -> None:
         self._stages, self._pace, self._timings = stages, pace, timings
         self._planners, self._fillers = Pool(min(threads, 2), "plan"), Pool(min(threads, 2), "window")
@@ -48,10 +60,15 @@ class Prefetcher:
             slab_bytes=budget.slab_bytes(threads), pool=self._readers, gap_factor=budget.geometry.gap_factor
         )
         self._making = replace(self._reading, pool=self._makers, memory=memory)
+        self._in_turns = in_turns
+        self._last_turn: threading.Lock | None = None
         self._blocks = deque([np.empty(0, np.uint8)] * 2)
 
-    def run(self, first_step: int) -> Generator[Sent, None, None]:
-        """Yield what each task makes, in order. No thread outlives the generator."""
+    def run(self, first_step: int, forms: Forms | None) -> Generator[Sent, None, None]:
+        """Yield what each task makes, in order. No thread outlives the generator.
+
+        Without the `forms` of the columns, the first batch is made alone, and gives them.
+        """
         pending: deque[tuple[Task[Sent], float]] = deque()
         with running(self._makers, self._planners, self._fillers, self._readers):
             plans, held_bytes = self._plans(first_step), 0.0
@@ -65,7 +82,8 @@ class Prefetcher:
                     while pending and not self._pace.allows(len(pending) + 1, held_bytes + size):
                         held_bytes -= pending[0][1]
                         yield pending.popleft()[0].result()
-                    pending.append((self._makers.submit(self._make, current.task, block), size))
+                    pending.append((self._submit(current.task, block, forms), size))
+                    forms = forms or pending[0][0].result().made.forms
                     held_bytes += size
                 earlier = [task for task, _ in pending]
             del earlier
@@ -104,5 +122,16 @@ class Prefetcher:
         self._timings.read += perf_counter() - start - arena.waited_seconds
         return filled
 
-    def _make(self, filling: Task[Filled], block: Block) -> Sent:
-        return self._stages.make(filling.result(), block, self._making)
+    def _submit(self, filling: Task[Filled], block: Block, forms: Forms | None) -> Task[Sent]:
+        turn = None
+        if self._in_turns:
+            turn = Turn(self._last_turn, self._readers)
+            self._last_turn = turn.ending
+        return self._makers.submit(self._make, filling, block, forms, turn)
+
+    def _make(self, filling: Task[Filled], block: Block, forms: Forms | None, turn: Turn | None) -> Sent:
+        try:
+            return self._stages.make(filling.result(), block, forms, self._making, turn)
+        finally:
+            if turn:
+                turn.end()

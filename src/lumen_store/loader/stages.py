@@ -14,8 +14,10 @@ from lumen_store.dataset.copies import Copies, row_numbers_in_store
 from lumen_store.dataset.reading import Buffer
 from lumen_store.dataset.resolved import Resolved
 from lumen_store.loader.delivery import Delivery, with_ragged_split
+from lumen_store.loader.forms import Forms
 from lumen_store.loader.recipe import Draws, Made, RawBatch
 from lumen_store.loader.timings import Timings
+from lumen_store.loader.turns import Turn
 from lumen_store.plan.budget import Budget
 from lumen_store.plan.order import Order, Span
 from lumen_store.plan.pieces import Block, Piece, sized
@@ -60,7 +62,8 @@ class Stages:
     Attributes:
         phase: How often the world size has changed in this epoch.
         always_mapped: Rows come through maps even where they may not be cached.
-        copies: Given where there are transforms.
+        would_repeat: An equal loader has served this epoch.
+        copies: Given where anything may draw random numbers.
         finish: Makes a batch of gathered rows, here or in a worker process.
     """
 
@@ -71,11 +74,12 @@ class Stages:
     seed: int
     epoch: int
     phase: int
+    would_repeat: bool
     always_mapped: bool
     row_key: str | None
     real_key: str | None
     copies: Copies | None
-    finish: Callable[[RawBatch, ReadContext], Made]
+    finish: Callable[[RawBatch, ReadContext, Turn | None], Made]
     delivery: Delivery
 
     def plan(self, steps: range, spans: list[Span], context: ReadContext) -> list[ReadPlan]:
@@ -111,7 +115,9 @@ class Stages:
             )
         return Filled(buffer, plan.streaming, row_numbers, copy_numbers)
 
-    def make(self, filled: Filled, block: Block, context: ReadContext) -> Sent:
+    def make(
+        self, filled: Filled, block: Block, forms: Forms | None, context: ReadContext, turn: Turn | None
+    ) -> Sent:
         """Gather a block, and make its batches."""
         start, (first, *_, stop) = perf_counter(), block.row_edges
         places = slice(first, stop)
@@ -124,16 +130,23 @@ class Stages:
                 block.steps.start
             )
         timings = Timings(read=perf_counter() - start)
-        made = self.finish(RawBatch(gathered, keys, self._draws(filled, block, places)), context)
+        made = self.finish(RawBatch(gathered, keys, self._draws(filled, block, places), forms), context, turn)
         start, batch = perf_counter(), made.batch
         edges = [edge - first for edge in block.row_edges] if len(block.steps) > 1 else None
         sent: Any = self.delivery.send(with_ragged_split(batch, edges) if edges else batch)
         timings.batch = perf_counter() - start
         timings.add(made.timings)
-        return Sent(Made(sent, timings, made.ragged), edges)
+        return Sent(Made(sent, timings, made.forms), edges)
 
     def _draws(self, filled: Filled, block: Block, places: slice) -> Draws | None:
         if filled.row_numbers is None or filled.copy_numbers is None:
             return None
         place = self.phase, self.share.rank, block.steps.start
-        return Draws(self.seed, self.epoch, place, filled.row_numbers[places], filled.copy_numbers[places])
+        return Draws(
+            self.seed,
+            self.epoch,
+            place,
+            filled.row_numbers[places],
+            filled.copy_numbers[places],
+            self.would_repeat,
+        )

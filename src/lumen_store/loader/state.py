@@ -8,14 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lumen_store.errors import InputError
-from lumen_store.loader.fingerprint import data_differences
+from lumen_store.loader.fingerprint import data_difference
+from lumen_store.plan.order import VERSION
 from lumen_store.schema import whole_number
 
-_MEANINGS = {
-    "order_version": "the version of the ordering",
-    "rows": "the number of rows",
-}
-_OPTIONAL = ("sampling", "bucket_by", "real_key")  # A state has these only where they are used.
+_MEANINGS = {"rows": "the number of rows"}
 
 
 @dataclass
@@ -48,20 +45,24 @@ class Cursor:
             "step": self.step,
             "history": self.history,
         }
-        return deepcopy({**settings, **place})
+        return deepcopy({"order_version": VERSION, **settings, **place})
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any], settings: Mapping[str, Any]) -> Cursor:
         """Return where a loader with these settings goes on, or say how they differ from the state's."""
         try:
-            state, settings = ({**dict.fromkeys(_OPTIONAL), **one} for one in (state, settings))
+            if state["order_version"] != VERSION:
+                raise InputError(
+                    f"This state is from a release whose orders differ (version {state['order_version']!r}, and "
+                    f"{VERSION} here). Start its epoch afresh, with loader.set_epoch(state['epoch'])."
+                )
             differences = [
                 f"{_MEANINGS.get(key, key)} is {state[key]!r} in the state and {value!r} here"
                 for key, value in settings.items()
-                if key not in ("data", "data_parts") and state[key] != value
+                if key != "data" and state[key] != value
             ]
             if state["data"] != settings["data"]:
-                differences += data_differences(state.get("data_parts"), settings["data_parts"])
+                differences.append(data_difference(state["data"], settings["data"]))
             phases = [*state["history"], [state["world_size"], state["step"]]]
             history = [
                 [whole_number("world_size", size, 1), whole_number("step", steps, 0)]

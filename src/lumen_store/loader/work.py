@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lumen_store.adapter.ready import FieldBatcher
+from lumen_store.dataset.batch import collate
 from lumen_store.dataset.mapping import Batchwise, Bound, Declaring, Mapped, bind, checked_declaration
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.resolved import Names
@@ -22,20 +23,20 @@ class Work:
     Attributes:
         inputs: The columns to read.
         transformed: What the batcher gets, where that is known; `made` is what it returns.
-        runs_users_code: A map, a transform or the batcher is the user's.
+        runs_functions: There is a map, a transform, or a batcher other than an adapter.
     """
 
     recipe: Recipe
     inputs: Names
     transformed: Mapping[str, Column]
     made: Mapping[str, Column]
-    runs_users_code: bool
+    runs_functions: bool
 
     @property
     def is_row_by_row(self) -> bool:
         """Whether several batches may be made as one, and cut apart afterwards."""
         batcher = self.recipe.batcher
-        return not self.runs_users_code and (not isinstance(batcher, FieldBatcher) or batcher.is_row_by_row)
+        return not self.runs_functions and (not isinstance(batcher, FieldBatcher) or batcher.is_row_by_row)
 
     def made_bytes(self, batcher: object) -> int:
         """Return the size of a finished row on the host, given the batcher that runs there."""
@@ -78,8 +79,8 @@ def bound_work(
     transforms, columns = _readied(transforms, node)
     after = node
     if declared or columns != node.columns:
-        after = Mapped(node, _unchanged, True, declared or columns)
-    bound = Bound(_unchanged) if batcher is None else bind(batcher, after)
+        after = Mapped(node, collate, True, declared or columns)
+    bound = Bound(collate) if batcher is None else bind(batcher, after)
     # A user's transform may read any column, and may make those that the adapter reads.
     inputs = None
     if (
@@ -101,23 +102,22 @@ def bound_work(
         function,
         keys_last=bound.inputs is not None or collate_fn is not None,
     )
-    is_ours = node.is_plain and not has_transforms and isinstance(function, FieldBatcher | None)
+    is_plain = node.is_plain and not has_transforms and isinstance(function, FieldBatcher | None)
     transformed = {name: after.columns[name] for name in inputs or after.columns if name in after.columns}
-    return Work(recipe, inputs, transformed, bound.columns or transformed, runs_users_code=not is_ours)
+    return Work(recipe, inputs, transformed, bound.columns or transformed, runs_functions=not is_plain)
 
 
 def _readied(transforms: tuple[Any, ...], node: Node) -> tuple[tuple[Any, ...], dict[str, Column]]:
     """Ready our own transforms. Return all, and the columns after them if the user's own change none."""
     readied, columns = list[Any](), dict(node.columns)
+    leaders: dict[str, str] = {}
+    for transform in transforms:
+        leaders |= transform._leaders() if isinstance(transform, Declaring) else {}
     for transform in transforms:
         if isinstance(transform, Declaring):
-            transform = transform._readied(node, columns)
+            transform = transform._readied(node, columns, leaders)
             if columns and all(isinstance(one, Batchwise) for one in readied):
                 require_columns(transform.inputs, columns)
             columns |= transform.changes
         readied.append(transform)
     return tuple(readied), columns
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch

@@ -21,7 +21,9 @@ import cloudpickle
 import loky
 
 from lumen_store.errors import InputError, LumenStoreError, StorageError
+from lumen_store.loader.generators import refuse_own_generators, seed_global_generators
 from lumen_store.loader.recipe import Made, RawBatch, Recipe
+from lumen_store.loader.turns import Turn
 from lumen_store.storage import system
 from lumen_store.storage.context import ONE_THREAD, ReadContext
 from lumen_store.threads import Stopped
@@ -96,8 +98,8 @@ class RemoteRecipe:
                 "Let them open their files and locks when they are called, or leave workers out to use threads."
             ) from error
 
-    def make(self, raw: RawBatch, context: ReadContext) -> Made:
-        """Do what `Recipe.make` does."""
+    def make(self, raw: RawBatch, context: ReadContext, turn: Turn | None) -> Made:
+        """Do what `Recipe.make` does. Each worker has its own copy of the functions, so none waits for a turn."""
         try:
             file = self._idle_files.pop()
         except IndexError:
@@ -143,13 +145,23 @@ def _make(token: bytes, recipe: Parcel, raw: Parcel) -> Parcel:
         if token not in _recipes:
             _recipes.clear()
             _recipes[token] = recipe.unpacked(ONE_THREAD)
-        return Parcel.packed(_recipes[token].make(raw.unpacked(ONE_THREAD), ONE_THREAD), raw.path)
+        batch = raw.unpacked(ONE_THREAD)
+        if batch.forms is None:  # The loader's first batch.
+            copy = recipe.unpacked(ONE_THREAD)
+            refuse_own_generators(copy.users_functions, lambda: _seeded(copy, raw.unpacked(ONE_THREAD)).batch)
+        return Parcel.packed(_seeded(_recipes[token], batch), raw.path)
     except Exception as error:
         if _can_be_sent(error):
             raise
         raise LumenStoreError(
             f"A worker raised an error that can't be sent between processes:\n{traceback.format_exc()}"
         ) from None
+
+
+def _seeded(recipe: Recipe, raw: RawBatch) -> Made:
+    assert raw.draws is not None
+    seed_global_generators(raw.draws.for_global_generators())
+    return recipe.make(raw, ONE_THREAD)
 
 
 def _can_be_sent(error: Exception) -> bool:

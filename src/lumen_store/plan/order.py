@@ -16,8 +16,8 @@ import numpy as np
 from lumen_store.plan.randomness import GOLDEN, Permutation, Use, permutation, raw
 from lumen_store.spans import Index, ceil_div, edges_of, expand
 
-VERSION = 1
-"""Changes whenever any order does, so that an old state is refused and not resumed at the wrong rows."""
+VERSION = 2
+"""Changes whenever any order or draw does, so that an old state is refused and not resumed at the wrong rows."""
 
 Span = tuple[int, int]
 

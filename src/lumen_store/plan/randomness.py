@@ -31,6 +31,7 @@ class Use(IntEnum):
     STRATA = 8
     BUCKETS = 9
     BATCHWISE = 10
+    GLOBAL_GENERATORS = 11
 
 
 def generator(seed: int, *key: int) -> "np.random.PCG64":

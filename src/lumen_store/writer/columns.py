@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.classes import warn_if_ambiguous
 from lumen_store.dataset.batch import join_batches
 from lumen_store.dataset.conform import conform, infer_column, no_cells
 from lumen_store.dataset.csr import is_sparse
@@ -17,6 +16,7 @@ from lumen_store.errors import ExistsError, InputError
 from lumen_store.formats.address import Address, Addresses, is_new, is_remote, local_path, one_store
 from lumen_store.formats.opening import open_table
 from lumen_store.formats.table import Table, table_of
+from lumen_store.joining import as_given
 from lumen_store.ragged import Ragged, pick
 from lumen_store.schema import Cells, Column, is_string, type_name
 from lumen_store.spans import Index
@@ -199,22 +199,13 @@ def _typed_batches(
 
 
 def _in_present_type(name: str, column: Column, values: Any, expected: int, address: str) -> Iterator[Cells]:
-    def checked(batch: Any) -> Any:
-        check_class_numbers(name, column, batch)
-        return batch
-
+    batches = (as_given(name, batch, column) for batch in _batches(values, column, expected))
     try:
-        yield from _counted(name, column, map(checked, _batches(values, column, expected)), expected, address)
+        yield from _counted(name, column, batches, expected, address)
     except InputError as error:
         raise InputError(
             f"{error} The column keeps its type and classes. For others, pass column=Column(...) with all rows."
         ) from error
-
-
-def check_class_numbers(name: str, column: Column, given: Any) -> None:
-    """Check the numbers that a caller gives for a stored column's classes."""
-    if column.classes and None not in column.shape and np.asarray(given).dtype.kind in "iuf":
-        warn_if_ambiguous(name, column, given)
 
 
 def _batches(values: Any, column: Column | None, expected: int) -> Iterator[Any]:
