@@ -20,7 +20,7 @@ def test_every_driver_option_has_a_flag_that_reaches_convert(run, monkeypatch):
     given = {}
     monkeypatch.setattr(ls, "convert", lambda *_, **keywords: given.update(keywords))
     values = {"pack": ["a=b"], "dtypes": ["a=b"], "storage_options": ["a=b"], "header": []}
-    values |= {name: ["a=b"] for name in ("images", "masks", "files")}
+    values |= {name: ["a=b"] for name in ("images", "masks", "files", "splits")}
     values |= {"encoded": [], "quotes": [], "ignore_case": []}
     flags = [word for name in options for word in (f"--{name.replace('_', '-')}", *values.get(name, ["1"]))]
     run("convert", "in", "out.zarr", *flags)
@@ -124,7 +124,7 @@ def test_preview_draws_masks_over_their_images(run, flags):
 
 def test_no_repeated_flag_is_dropped_in_silence(run):
     ls.convert({"a": np.arange(40) % 2, "b": np.arange(40) % 5, "t": np.arange(40)}, "s.zarr")
-    assert "--seed is given 2 times" in run("kfold", "s.zarr", "--seed", 1, "--seed=2").err
+    assert "--seed is given 2 times" in run("kfold", "s.zarr", "--seed", 1, "--seed=2", status=2).err
     result = run("kfold", "s.zarr", "-k", 2, "--stratify", "a", "--stratify", "b", "--overwrite")
     assert ("By a:" in result.out, "By b:" in result.out, result.err) == (True, True, "")
     assert (

@@ -49,11 +49,10 @@ def test_stacked_axes_and_other_calendars_keep_their_labels(tmp_path):
     assert "Stored as text" in notes
 
 
-def test_a_dataset_that_was_opened_undecoded_warns_or_is_decoded(tmp_path):
+def test_a_dataset_that_was_opened_undecoded_is_decoded_unless_that_is_turned_off(tmp_path):
     cube = xr.Dataset({"t": ("time", np.array([2, 4], "i2"), {"scale_factor": 0.5})})
-    with pytest.warns(ls.LumenStoreWarning, match="decode_cf"):
-        assert converted(cube, tmp_path)[0]["t"][:].tolist() == [2, 4]
-    assert converted(cube, tmp_path, decode_cf=True)[0]["t"][:].tolist() == [1, 2]
+    assert converted(cube, tmp_path)[0]["t"][:].tolist() == [1, 2]
+    assert converted(cube, tmp_path, decode_cf=False)[0]["t"][:].tolist() == [2, 4]
 
 
 def test_a_lazy_dataset_is_never_held_whole_and_each_chunk_is_computed_once(tmp_path):

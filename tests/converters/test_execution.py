@@ -58,8 +58,21 @@ def test_pieces_are_written_in_order_whichever_ends_first(path):
         second_done.set()
 
     with ThreadPoolExecutor(2) as pool:
-        rows = converted(Pieces([first, {"n": [1]}, second]), path, executor=pool)[2]
+        rows = converted(Pieces([first, {"n": [1]}, second]), path, executor=pool, thread_safe=True)[2]
     assert rows["n"].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("dest", ["a.zarr", "a-*.zarr"])
+def test_a_users_pieces_run_in_the_callers_thread_unless_they_are_called_safe(tmp_path, dest):
+    def piece():
+        return [{"n": [int(threading.current_thread() is threading.main_thread())]}]
+
+    with ThreadPoolExecutor(2) as pool:
+        for safe in (False, True):
+            options = {"executor": pool, "thread_safe": safe, "overwrite": True}
+            assert (
+                converted(Pieces([piece] * 3), tmp_path / dest, **options)[2]["n"].tolist() == [not safe] * 3
+            )
 
 
 def test_few_pieces_are_in_flight(path, monkeypatch):
@@ -72,7 +85,7 @@ def test_few_pieces_are_in_flight(path, monkeypatch):
             yield partial(list, [{"n": [n]}])
 
     with ThreadPoolExecutor(2) as pool:
-        assert ls.convert(Pieces(pieces()), path, executor=pool).rows == 50
+        assert ls.convert(Pieces(pieces()), path, executor=pool, thread_safe=True).rows == 50
     assert max(ahead) == 4
 
 

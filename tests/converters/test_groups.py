@@ -79,9 +79,8 @@ def test_each_group_is_decoded_by_its_own_attributes(path):
     with writing(path) as add:
         for i in (1, 2):
             add(f"s{i}/t", np.array([10, -1], "i2"), scale_factor=i / 2, missing_value=-1)
-    with pytest.warns(ls.LumenStoreWarning, match="decode_cf"):
-        assert converted(path)[0]["t"][:].tolist() == [[10, -1]] * 2
-    np.testing.assert_array_equal(converted(path, decode_cf=True)[0]["t"][:], [[5, np.nan], [10, np.nan]])
+    np.testing.assert_array_equal(converted(path)[0]["t"][:], [[5, np.nan], [10, np.nan]])
+    assert converted(path, decode_cf=False)[0]["t"][:].tolist() == [[10, -1]] * 2
 
 
 def test_text_fields_and_more_groups_than_open_allows(tmp_path, monkeypatch):
@@ -98,18 +97,19 @@ def test_text_fields_and_more_groups_than_open_allows(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("above", ["", "samples/"])
-def test_opening_a_group_for_each_sample_warns_unless_columns_are_named(path, above):
+def test_opening_a_group_for_each_sample_is_refused_unless_columns_are_named(path, above):
     with writing(path) as add:
         for i in range(4):
             add(f"{above}s{i}/img", np.zeros((8, 8)))
-    with pytest.warns(ls.LumenStoreWarning, match='4 groups.*rows="groups"'):
+    with pytest.raises(ls.FormatError, match='4 groups.*rows="groups".*columns='):
         ls.open(path)
+    assert len(converted(path)[0]) == 4 and ls.verify(path).ok
     assert len(ls.open(path, columns=[f"{above}s{i}/img" for i in range(4)])) == 8
     with pytest.raises(ls.InputError, match='must be "groups"'):
-        ls.convert(path, path.with_name("out.zarr"), rows="group")
+        ls.convert(path, path.with_name("other.zarr"), rows="group")
 
 
-def test_groups_of_other_kinds_give_no_warning(path):
+def test_groups_of_other_kinds_are_columns(path):
     with writing(path) as add:
         for name in ("left/img", "right/img", "labels/kind", "meta/site"):
             add(name, np.zeros(8))

@@ -175,17 +175,16 @@ def test_folders_of_masks_pair_with_their_images(source, image, mask, template):
     assert ("split" in rows) == ("{split}" in template)
 
 
-def test_pascal_voc_keeps_one_kind_of_mask_and_reports_the_rest():
+def test_other_kinds_of_mask_are_no_class_and_the_folder_of_the_images_alone_converts():
     pictures("in/JPEGImages/1.jpg", "in/JPEGImages/2.jpg")
     for name in ("SegmentationClass/1", "SegmentationClass/3", "SegmentationObject/1"):
         palette_mask(f"in/{name}.png")
-    report, rows = rows_of("in", masks={"mask": "SegmentationClass/{stem}.png"}, on_error="skip")
-    assert (list(rows), rows["path"].tolist()) == (["image", "mask", "path"], ["JPEGImages/1.jpg"])
-    assert [skip.input.split(".")[0] for skip in report.skipped] == [
-        "SegmentationObject/1",
-        "SegmentationClass/3",
-        "SegmentationClass/2",
-    ]
+    options = {"masks": {"mask": "SegmentationClass/{stem}.png"}, "on_error": "skip"}
+    with pytest.raises(ls.InputError, match="convert only the folder 'JPEGImages'"):
+        rows_of("in", **options)
+    report, rows = rows_of("in/JPEGImages", **options)
+    assert (list(rows), rows["path"].tolist()) == (["image", "mask", "path"], ["1.jpg"])
+    assert [skip.input.split(".")[0] for skip in report.skipped] == ["SegmentationClass/2"]
 
 
 def test_mask_numbers_survive_any_depth_and_a_resize():
@@ -294,7 +293,13 @@ def test_a_tar_of_names_with_dots_is_no_shard():
 
 @pytest.mark.parametrize(
     "folders",
-    [("train2017", "val2017"), ("training_set/cat", "Val-Images/cat"), ("seg_train/a", "seg_val/a")],
+    [
+        ("train2017", "val2017"),
+        ("cars_train", "cars_val"),
+        ("DIV2K_train_HR", "DIV2K_val_HR"),
+        ("training_set/cat", "Val-Images/cat"),
+        ("seg_train/a", "seg_val/a"),
+    ],
 )
 def test_split_folders_with_a_suffix_are_splits(folders):
     pictures(*(f"in/{folder}/1.png" for folder in folders))
@@ -315,35 +320,74 @@ def test_split_folders_with_a_suffix_are_splits(folders):
         ("train_images/0.jpg train_images/1.jpg train.csv", "images="),
         ("train/0.jpg train/1.jpg test/0.jpg train/metadata.jsonl", "images="),
         ("train2017/1.jpg val2017/2.jpg annotations/instances.json", "images="),
-        ("img_align_celeba/1.jpg", "layout='flat'"),
-        ("train/images/1.jpg train/labels/1.txt valid/images/2.jpg", "layout='split'"),
-        ("train/n01/images/1.jpg val/images/2.jpg", "'images' became a class"),
-        ("images_001/1.png images_002/2.png", "layout='flat'"),
+        ("train/n01/images/1.jpg val/images/2.jpg", "'images' would be a class"),
         ("PNGImages/1.png PedMasks/1_mask.png", "masks="),
         ("training/image_2/1.png training/semantic/1.png training/instance/1.png", "masks="),
         ("701_StillsRaw_full/1.png LabeledApproved_full/1_L.png", "masks="),
-        ("cars_train/1.jpg cars_test/1.jpg", "became a class"),
-        ("HAM10000_images_part_1/1.jpg HAM10000_images_part_2/2.jpg", "became a class"),
-        ("DIV2K_train_HR/1.png DIV2K_valid_HR/2.png", "became a class"),
-        ("trainA/1.jpg trainB/1.jpg testA/1.jpg testB/1.jpg", "became a class"),
-        ("bounding_box_train/1.jpg bounding_box_test/1.jpg query/1.jpg gt_bbox/1.jpg", "became a class"),
-        ("train/1.png test/1.png extra/1.png", "became a class"),
+        ("site_a/1.jpg site_b/2.jpg labels.csv", "images="),
+        ("HAM10000_images_part_1/1.jpg HAM10000_images_part_2/2.jpg", "would be a class"),
+        ("trainA/1.jpg trainB/1.jpg testA/1.jpg testB/1.jpg", "would be a class"),
+        ("box_train/1.jpg box_test/1.jpg query/1.jpg", "would be a class"),
+        ("train/1.png test/1.png extra/1.png", "would be a class"),
+        ("cat/1.png dog/1.png holdout/1.png", "would be a class"),
+        ("cat/train/1.png dog/test/2.png", "'class/split'"),
     ],
 )
 def test_a_layout_whose_classes_mean_nothing_names_the_option(files, advice):
     for name in (f"in/{name}" for name in files.split()):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         pictures(name) if name.endswith(("png", "jpg", "gif")) else Path(name).write_text("id,y\n1,2\n")
-    with pytest.raises((ls.LumenStoreWarning, ls.InputError)) as told:  # Warnings are errors in these tests.
+    with pytest.raises(ls.InputError) as told:
         rows_of("in")
     assert advice in str(told.value)
     assert "label" not in rows_of("in", layout="flat")[1]
 
 
 @pytest.mark.parametrize(
-    "classes", ["mask no_mask", "with_mask without_mask", "train_station test_tube", "0 1", "raw cooked"]
+    "folders", ["images", "images_001 images_002", "part1 part2", "train/images valid/images"]
 )
-def test_real_classes_get_no_warning(classes):
+def test_folders_that_only_hold_the_images_give_no_label(folders):
+    pictures(*(f"in/{folder}/{number}.png" for number, folder in enumerate(folders.split())))
+    report, rows = rows_of("in")
+    assert (report.rows, "label" in rows, "split" in rows) == (
+        len(folders.split()),
+        False,
+        "train" in folders,
+    )
+
+
+@pytest.mark.parametrize(("folder", "ending"), [("drawn", ".png"), ("drawn", "_L.png"), ("labels", ".png")])
+def test_masks_are_told_by_their_pixels_or_names_and_the_advice_pairs_them(folder, ending):
+    expected = pictures(
+        "in/images/1.png", "in/images/2.png", shape=(4, 6) if folder == "labels" else (4, 6, 3)
+    )
+    masks = [palette_mask(f"in/{folder}/{number}{ending}") for number in (1, 2)]
+    with pytest.raises(ls.InputError, match="may be their masks") as told:
+        rows_of("in")
+    _, rows = rows_of("in", masks=json.loads(str(told.value).partition("masks=")[2].partition(" (--")[0]))
+    assert np.array_equal(rows["image"], expected) and np.array_equal(rows["mask"], masks)
+    assert "label" not in rows
+
+
+def test_splits_may_lie_inside_their_classes():
+    pictures("in/cat/train/1.png", "in/cat/test/2.png", "in/dog/train/3.png")
+    report, rows = rows_of("in", layout="class/split")
+    assert names(report, rows, "label") == ["cat", "dog", "cat"]
+    assert names(report, rows, "split") == ["train", "train", "test"]
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        "cat_images dog_images",
+        "mask no_mask",
+        "with_mask without_mask",
+        "train_station test_tube",
+        "0 1",
+        "raw cooked",
+    ],
+)
+def test_real_classes_need_no_option(classes):
     pictures(*(f"in/{name}/1.png" for name in classes.split()))
     assert set(rows_of("in")[0].columns["label"].classes) == set(classes.split())
 
@@ -422,16 +466,18 @@ def test_a_template_may_name_one_of_several_archives():
 @pytest.mark.parametrize("name", ["0000{}", "cc-train-000{}", "laion000{}"])
 def test_numbered_archives_are_no_classes(name):
     archives("in", **{name.format(n): f"{n}.png" for n in range(2)})
-    with pytest.warns(ls.LumenStoreWarning, match="The archive .* became a class.*layout='flat'"):
+    with pytest.raises(ls.InputError, match="layout='flat'"):
         rows_of("in")
+    assert "label" not in rows_of("in", layout="flat")[1]
 
 
-def test_a_mask_that_serves_several_images_gets_a_warning():
+def test_a_mask_serves_several_images_only_if_a_table_says_so():
     pictures("in/images/cat/1.png", "in/images/dog/1.png", "in/masks/1.png")
-    with pytest.warns(
-        ls.LumenStoreWarning, match="cat/1.png', 'images/dog/1.png' all get the mask 'masks/1.png'"
-    ):
+    with pytest.raises(ls.InputError, match="cat/1.png', 'images/dog/1.png' all get the mask 'masks/1.png'"):
         rows_of("in", masks={"mask": "masks/{stem}.png"})
+    Path("in/t.csv").write_text("pet,id\ncat,1\ndog,1\n")
+    _, rows = rows_of("in/t.csv", images={"image": "images/{pet}/{id}.png"}, masks={"mask": "masks/{id}.png"})
+    assert np.array_equal(rows["mask"][0], rows["mask"][1])
 
 
 @pytest.mark.parametrize("role", ["masks", "files"])
@@ -470,13 +516,26 @@ def test_a_column_named_like_a_mask_keeps_its_numbers(kind, name):
 
 
 @pytest.mark.parametrize(("kind", "source"), [("parquet", "{parts}"), ("tar", "parts.png")])
-def test_a_second_image_with_a_palette_gets_a_warning_unless_its_role_is_given(kind, source):
+def test_a_second_image_with_a_palette_keeps_its_numbers_unless_it_is_named_in_images(kind, source):
     pictures("a.png")
     mask, file = palette_mask("m.png"), sample_of(kind, image="a.png", parts="m.png")
-    with pytest.warns(ls.LumenStoreWarning, match="'parts' has a palette.*masks="):
-        rows_of(file, size=(4, 6))
+    assert np.array_equal(rows_of(file, size=(4, 6))[1]["parts"], [mask])
+    assert ls.open("out.zarr").describe()["provenance"]["masks"] == ["parts"]
     assert np.array_equal(rows_of(file, masks={"parts": source})[1]["parts"], [mask])
     assert rows_of(file, images={"parts": source})[1]["parts"].shape == (1, 4, 6, 3)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "tar"])
+@pytest.mark.parametrize("role", ["masks", "images"])
+def test_a_grey_second_image_is_resized_only_once_its_role_is_given(kind, role):
+    pictures("a.png")
+    Image.fromarray(np.tile(np.array([0, 9], "u1"), (4, 3))).save("m.png")
+    file = sample_of(kind, image="a.png", parts="m.png")
+    with pytest.raises(ls.InputError, match="'parts' may hold masks") as told:
+        rows_of(file, size=9)
+    advice = json.loads(str(told.value).partition(f" {role}=")[2].partition(" (--")[0])
+    values = set(rows_of(file, size=9, **{role: advice})[1]["parts"].ravel())
+    assert (values == {0, 9}) == (role == "masks")
 
 
 @pytest.mark.parametrize(("kind", "name"), [("parquet", "target_image"), ("tar", "gt")])
@@ -487,12 +546,12 @@ def test_the_larger_photo_of_a_pair_is_read_or_the_error_says_how(kind, name):
         rows_of(sample_of(kind, lq="small.png", **{name: "large.jpg"}), image_mode="RGB")[1][name].shape[1]
         == 8
     )
-    file = sample_of(kind, lq="small.png", target="large.png")
+    file = sample_of(kind, lq="small.png", labels="large.png")
     with pytest.raises(ls.InputError, match="taken for masks") as told:
         rows_of(file, image_mode="RGB")
     advice = json.loads(str(told.value).partition("images=")[2].partition(" (--images)")[0])
     _, rows = rows_of(file, images=advice)
-    assert (rows["lq"].shape, rows["target"].shape) == ((1, 4, 6, 3), (1, 8, 12, 3))
+    assert (rows["lq"].shape, rows["labels"].shape) == ((1, 4, 6, 3), (1, 8, 12, 3))
 
 
 @pytest.mark.parametrize("options", [{}, {"images": {"image": "{image}"}}])
@@ -517,13 +576,16 @@ def test_a_number_that_names_a_file_is_still_stored_as_a_number():
     assert (rows["id"].tolist(), rows["label"].tolist()) == ([3, 3, 4], [1.1, 1.1, 2])
 
 
-def test_a_tar_of_class_folders_with_sidecars_names_the_kind():
-    for name in ("cat", "dog"):
-        pictures(f"in/{name}/1.png")
-        Path(f"in/{name}/1.txt").write_text("words")
-    with pytest.warns(ls.LumenStoreWarning, match="'cat', 'dog' are classes, pass kind='images'"):
-        rows_of(packed("a.tar", "in", arcname=""))
-    assert names(*rows_of("a.tar", kind="images"), "label") == ["cat", "dog"]
+@pytest.mark.parametrize("parts", [[""], ["train/", "test/"]])
+def test_a_tar_of_folders_with_captions_gives_labels_splits_and_captions(parts):
+    for key in (f"{part}{name}" for part in parts for name in ("cat", "dog")):
+        pictures(f"in/{key}/1.png")
+        Path(f"in/{key}/1.txt").write_text(key)
+    report, rows = rows_of(packed("a.tar", "in"))
+    assert names(report, rows, "label") == [text[-3:] for text in rows["text"]] == ["cat", "dog"] * len(parts)
+    if parts[0]:
+        assert names(report, rows, "split") == [text[:-4] for text in rows["text"]]
+    assert list(rows_of("a.tar", layout="flat")[1]) == ["image", "text", "key"]
 
 
 @pytest.mark.parametrize("on_error", ["raise", "skip"])

@@ -85,29 +85,25 @@ def test_files_that_cannot_be_read_as_they_are_get_advice(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "names",
+    ("name", "content"),
     [
-        ("train.csv", "test.csv"),
-        ("dev/a_train.csv", "dev/a_test.csv"),
-        ("train/0.csv", "test/0.csv"),
-        ("train.json", "test.json"),
+        ("march.jsonl", b'{"x": 3}\n'),
+        ("march.json", b'[{"x": 3}]'),
+        ("march.txt", b"x\n3\n"),
+        ("march.parquet", parquet([3])),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_tables_named_like_splits_keep_them(tmp_path, names):
-    for number, name in enumerate(names):
-        write(
-            tmp_path / "in" / name, (f"x\n{number}\n" if "csv" in name else f'[{{"x": {number}}}]').encode()
-        )
-    ls.convert(tmp_path / "in", tmp_path / "out.zarr", columns="x")
-    with ls.open(tmp_path / "out.zarr") as dataset:
-        assert [dataset.split(part)["x"][:].tolist() for part in ("train", "test")] == [[0], [1]]
-
-
-@pytest.mark.parametrize(("other", "header"), [("more.csv", b"x"), ("val.csv", b"split")])
-def test_splits_that_cannot_be_kept_are_not_joined_in_silence(tmp_path, other, header):
-    tables = [write(tmp_path / name, header + b"\n1\n") for name in ("train.csv", "test.csv", other)]
-    with pytest.warns(ls.LumenStoreWarning, match="no `split` column"):
-        assert list(ls.convert(tables, tmp_path / "out.zarr").columns) == [header.decode()]
+def test_a_table_of_another_format_in_a_folder_is_not_left_out(tmp_path, name, content):
+    for month in (1, 2):
+        write(tmp_path / "in" / f"{month}.csv", b"x\n%d\n" % month)
+    write(tmp_path / "in" / "about.json", b'{\n"title": "months"\n}')
+    assert ls.convert(tmp_path / "in", tmp_path / "two.zarr").rows == 2
+    other = write(tmp_path / "in" / name, content)
+    refused(tmp_path / "in", tmp_path, f"'{name}'.*kind=.csv.*append=True")
+    ls.convert(tmp_path / "in", tmp_path / "out.zarr", kind="csv")
+    ls.convert(other, tmp_path / "out.zarr", append=True)
+    assert ls.open(tmp_path / "out.zarr")["x"][:].tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize("columns", [None, ["image", "split"]])

@@ -125,7 +125,7 @@ def test_other_tools_see_class_names(every_kind, tmp_path):
         assert arrays["label"].tolist() == ["a b", "", "z", "a b"]
 
 
-def test_text_that_a_spreadsheet_would_run_stays_text(tmp_path):
+def test_text_that_a_spreadsheet_would_run_is_escaped_or_kept_only_on_request(tmp_path):
     formulas, harmless = (
         ["=1+1", "+A1", "-1+1", "@SUM(A1)", "\tx", "\rx", " \n=1", "＝1"],
         ["-1.5", "a=b", "'a"],
@@ -133,8 +133,14 @@ def test_text_that_a_spreadsheet_would_run_stays_text(tmp_path):
     text = formulas + harmless
     cells = {"=name": text, "kind": np.arange(len(text)), "n": -np.arange(len(text))}
     dataset = ls.Dataset.from_arrays(cells, columns={"kind": ls.Column("int8", classes=text)})
-    with pytest.warns(ls.LumenStoreWarning, match="'=name', 'kind' and the header.*apostrophe"):
-        ls.export(dataset, tmp_path / "a.csv")
+    with pytest.raises(
+        ls.InputError, match="'kind' has the text.*escape_formulas=True.*escape_formulas=False"
+    ):
+        ls.export(dataset.select(columns=["kind"]), tmp_path / "a.csv")
+    ls.export(dataset, tmp_path / "exact.csv", escape_formulas=False)
+    with open(tmp_path / "exact.csv", newline="", encoding="utf-8") as file:
+        assert [row[0] for row in csv.reader(file)] == ["=name", *text]
+    ls.export(dataset, tmp_path / "a.csv", escape_formulas=True)
     with open(tmp_path / "a.csv", newline="", encoding="utf-8") as file:
         header, *rows = csv.reader(file)
     expected = [f"'{cell}" for cell in formulas] + harmless
@@ -142,9 +148,25 @@ def test_text_that_a_spreadsheet_would_run_stays_text(tmp_path):
     assert rows == [[cell, cell, str(-i)] for i, cell in enumerate(expected)]
 
 
-def test_rows_that_a_csv_reader_would_skip_are_told_of(tmp_path):
-    with pytest.warns(ls.LumenStoreWarning, match="1 rows have only empty cells"):
-        ls.export(ls.Dataset.from_arrays({"x": [1.0, np.nan], "t": ["a", ""]}), tmp_path / "a.csv")
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"x": [np.nan, 1.5, np.nan]},
+        {"t": ["", "a", ""], "x": [np.nan, 1.5, np.nan]},
+        {"x": np.array(["NaT", "2024-01-02", "NaT"], "M8[D]")},
+    ],
+)
+def test_rows_with_no_value_come_back_from_csv(tmp_path, cells):
+    back = exported(ls.Dataset.from_arrays(cells), tmp_path / "a.csv")
+    np.testing.assert_array_equal(back["x"][:], cells["x"], strict=True)
+    assert pd.read_csv(tmp_path / "a.csv").shape == (3, len(cells))
+
+
+def test_a_row_of_empty_text_goes_to_parquet_and_not_to_csv(tmp_path):
+    dataset = ls.Dataset.from_arrays({"t": ["a", ""], "u": ["b", ""]})
+    with pytest.raises(ls.InputError, match=r"Row 1 has only empty text.*\.parquet"):
+        ls.export(dataset, tmp_path / "a.csv")
+    assert exported(dataset, tmp_path / "a.parquet")["t"][:].tolist() == ["a", ""]
 
 
 @pytest.mark.parametrize("kind", SUFFIXES)

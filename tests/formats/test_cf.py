@@ -97,14 +97,12 @@ def test_decoded_values_are_those_of_xarray(file, tmp_path):
     assert any("height" in note for note in report.notes)
 
 
-def test_packed_values_stay_as_stored_with_one_warning(file, tmp_path):
+def test_packed_values_are_decoded_unless_the_stored_numbers_are_asked_for(file, tmp_path):
     names = ["packed", "gaps", "plain", "time"]
-    with pytest.warns(ls.LumenStoreWarning, match="'packed', 'gaps' are packed.*decode_cf=True") as seen:
-        store = ls.open(file, columns=names)
-    assert [one.filename for one in seen] == [__file__]
-    assert_same(pickle.loads(pickle.dumps(store)), by_xarray(file, decode_cf=False))
-    ls.open(file, columns=["plain", "time"])
-    ls.mark_folds(file, 2, columns=names, sidecar=tmp_path / "side.zarr")
+    store = pickle.loads(pickle.dumps(ls.open(file, columns=names)))
+    assert_same(store, by_xarray(file, decode_times=False))
+    assert_same(ls.open(file, columns=names, decode_cf=False), by_xarray(file, decode_cf=False))
+    assert_same(ls.open(ls.convert(file, tmp_path / "a.zarr").path), by_xarray(file))
 
 
 @pytest.mark.parametrize("format", ["NETCDF4", "NETCDF4_CLASSIC"])
@@ -191,10 +189,11 @@ def years(tmp_path):
 def test_each_file_of_a_set_is_decoded_by_its_own_attributes_or_refused(years, tmp_path):
     pattern, theirs = years
     assert_same(pickle.loads(pickle.dumps(ls.open(pattern, decode_cf=True))), theirs)
+    assert_same(ls.open(pattern), theirs)
     assert_same(ls.open(ls.convert(pattern, tmp_path / "part-*.zarr", decode_cf=True).path), theirs)
     for name, attribute in (("t", "scale_factor=0.02"), ("time", "units='days since 2001")):
         with pytest.raises(ls.FormatError, match=f"'{name}' has {attribute}.*2001.nc.*decode_cf=True"):
-            ls.open(pattern, columns=[name])
+            ls.open(pattern, columns=[name], decode_cf=False)
 
 
 def test_marks_and_audit_follow_the_dates_of_files_that_each_count_from_their_own(years, tmp_path):
@@ -219,27 +218,29 @@ def test_a_sidecar_fits_a_file_whether_it_is_decoded_or_not(file, tmp_path):
 def test_an_update_never_leaves_packed_numbers_to_be_taken_for_values(tmp_path):
     path, sidecar = tmp_path / "a.nc", tmp_path / "side.zarr"
     expected = year(path, 2000).t.values
-    with pytest.warns(ls.LumenStoreWarning), pytest.raises(ls.InputError, match="decode_cf=True"):
-        ls.update(path, 1, {"t": 300}, sidecar=sidecar)
-    ls.update(ls.open(path, decode_cf=True), 1, {"t": 300}, sidecar=sidecar)
+    with pytest.raises(ls.InputError, match="decode_cf=True"):
+        ls.update(ls.open(path, decode_cf=False), 1, {"t": 300}, sidecar=sidecar)
+    ls.update(path, 1, {"t": 300}, sidecar=sidecar)
     expected[1] = 300
     np.testing.assert_array_equal(ls.open(path, sidecar=sidecar, decode_cf=True)["t"][:], expected)
 
 
 def test_a_copy_of_undecoded_times_says_what_it_loses(tmp_path):
     year(tmp_path / "a.nc", 2000)
-    report = ls.convert(tmp_path / "a.nc", tmp_path / "a.zarr", columns=["time"])
+    report = ls.convert(tmp_path / "a.nc", tmp_path / "a.zarr", columns=["time"], decode_cf=False)
     assert "without its units='days since 2000" in " ".join(report.notes)
 
 
 @pytest.mark.parametrize(
-    ("other", "message"), [({"lat": (3.0, 2.0, 1.0)}, "values of 'lat'"), ({"units": "degC"}, "'degC'.*'K'")]
+    ("other", "message"), [({"lat": (3.0, 2.0, 1.0)}, "coordinates"), ({"units": "degC"}, "'K'.*'degC'")]
 )
-def test_another_grid_or_unit_in_a_set_warns(years, tmp_path, other, message):
+def test_another_grid_or_unit_is_refused_in_a_set_and_in_an_append(years, tmp_path, other, message):
+    ls.convert(years[0], tmp_path / "a.zarr")
     year(tmp_path / "2003.nc", 2003, **other)
-    with pytest.warns(ls.LumenStoreWarning, match=message) as seen:
-        ls.open(years[0], decode_cf=True)
-    assert len(seen) == 1 and "2003.nc" in str(seen[0].message)
+    with pytest.raises(ls.FormatError, match=f"2003.nc.*{message}"):
+        ls.open(years[0])
+    with pytest.raises(ls.InputError, match=message):
+        ls.convert(tmp_path / "2003.nc", tmp_path / "a.zarr", append=True)
 
 
 def test_times_that_stay_numbers_must_count_from_one_date(tmp_path):

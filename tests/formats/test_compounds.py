@@ -83,11 +83,12 @@ def test_a_field_never_silently_takes_the_name_of_an_array(tmp_path):
     assert ls.open(tmp_path / "a.h5", columns=["t.id"])[0] == {"t.id": 7}
 
 
-def test_a_sidecar_shows_the_columns_that_it_showed_in_release_1(tmp_path):
+def test_a_sidecar_hides_no_field(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["t"], file["x"] = records(), np.arange(11)
     ls.mark_folds(tmp_path / "a.h5", 2, stratify="t.kind", sidecar=tmp_path / "side.zarr")
-    assert list(ls.open(tmp_path / "a.h5", sidecar=tmp_path / "side.zarr").columns) == ["x", "fold"]
+    marked = ls.open(tmp_path / "a.h5", sidecar=tmp_path / "side.zarr")
+    assert list(marked.columns) == [*ls.open(tmp_path / "a.h5").columns, "fold"] and "t.id" in marked.columns
     assert ls.open(tmp_path / "a.h5", columns=["t.id"], sidecar=tmp_path / "side.zarr")[5]["t.id"] == 5
 
 

@@ -122,7 +122,9 @@ def verify(
             advance(1)
     try:
         address = (
-            str(path) if damage else open_table(path, storage_options=storage_options, decode_cf=None).address
+            str(path)
+            if damage
+            else open_table(path, storage_options=storage_options, bytes_only=True).address
         )
     except (FormatError, InputError) as error:  # The files are sound, but don't make one table.
         return VerifyReport(str(path), [Damage(None, range(0), str(error))])
@@ -212,7 +214,7 @@ def _rows_of(part: str, span: range, arrays: Mapping[str, StoredArray], count: i
 
 
 def _unreadable(path: Address, storage_options: Mapping[str, Any] | None, progress: bool) -> Iterator[Damage]:
-    table = open_table(path, storage_options=storage_options, decode_cf=None)
+    table = open_table(path, storage_options=storage_options, bytes_only=True)
     with progress_bar(progress, "Verifying", table.rows * len(table.shown)) as advance:
         for name in table.shown:
             facts = table.columns[name].facts

@@ -44,6 +44,10 @@ def convert(
     ] = None,
     workers: Annotated[int | None, Option(min=1, metavar="N", help="Read with N processes.")] = None,
     scheduler: Annotated[Text, Option(metavar="ADDRESS", help="Read on this Dask cluster.")] = None,
+    splits: Annotated[
+        Texts, Option(metavar="PART=A,B*", help="The files of a split; * for the rest. Repeatable.")
+    ] = None,
+    no_splits: Annotated[bool, Option("--no-splits", help="The files' names say nothing of splits.")] = False,
     columns: Annotated[Texts, Option(metavar="A,B", help="Tables, .npz, stores: keep only these.")] = None,
     label: Annotated[
         Text, Option(metavar="COLUMN", help="Tables: make this column `label`, with classes.")
@@ -66,6 +70,7 @@ def convert(
     header: Annotated[
         bool | None, Option("--header/--no-header", help="Tables: the first row holds names.")
     ] = None,
+    header_rows: Annotated[int | None, Option(metavar="2", help="Tables: the header has two rows.")] = None,
     encoding: Annotated[
         Text, Option(metavar="NAME", help="Text tables: the encoding. Default: UTF-8.")
     ] = None,
@@ -102,10 +107,12 @@ def convert(
     sidecar: Sidecar = None,
     storage_options: StorageOptions = None,
     tag: Tag = None,
-    decode_cf: DecodeCf = False,
+    decode_cf: DecodeCf = None,
     rows: Annotated[Text, Option(metavar="groups", help="Stores: one row for each group.")] = None,
 ) -> None:
     """Convert files, a folder or a known dataset into a store."""
+    if splits and no_splits:
+        raise typer.BadParameter("give --splits or --no-splits, not both.")
     options: dict[str, Any] = {
         "label": label,
         "categorical": names(categorical),
@@ -116,6 +123,8 @@ def convert(
         "decimal": decimal,
         "skip_rows": skip_rows,
         "header": header,
+        "header_rows": header_rows,
+        "splits": False if no_splits else _lists(splits, "--splits"),
         "encoding": encoding,
         "date_format": date_format,
         "missing": names(missing),
@@ -132,7 +141,7 @@ def convert(
         "on_error": on_error,
         "cache_dir": cache_dir,
         "tag": tag,
-        "decode_cf": decode_cf or None,
+        "decode_cf": decode_cf,
         "rows": rows,
         "sheet": sheet,
         **reading(columns, sidecar, storage_options),

@@ -20,13 +20,20 @@ def export(
         str, typer.Option(metavar="COLUMN", help="The split that --split is of.")
     ] = "split",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE if it exists.")] = False,
+    escape_formulas: Annotated[
+        bool | None,
+        typer.Option(
+            "--escape-formulas/--no-escape-formulas",
+            help="CSV: put ' before text that a spreadsheet would run.",
+        ),
+    ] = None,
     sidecar: Sidecar = None,
     storage_options: StorageOptions = None,
     tag: Tag = None,
-    decode_cf: DecodeCf = False,
+    decode_cf: DecodeCf = None,
 ) -> None:
     """Write the rows as Parquet, CSV or .npz, with class names."""
     with ls.open(store, tag=tag, decode_cf=decode_cf, **reading(columns, sidecar, storage_options)) as reader:
         rows = reader.split(parts, name=split_name) if (parts := names(split)) else reader
-        ls.export(rows, file, overwrite=overwrite)
+        ls.export(rows, file, overwrite=overwrite, escape_formulas=escape_formulas)
         say(f"{plain(file)}: {len(rows):,} rows")

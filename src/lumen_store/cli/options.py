@@ -15,7 +15,10 @@ Sidecar = Annotated[
 ]
 Tag = Annotated[str | None, typer.Option(metavar="NAME", help="Read the version that has this tag.")]
 DecodeCf = Annotated[
-    bool, typer.Option("--decode-cf", help="Apply the CF conventions: scales, fills and times.")
+    bool | None,
+    typer.Option(
+        "--decode-cf/--no-decode-cf", help="Apply all CF conventions, or none. Default: unpack packed values."
+    ),
 ]
 StorageOptions = Annotated[
     list[str] | None, typer.Option(metavar="KEY=VALUE", help="A setting of the object store. Repeatable.")

@@ -38,7 +38,7 @@ def preview(
     sidecar: Sidecar = None,
     storage_options: StorageOptions = None,
     tag: Tag = None,
-    decode_cf: DecodeCf = False,
+    decode_cf: DecodeCf = None,
 ) -> None:
     """Draw sample images and the class balance into a PNG."""
     from lumen_store.cli import sheet

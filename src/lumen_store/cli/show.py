@@ -27,7 +27,7 @@ def info(
     sidecar: Sidecar = None,
     storage_options: StorageOptions = None,
     tag: Tag = None,
-    decode_cf: DecodeCf = False,
+    decode_cf: DecodeCf = None,
 ) -> None:
     """Show columns, sizes and class counts."""
     with ls.open(store, tag=tag, decode_cf=decode_cf, **reading(columns, sidecar, storage_options)) as reader:
@@ -135,7 +135,7 @@ def head(
     sidecar: Sidecar = None,
     storage_options: StorageOptions = None,
     tag: Tag = None,
-    decode_cf: DecodeCf = False,
+    decode_cf: DecodeCf = None,
 ) -> None:
     """Show the first rows."""
     with ls.open(store, tag=tag, decode_cf=decode_cf, **reading(columns, sidecar, storage_options)) as reader:

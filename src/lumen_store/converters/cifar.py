@@ -10,8 +10,8 @@ import numpy as np
 from lumen_store.converters import files
 from lumen_store.converters.packed import Packed
 from lumen_store.converters.source import SourceInfo
-from lumen_store.converters.splits import split_column
 from lumen_store.errors import InputError
+from lumen_store.formats.splits import split_column
 from lumen_store.schema import Batch, Column, listing
 
 _RECORD = 3073

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from lumen_store.converters import appending
-from lumen_store.converters.drivers import identify
+from lumen_store.converters.drivers import identify, options_of
 from lumen_store.converters.execution import check_executor
 from lumen_store.converters.job import Job
 from lumen_store.converters.reclassing import Classes, checked
@@ -16,6 +17,7 @@ from lumen_store.converters.scattering import scatter
 from lumen_store.converters.source import WrongGuess
 from lumen_store.errors import InputError, LumenStoreError, StorageError
 from lumen_store.formats.address import Address, is_pattern, local_path, matches
+from lumen_store.formats.splits import JOIN_AS_ONE, named_splits
 from lumen_store.writer.destination import check_compression, check_destination, our_store
 from lumen_store.writer.resumable import Resumable
 from lumen_store.writer.writer import Compression
@@ -30,6 +32,10 @@ def convert(
     overwrite: bool = False,
     progress: bool = False,
     executor: Any = None,
+    thread_safe: bool = False,
+    append: bool = False,
+    resume: bool = False,
+    classes: Classes | None = None,
     **options: Any,
 ) -> ConvertReport:
     r"""Convert a dataset into a new store, which appears only when it is complete; or append it to one.
@@ -48,15 +54,15 @@ def convert(
         overwrite: Replace a store at `dest`.
         progress: Show a progress bar on a terminal.
         executor: A `concurrent.futures.Executor` or a Dask `Client` that reads and decodes the source.
-        options: Those of the source's kind, such as `label` for a table or `size` for images. Any other is an
-            error, which lists the kind's options.
-
-    Keyword Args:
+        thread_safe: The threads of a `ThreadPoolExecutor` may run your own code at once: a `Source`'s pieces, or a
+            dataset's maps. Otherwise that code runs one call at a time, since it may hold state.
         append: Add the rows to the store at `dest`. Classes are matched by name, and new ones go at the end. A
             column that the source lacks is missing in the new rows.
         resume: Go on from where a conversion of the same source and options stopped, if one did.
         classes: By column, its classes in order. Text, whole numbers or other classes are matched to them by name;
             where no name is a numeral, a whole number is a class's number.
+        options: Those of the source's kind, such as `label` for a table or `size` for images. Any other is an
+            error, which lists the kind's options.
 
     Examples:
         >>> from pathlib import Path
@@ -66,8 +72,6 @@ def convert(
         >>> ls.open("pets.zarr").columns["pet"].classes
         ('cat', 'dog')
     """
-    append, resume = options.pop("append", False), options.pop("resume", False)
-    classes: Classes | None = options.pop("classes", None)
     if append and (overwrite or resume):
         raise InputError(
             "append=True goes with neither overwrite=True nor resume=True: an append is all or nothing. To resume a "
@@ -88,8 +92,11 @@ def convert(
         classes = {
             "label" if name == options.get("label") else name: own for name, own in checked(classes).items()
         }
+        if isinstance(executor, ThreadPoolExecutor) and request.has_users_code and not thread_safe:
+            executor = None
         job = Job(request, options, os.fspath(dest), compression, classes, progress, executor)
         if append:
+            _check_same_split(job)
             return appending.append(job)
         return (scatter if is_pattern(dest) else _create)(job, overwrite=overwrite, resume=resume)
     except OSError as error:
@@ -113,6 +120,23 @@ def _check_apart(sources: list[Path], dest: Address) -> None:
             )
 
 
+def _check_same_split(job: Job) -> None:
+    """Refuse to append held-out files to training rows, or the reverse, where the store can't keep them apart."""
+    manifest = our_store(job.dest).manifest
+    if "split" in manifest.columns or "splits" in job.options or "splits" not in options_of(job.request.kind):
+        return
+    old, new = (
+        [Path(file["name"]) for file in provenance.get("files", ())]
+        for provenance in (manifest.provenance, job.request.provenance())
+    )
+    if new and set(named_splits([*(old or [Path(Path(job.dest).name)]), *new])) - {None, "train"}:
+        raise InputError(
+            f"By their names, {new[0]} and the files of {job.dest} are of different splits, and the store has no "
+            f"column 'split' to keep them apart. Convert all files in one call, which gives it one. If no rows are "
+            f"held out, pass {JOIN_AS_ONE}."
+        )
+
+
 def _create(job: Job, *, overwrite: bool, resume: bool) -> ConvertReport:
     job.open()
     store = Resumable(job.dest, overwrite=overwrite, resume=resume)
@@ -134,7 +158,6 @@ def _fill(job: Job, store: Resumable, checkpoints: Checkpoints) -> ConvertReport
     info = job.describe()
     for guess in checkpoints.guesses:
         info = job.widened(guess)
-    job.warn_of_lost_orders(info)
     while True:
         tally = checkpoints.begin(info, job.compression)
         try:

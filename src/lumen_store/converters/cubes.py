@@ -11,10 +11,10 @@ from lumen_store.converters.store import DatasetSource
 from lumen_store.dataset.base import View
 from lumen_store.dataset.conform import infer_column
 from lumen_store.dataset.resolved import Names
-from lumen_store.errors import InputError, warn
+from lumen_store.errors import InputError
 from lumen_store.formats import cf
 from lumen_store.plan.budget import Geometry
-from lumen_store.schema import Batch, Column, cell_bytes, listing, require_columns
+from lumen_store.schema import Batch, Column, Meaning, cell_bytes, listing, require_columns, with_meaning
 from lumen_store.spans import Index
 
 
@@ -29,11 +29,17 @@ class CubeRows(Fetched):
 
     address = "The xarray Dataset"
 
-    def __init__(self, cube: Any, names: Sequence[str] | None = None, *, decode_cf: bool = False) -> None:
+    def __init__(
+        self, cube: Any, names: Sequence[str] | None = None, *, decode_cf: bool | None = None
+    ) -> None:
         import xarray
 
         if isinstance(cube, xarray.DataArray):
             cube = cube.to_dataset(name="data" if cube.name in (None, *cube.coords) else cube.name)
+        if decode_cf is None:
+            decode_cf = any(
+                cf.is_packed(one.attrs) or cf.has_times(one.attrs) for one in cube.variables.values()
+            )
         cube = xarray.decode_cf(cube) if decode_cf else cube
         variables = {str(name): cube.variables[name] for name in (*cube.data_vars, *cube.coords)}
         if names is not None:
@@ -57,7 +63,7 @@ class CubeRows(Fetched):
                 continue
             self._variables[name] = variable, axis if axis in variable.dims else variable.dims[0]
             try:
-                columns[name] = self._column(name)
+                columns[name] = with_meaning(self._column(name), Meaning(units=cf.units_of(variable.attrs)))
             except InputError as error:
                 if name in data:
                     raise
@@ -67,8 +73,6 @@ class CubeRows(Fetched):
             self.notes.append(
                 f"Stored as text, as NumPy lacks their calendar: {listing(sorted(self._as_text))}."
             )
-        if packed := [name for name in columns if cf.is_packed(variables[name].attrs)]:
-            warn(cf.packed_caution(self.address, packed))
         chunks = (
             widest.chunks[0] if widest.chunks else widest.encoding.get("preferred_chunks", {}).get(axis, 1)
         )
@@ -105,7 +109,9 @@ class CubeRows(Fetched):
 
 
 class CubeSource(DatasetSource):
-    """An xarray Dataset that is to be decoded first."""
+    """An xarray Dataset with the option `decode_cf`."""
 
-    def __init__(self, cube: Any, *, columns: Sequence[str] | None = None, decode_cf: bool = False) -> None:
+    def __init__(
+        self, cube: Any, *, columns: Sequence[str] | None = None, decode_cf: bool | None = None
+    ) -> None:
         super().__init__(View(CubeRows(cube, columns, decode_cf=decode_cf)))

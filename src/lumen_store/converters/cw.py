@@ -11,7 +11,9 @@ import numpy as np
 
 from lumen_store.converters import files
 from lumen_store.converters.source import SourceInfo
+from lumen_store.dataset.batch import size_of
 from lumen_store.errors import FormatError, InputError
+from lumen_store.formats.splits import JOIN_AS_ONE, Splits, split_column, splits_of
 from lumen_store.limits import MAX_CELL_BYTES, MAX_COLUMNS, MAX_RANK
 from lumen_store.ragged import Ragged
 from lumen_store.schema import Batch, Column, cell_bytes, is_variable
@@ -33,8 +35,11 @@ class _Header:
 class CwSource:
     """The rows of one or more files with the same columns."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Path], *, splits: Splits = None) -> None:
         self._paths = list(paths)
+        parts = splits_of(self._paths, splits)
+        self._split_column, values = split_column(filter(None, parts))
+        self._splits = {path: values[part] for path, part in zip(self._paths, parts, strict=True) if part}
 
     def describe(self) -> SourceInfo:
         self._headers = {path: _read_header(path) for path in self._paths}
@@ -43,8 +48,10 @@ class CwSource:
         for path, header in filled:
             if header.columns != model.columns:
                 raise InputError(f"{path} has the columns {header.columns}, but {first} has {model.columns}.")
+        if self._splits and "split" in model.columns:
+            raise InputError(f"{first} has a column 'split' of its own. To keep it, pass {JOIN_AS_ONE}.")
         return SourceInfo(
-            model.columns,
+            model.columns | ({"split": self._split_column} if self._splits else {}),
             sum(header.rows for header in self._headers.values()),
             provenance={"column_ids": model.ids},
             notes=[] if filled else ["A libcw file with no rows records no types, so float32 was taken."],
@@ -52,7 +59,10 @@ class CwSource:
 
     def batches(self) -> Iterator[Batch]:
         for path, header in self._headers.items():
-            yield from _read_rows(path, header)
+            for batch in _read_rows(path, header):
+                if self._splits:
+                    batch["split"] = np.full(size_of(batch), self._splits[path], np.int8)
+                yield batch
 
 
 def _read_header(path: Path) -> _Header:

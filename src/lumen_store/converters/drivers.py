@@ -13,10 +13,10 @@ from typing import Any
 from lumen_store.converters.cubes import CubeRows, is_cube
 from lumen_store.converters.files import file_provenance
 from lumen_store.converters.known import NAMES
-from lumen_store.converters.recognition import expand, files_of_kind, recognise
+from lumen_store.converters.recognition import TABLES, expand, files_of_kind, recognise, require_one_format
 from lumen_store.converters.source import Source
 from lumen_store.dataset import Dataset
-from lumen_store.dataset.base import View
+from lumen_store.dataset.base import View, node_of
 from lumen_store.errors import InputError
 from lumen_store.formats.address import is_remote
 from lumen_store.reader import Reader
@@ -44,10 +44,8 @@ OBJECTS = {
     "dataset": "store:DatasetSource",
     "xarray": "cubes:CubeSource",
 }
-_TABLES = ("csv", "parquet", "arrow", "jsonl", "json", "excel")
 _TABLE_FILES = "lumen_store.converters.images.table:TableFiles"
-_CLASS_FOLDERS = " For a tar of class folders, pass kind='images' (--kind images)."
-_TAKE_ONLY_FILES = (*_TABLES, "npy", "cw")
+_TAKE_ONLY_FILES = (*TABLES, "npy", "cw")
 
 
 @dataclass(frozen=True)
@@ -59,6 +57,13 @@ class Request:
     paths: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def has_users_code(self) -> bool:
+        """Whether reading the rows calls a function of the user's."""
+        if self.kind == "dataset":
+            return node_of(self.data).resolve(None).needs_one_thread
+        return self.kind == "custom"
+
     def driver(self, options: Mapping[str, Any]) -> Any:
         """Return the driver, having refused any option that it does not take."""
         taken = options_of(self.kind)
@@ -67,13 +72,11 @@ class Request:
             raise InputError(
                 f"{what} does not take the option {listing(unknown)}. "
                 f"Its options are: {listing(taken, most=len(taken))}."
-                + _CLASS_FOLDERS
-                * (self.kind == "webdataset" and "layout" in unknown)
             )
         if self.kind == "custom":
             return self.data
         driver = partial(_class_of(self.kind), self.data)
-        own = {name: value for name, value in options.items() if name in _keywords(_class_of(self.kind))}
+        own = {name: value for name, value in options.items() if name in _own_options(self.kind)}
         if len(own) == len(options):
             return driver(**options)
         for_files = {name: value for name, value in options.items() if name not in own}
@@ -92,8 +95,13 @@ def _class_of(kind: str) -> Any:
 
 def options_of(kind: str) -> list[str]:
     """Return the options of a kind: the keyword-only arguments of its driver."""
-    own = [] if kind == "custom" else _keywords(_class_of(kind))
-    return own + _keywords(resolve_name(_TABLE_FILES)) if kind in _TABLES else own
+    own = [] if kind == "custom" else _own_options(kind)
+    return own + _keywords(resolve_name(_TABLE_FILES)) if kind in TABLES else own
+
+
+def _own_options(kind: str) -> list[str]:
+    driver = _class_of(kind)
+    return [*_keywords(driver.OPTIONS), "splits"] if kind in TABLES else _keywords(driver)
 
 
 def _keywords(driver: Any) -> list[str]:
@@ -155,6 +163,8 @@ def _of_paths(names: list[str], kind: str | None, options: Mapping[str, Any]) ->
         raise InputError(
             f"images= is for a table that names files. Convert that table, and not the folder {paths[0]}."
         )
-    kind = kind or recognise(paths)
+    is_given, kind = kind is not None, kind or recognise(paths)
     data, notes = files_of_kind(paths, kind) if kind in _TAKE_ONLY_FILES else (paths, [])
+    if kind in TABLES and not is_given:
+        require_one_format(paths, data, kind)
     return Request(kind, data, paths, notes)

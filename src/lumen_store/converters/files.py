@@ -20,6 +20,8 @@ BATCH_BYTES = 8 << 20
 MAX_INFLATION = 1032  # No deflate stream grows by more.
 
 _FILES_RECORDED = 100
+# A checksum lets an append know a file again. Of a larger file it takes pieces, to spare a pass over it.
+_CHECKSUMMED_BYTES, _PIECES, _PIECE_BYTES = 1 << 20, 32, 4 << 10
 _ABOUT_DATA = re.compile(r"readme|licen[cs]e|index$|.*\.(names|md|pdf|html?)$", re.IGNORECASE)
 
 
@@ -56,12 +58,24 @@ def unread(files: Iterable[Path], what: str) -> list[str]:
 
 
 def file_provenance(files: list[Path]) -> dict[str, Any]:
-    """Return the names and sizes of the first files, and the count of all."""
-    shown = [
-        {"name": printable(file.absolute().name), "bytes": file.stat().st_size if file.is_file() else None}
-        for file in files[:_FILES_RECORDED]
-    ]
+    """Return the names, sizes and checksums of the first files, and the count of all."""
+    shown = list(map(_file_record, files[:_FILES_RECORDED]))
     return {"files": shown, "file_count": len(files)}
+
+
+def _file_record(file: Path) -> dict[str, Any]:
+    name = printable(file.absolute().name)
+    if not file.is_file():
+        return {"name": name, "bytes": None}
+    size, total = file.stat().st_size, 0
+    with file.open("rb") as stream:
+        if size <= _CHECKSUMMED_BYTES:
+            total = zlib.crc32(stream.read())
+        else:
+            for piece in range(_PIECES):
+                stream.seek((size - _PIECE_BYTES) * piece // (_PIECES - 1))
+                total = zlib.crc32(stream.read(_PIECE_BYTES), total)
+    return {"name": name, "bytes": size, "checksum": f"{total:08x}"}
 
 
 def printable(name: str) -> str:

@@ -1,6 +1,7 @@
 """An HDF5 or Zarr file that has a group for each sample."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -14,8 +15,9 @@ from lumen_store.formats.address import Address, natural
 from lumen_store.formats.members import Member, Members
 from lumen_store.formats.opening import open_volume
 from lumen_store.formats.snapshot import Snapshot
+from lumen_store.formats.splits import JOIN_AS_ONE, Splits, split_column, splits_of
 from lumen_store.plan.budget import Geometry
-from lumen_store.schema import Batch, Column, cell_bytes, is_string, listing
+from lumen_store.schema import Batch, Column, Meaning, cell_bytes, is_string, listing, with_meaning
 from lumen_store.spans import Array, Index
 
 _PICK = "Pick arrays with columns=[...] (--columns)."
@@ -30,7 +32,8 @@ class GroupRows(Fetched):
         names: Sequence[str] | None,
         storage_options: Mapping[str, Any] | None,
         *,
-        decode_cf: bool,
+        decode_cf: bool | None,
+        splits: Splits,
     ) -> None:
         self._volume, format = open_volume(path, storage_options)
         self.address = address = self._volume.address
@@ -63,6 +66,7 @@ class GroupRows(Fetched):
             self._values[name] = values
         listed = {name: Column(values.dtype, values.shape[1:]) for name, values in self._values.items()}
         self.columns, self.attrs, self._rows = columns | listed, attributes.get("", {}), len(groups)
+        self._add_splits(splits_of([Path(group) for group in groups], splits))
         self.notes = [
             f"Left out, {why}: {listing(what)}."
             for why, what in (
@@ -71,13 +75,20 @@ class GroupRows(Fetched):
             )
             if what
         ]
-        packed = [
-            name for name, own in self._arrays.items() if any(cf.is_packed(m.encoding or {}) for m in own)
-        ]
-        if packed and not decode_cf:
-            warn(cf.packed_caution(address, packed))
         for caution in [one.caution for one in self._decoders.values() if one.caution][:1]:
             warn(caution)
+
+    def _add_splits(self, parts: Sequence[str | None]) -> None:
+        if not any(parts):
+            return
+        if "split" in self.columns:
+            raise InputError(
+                f"{self.address}: the groups are named for splits, and have a 'split' of their own too. To keep "
+                f"that, pass {JOIN_AS_ONE}."
+            )
+        column, values = split_column(filter(None, parts))
+        self.columns = {**self.columns, "split": column}
+        self._values["split"] = np.array([values[part] for part in parts if part], np.int8)
 
     def __len__(self) -> int:
         return self._rows
@@ -114,7 +125,18 @@ class GroupRows(Fetched):
         self._row_bytes += max(map(cell_bytes, kinds))
         dtype = first.dtype if is_string(first) else np.result_type(*{column.dtype for column in kinds})
         sizes = zip(*(column.shape for column in kinds), strict=True)
-        return Column(dtype, [own[0] if len(set(own)) == 1 else None for own in sizes], classes=first.classes)
+        shape = [own[0] if len(set(own)) == 1 else None for own in sizes]
+        return with_meaning(Column(dtype, shape, classes=first.classes), Meaning(units=self._units(members)))
+
+    def _units(self, members: Sequence[Member]) -> str:
+        paths = {cf.units_of(member.encoding or {}): member.path for member in members}
+        paths.pop("", None)
+        if len(paths) > 1:
+            raise FormatError(
+                f"{self.address}: {listing(paths.values())} are in {listing(paths)}, so they can't be one "
+                f"column. {_PICK}"
+            )
+        return next(iter(paths), "")
 
     def _own_column(self, member: Member) -> Column:
         column, label = member.column, f"{self.address}: {member.path!r}"
@@ -124,7 +146,11 @@ class GroupRows(Fetched):
             raise FormatError(f"{label} has several strings, and a cell holds one. {_PICK}")
         if is_string(column):
             return Column(column.dtype)
-        if self._decode_cf and cf.applies(column, encoding := member.encoding or {}):
+        encoding = member.encoding or {}
+        is_wanted = (
+            cf.is_packed(encoding) or cf.has_times(encoding) if self._decode_cf is None else self._decode_cf
+        )
+        if is_wanted and cf.applies(column, encoding):
             values = np.zeros(1, column.dtype)
             if cf.has_times(encoding):
                 (values,) = self._format.read(self._volume, self._version, [member])

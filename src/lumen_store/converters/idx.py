@@ -13,8 +13,8 @@ import numpy as np
 from lumen_store.converters import files
 from lumen_store.converters.packed import Packed, Part, Parts
 from lumen_store.converters.source import SourceInfo
-from lumen_store.converters.splits import split_name
 from lumen_store.errors import FormatError, InputError
+from lumen_store.formats.splits import split_name
 from lumen_store.schema import Batch, Column, listing
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

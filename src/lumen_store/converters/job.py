@@ -11,7 +11,7 @@ from typing import Any
 
 from lumen_store.converters.drivers import Request
 from lumen_store.converters.execution import outputs
-from lumen_store.converters.reclassing import Classes, reclassed, warn_of_lost_orders, with_classes
+from lumen_store.converters.reclassing import Classes, reclassed, with_classes
 from lumen_store.converters.report import ConvertReport
 from lumen_store.converters.resuming import Tally
 from lumen_store.converters.source import Skipped, SourceInfo
@@ -23,6 +23,8 @@ from lumen_store.schema import Column
 from lumen_store.writer.carrying import Carried
 from lumen_store.writer.destination import check_column_count
 from lumen_store.writer.writer import Compression
+
+_RECORDED_OPTIONS = ("sheet", "tag", "ignore_case")  # An append goes by them.
 
 
 @dataclass
@@ -45,7 +47,7 @@ class Job:
     @property
     def is_threaded(self) -> bool:
         """Whether the driver's pieces run on threads where there is no executor."""
-        return getattr(self.driver, "in_threads", False) is True
+        return self.request.kind != "custom" and getattr(self.driver, "in_threads", False)
 
     def open(self) -> None:
         """Make the driver."""
@@ -66,10 +68,6 @@ class Job:
         """Give the driver the arguments of its `WrongGuess`, and describe it again."""
         self.driver.widen(*guess)
         return self.describe()
-
-    def warn_of_lost_orders(self, info: SourceInfo) -> None:
-        """Warn where the source gives its classes another order than the store does."""
-        warn_of_lost_orders(info, self.classes)
 
     def preparation(self, info: SourceInfo) -> Callable[[Mapping[str, Any]], Mapping[str, Any]]:
         """Return what turns the driver's batches into those of the store. It can be pickled."""
@@ -105,7 +103,10 @@ class Job:
 
     def provenance(self, info: SourceInfo) -> dict[str, Any]:
         """Return where the rows come from."""
-        return {"kind": self.request.kind, **self.request.provenance(), **info.provenance}
+        options = {
+            name: self.options[name] for name in _RECORDED_OPTIONS if self.options.get(name) is not None
+        }
+        return {"kind": self.request.kind, **self.request.provenance(), **options, **info.provenance}
 
     def carried(self, info: SourceInfo) -> Carried:
         """Return the marks and links of the source."""

@@ -18,8 +18,8 @@ import numpy as np
 from lumen_store.converters import files
 from lumen_store.converters.packed import Packed, Part, Parts
 from lumen_store.converters.source import SourceInfo
-from lumen_store.converters.splits import split_name
 from lumen_store.errors import FormatError, InputError
+from lumen_store.formats.splits import Splits, split_name, splits_of
 from lumen_store.limits import MAX_COLUMNS
 from lumen_store.schema import Batch, listing, require_columns
 from lumen_store.spans import Array
@@ -30,13 +30,17 @@ _HEADER_BYTES = 1 << 14  # NumPy itself parses no more than 10,000.
 class NpySource:
     """Each .npy file, or each array of an .npz file, as a column. Several .npz files follow one another."""
 
-    def __init__(self, paths: Sequence[Path], *, columns: Sequence[str] | None = None) -> None:
-        self._paths, self._wanted = list(paths), columns
+    def __init__(
+        self, paths: Sequence[Path], *, columns: Sequence[str] | None = None, splits: Splits = None
+    ) -> None:
+        self._paths, self._wanted, self._splits = list(paths), columns, splits
 
     def describe(self) -> SourceInfo:
         notes: list[str] = []
         archives = [path for path in self._paths if _is_archive(path)]
         if not archives:
+            if self._splits:
+                raise InputError("Each .npy file is a column, so splits= can't apply. It is for .npz files.")
             names = ["data"] if len(self._paths) == 1 else [path.stem for path in self._paths]
             if len(set(names)) < len(names):
                 raise InputError(
@@ -45,13 +49,14 @@ class NpySource:
             arrays = [_header(str(p), partial(files.plain, p), p.stat().st_size) for p in self._paths]
             parts = self._parts_of(dict(zip(names, arrays, strict=True)), None, notes)
         elif archives == self._paths:
-            splits = [split_name(path.stem) if len(archives) > 1 else None for path in archives]
-            pairs = zip(archives, splits, strict=True)
+            pairs = zip(archives, splits_of(archives, self._splits), strict=True)
             parts = [part for path, split in pairs for part in self._parts_of(_members(path), split, notes)]
         else:
             raise InputError(
                 f"Give .npy files or .npz files, not both: {listing(p.name for p in self._paths)}."
             )
+        if self._splits is False:
+            parts = [replace(part, split=None) for part in parts]
         self._parts = Parts(parts)
         self.can_seek = not archives  # A zip member is read from its start.
         self.row_bytes = self._parts.row_bytes

@@ -9,8 +9,8 @@ from typing import IO, Any
 import numpy as np
 
 from lumen_store.converters.files import BATCH_BYTES, read_exactly
-from lumen_store.converters.splits import split_column
 from lumen_store.errors import FormatError, InputError
+from lumen_store.formats.splits import JOIN_AS_ONE, split_column
 from lumen_store.limits import MAX_CELL_BYTES, MAX_ROWS
 from lumen_store.schema import Batch, Column, listing
 from lumen_store.spans import Array
@@ -96,7 +96,13 @@ class Parts:
                 )
         self.rows = sum(part.rows for part in parts)
         self._values: dict[str, int] = {}
-        if all(part.split for part in parts) and "split" not in self.columns:
+        if any(part.split for part in parts):
+            if "split" in self.columns or not all(part.split for part in parts):
+                raise InputError(
+                    f"{listing(a.name for a in first.values())} and the arrays beside it say in two ways which rows "
+                    "are held out. Leave an array 'split' out with columns=[...] (--columns), or ignore the names "
+                    f"of files and arrays with {JOIN_AS_ONE}."
+                )
             self.columns["split"], self._values = split_column(str(part.split) for part in parts)
         self._parts = sorted(parts, key=lambda part: self._values.get(str(part.split), 0))
 

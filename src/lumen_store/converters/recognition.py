@@ -14,10 +14,12 @@ from lumen_store.converters import archives, files
 from lumen_store.converters.cifar import has_cifar_name
 from lumen_store.converters.idx import has_idx_magic, has_idx_name
 from lumen_store.converters.known import NAMES
-from lumen_store.errors import FormatError, InputError, NotFoundError, warn
+from lumen_store.errors import FormatError, InputError, NotFoundError
 from lumen_store.formats import detect
 from lumen_store.formats.address import natural
 from lumen_store.schema import listing
+
+TABLES = ("csv", "parquet", "arrow", "jsonl", "json", "excel")
 
 _SUFFIXES = {
     "csv": (".csv", ".tsv", ".tab", ".data"),
@@ -31,6 +33,9 @@ _SUFFIXES = {
 _BY_SUFFIX = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes}
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz|zstd?|zip)$")
 _DOCUMENTS = (".ods", ".xlsb", ".numbers", ".docx", ".pptx")  # Zip archives, which may hold pictures.
+_UNREAD_SHEETS = (".xls", ".ods", ".xlsb", ".numbers")
+_JSON_ROWS = re.compile(rb"\s*(\[\s*\{|\{.*\}\s*\n\s*\{)")  # An array of objects, or one on each line.
+_HEAD_BYTES = 1 << 16  # Enough for the header of a wide table.
 _CENSUS = 250  # Files of a folder that vote on its kind.
 _REFUSALS = {
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): (
@@ -81,10 +86,8 @@ def files_of_kind(paths: list[Path], kind: str) -> tuple[list[Path], list[str]]:
         if not path.is_dir():
             chosen.append(path)
             continue
-        # Spark and Delta keep their bookkeeping, some of it Parquet, under names that start with `_`.
         found = files.files_in([path])
-        data = [f for f in found if not any(name.startswith("_") for name in f.relative_to(path).parts)]
-        wanted = [file for file in data if _is_data(file, kind)]
+        wanted = [file for file in found if not _is_bookkeeping(file, path) and _is_data(file, kind)]
         if not wanted:
             raise InputError(
                 f"{path} holds no {kind} files. To read files of any name, give a pattern for them."
@@ -98,16 +101,46 @@ def files_of_kind(paths: list[Path], kind: str) -> tuple[list[Path], list[str]]:
         others += sorted(set(found) - set(wanted))
     if len(chosen) > len(paths):
         notes.append(f"Read in this order: {listing(file.name for file in chosen)}.")
-    # Hugging Face gives each configuration of a dataset a folder, with shards of the same names.
-    shards = {
-        file.parent: file.name for file in chosen if re.match(r"(?!data-)\w+-00000-of-\d{5}", file.name)
-    }
-    if len({name.split("-")[0] for name in shards.values()}) < len(shards):
-        warn(
-            f"The folders {listing(folder.name for folder in shards)} look like configurations of a dataset, which may "
-            "share rows, and were joined. To convert one, name its folder."
-        )
     return chosen, notes + files.unread(others, f"{kind} data")
+
+
+def require_one_format(paths: list[Path], chosen: list[Path], kind: str) -> None:
+    """Refuse a folder in which a file that is not among the `chosen` tables holds rows too."""
+    read = set(chosen)
+    header = _text_head(chosen[0]).splitlines()[:1] if kind == "csv" else []
+    for folder in filter(Path.is_dir, paths):
+        unread = (file for file in files.files_in([folder]) if file not in read)
+        others = [
+            file for file in unread if not _is_bookkeeping(file, folder) and _is_table(file, kind, header)
+        ]
+        if others:
+            raise InputError(
+                f"{folder} holds {kind} files, and also the table {listing(file.name for file in others)}, whose rows "
+                f'would be left out. Pass kind="{kind}" (--kind {kind}) to read only the first kind. Then add any '
+                "other file with append=True (--append)."
+            )
+
+
+def _is_table(file: Path, kind: str, header: list[bytes]) -> bool:
+    """Say whether a file is a table of another kind, or starts with the same header under another suffix."""
+    if own := _file_kind(file):
+        return own != kind and own in TABLES and _is_data(file, own)
+    head = _text_head(file)
+    has_header = bool(header) and head.splitlines()[:1] == header
+    return has_header or _suffix(file) in _UNREAD_SHEETS or bool(_JSON_ROWS.match(head))
+
+
+def _text_head(file: Path) -> bytes:
+    try:
+        with files.unpacked(file) as stream:
+            return stream.read(_HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
+    except (FormatError, FileNotFoundError):  # An archive of several files, or a broken link.
+        return b""
+
+
+def _is_bookkeeping(file: Path, folder: Path) -> bool:
+    """Spark and Delta keep theirs, some of it Parquet, under names that start with `_`."""
+    return any(name.startswith("_") for name in file.relative_to(folder).parts)
 
 
 def _is_data(file: Path, kind: str) -> bool:

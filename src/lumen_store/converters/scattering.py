@@ -61,7 +61,6 @@ def scatter(job: Job, *, overwrite: bool, resume: bool) -> ConvertReport:
     guesses: list[Any] = max((note["guesses"] for note in notes), key=len, default=[])
     for guess in guesses:
         info = job.widened(guess)
-    job.warn_of_lost_orders(info)
     while True:
         note = {
             "origin": origin,

@@ -19,7 +19,6 @@ class SourceInfo:
         provenance: JSON that says where the rows came from.
         missing: Cells with no value, by column, for the report.
         notes: Decisions that the driver took and a user should know, for the report.
-        class_orders: By column, the order that the source declares for its classes, where it has one.
 
     Examples:
         >>> class Short:
@@ -38,7 +37,6 @@ class SourceInfo:
     provenance: Mapping[str, Any] = field(default_factory=dict)
     missing: Mapping[str, int] = field(default_factory=dict)
     notes: Sequence[str] = ()
-    class_orders: Mapping[str, Sequence[str]] = field(default_factory=dict, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -117,7 +115,7 @@ class Source(Protocol):
             ...     def batches(self):
             ...         return [partial(read_pair, start) for start in (10, 20)]
             >>> with ThreadPoolExecutor(2) as pool:
-            ...     report = ls.convert(Pairs(), "pairs.zarr", executor=pool)
+            ...     report = ls.convert(Pairs(), "pairs.zarr", executor=pool, thread_safe=True)
             >>> ls.open("pairs.zarr")["x"][:]
             array([10, 11, 20, 21])
         """

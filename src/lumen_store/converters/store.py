@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from pickle import PickleBuffer, PicklingError
 from typing import Any
 
@@ -11,19 +13,24 @@ import numpy as np
 
 from lumen_store.converters.fetched import Fetched
 from lumen_store.converters.groups import GroupRows
-from lumen_store.converters.source import SourceInfo
+from lumen_store.converters.source import SourceInfo, WrongGuess
 from lumen_store.dataset import Dataset, collate
 from lumen_store.dataset.base import View, node_of
 from lumen_store.dataset.conform import infer_column
+from lumen_store.dataset.copying import Verified, without_withheld_names
 from lumen_store.dataset.memory import Arrays
 from lumen_store.dataset.node import Node
 from lumen_store.dataset.reading import scan, take
+from lumen_store.dataset.schemas import schema_of
+from lumen_store.dataset.typed import PassedClasses
 from lumen_store.errors import FormatError, InputError
 from lumen_store.formats.address import Address
+from lumen_store.formats.splits import Splits, splits_of
+from lumen_store.formats.table import recorded_masks
 from lumen_store.limits import MAX_CELL_BYTES
 from lumen_store.plan.budget import Geometry
 from lumen_store.reader import Reader
-from lumen_store.reader import open as open_store
+from lumen_store.reader.reader import open_node
 from lumen_store.reader.store import StoreNode
 from lumen_store.schema import Batch, Column, cell_bytes, listing
 from lumen_store.spans import ceil_div
@@ -43,6 +50,8 @@ class DatasetSource:
         self.is_plain = node.is_plain
         # Arrays have no checksums, so only comparing all their rows shows that they are the same.
         self.can_seek = not isinstance(node, Arrays | Fetched)
+        self._verified = Verified(node)
+        self._passed: PassedClasses | None = None
 
     def carried(self, columns: Mapping[str, Column]) -> Carried:
         """Return the marks and links of a copy with these columns."""
@@ -73,10 +82,9 @@ class DatasetSource:
 
     def describe(self) -> SourceInfo:
         node = self._node
-        columns = node.columns
-        if not columns:
-            first = next(self.batches(), {})
-            columns = {name: infer_column(name, cells) for name, cells in first.items()}
+        columns = without_withheld_names(
+            node, schema_of(node, "The source").columns or self._guessed_columns()
+        )
         for name, column in columns.items():
             if (size := cell_bytes(column)) > MAX_CELL_BYTES:
                 raise FormatError(
@@ -87,7 +95,7 @@ class DatasetSource:
             columns, len(node), node.attrs, notes=node.notes if isinstance(node, Fetched) else ()
         )
         if not isinstance(node, StoreNode):
-            return info
+            return replace(info, provenance=_masks_of(node, columns))
         table = node.table
         codings = {name: table.columns[name].facts.coding for name in columns}
         return replace(
@@ -98,16 +106,40 @@ class DatasetSource:
             + [f"A copy has none of the tags {listing(table.tags)}."] * bool(table.tags),
         )
 
+    def _guessed_columns(self) -> dict[str, Column]:
+        """Return the columns of a map that declares none, going by its first rows."""
+        first = next(self.batches(), {})
+        if self._passed is None:
+            self._passed = PassedClasses(self._node, first)
+            self._passed.forget(self._passed.changed(0, first))
+        columns = {name: infer_column(name, cells) for name, cells in first.items()}
+        return columns | self._passed.columns
+
+    def widen(self, *names: str) -> None:
+        """Take the arguments of a `WrongGuess`: columns that a map changes in later rows."""
+        assert self._passed is not None
+        self._passed.forget(names)
+
     def batches(self) -> Iterator[Batch]:
         return self.batches_from(0, None)
 
     def batches_from(self, start: int, stop: int | None) -> Iterator[Batch]:
-        for _, items in _blocks(self._node, start, stop):
+        for first, items in _blocks(self._verified, start, stop):
             if not isinstance(batch := collate(items), Mapping):
                 raise InputError(
                     "Each row of a dataset must be a dict by column name. Make it one with `map`."
                 )
+            if self._passed and (changed := self._passed.changed(first, batch)):
+                raise WrongGuess(*changed)
             yield dict(batch)
+
+
+def _masks_of(node: Node, columns: Mapping[str, Column]) -> dict[str, Any]:
+    """Return the provenance of a view's copy: which columns are masks. The rest may name withheld rows' files."""
+    stores = [one.table.table for one in node.resolve(None).segments if isinstance(one.table, StoreNode)]
+    recorded = {name for store in stores for name in recorded_masks(store.provenance)}
+    masks = [name for name in columns if name in recorded]
+    return {"masks": masks} if masks else {}
 
 
 def _rows_together(node: Node) -> tuple[int, int]:
@@ -143,7 +175,8 @@ class StoreSource(DatasetSource):
         sidecar: Address | None = None,
         storage_options: Mapping[str, Any] | None = None,
         tag: str | None = None,
-        decode_cf: bool = False,
+        decode_cf: bool | None = None,
+        splits: Splits = None,
         rows: str | None = None,
     ) -> None:
         if rows not in (None, "groups"):
@@ -157,18 +190,19 @@ class StoreSource(DatasetSource):
                 raise InputError(
                     'rows="groups" takes one file. Convert the first, and add the others with append=True.'
                 )
-            super().__init__(View(GroupRows(paths[0], columns, storage_options, decode_cf=decode_cf)))
+            super().__init__(
+                View(GroupRows(paths[0], columns, storage_options, decode_cf=decode_cf, splits=splits))
+            )
             return
-        # Verified, or damaged bytes would get new checksums and pass for sound.
-        reader = open_store(
-            paths if len(paths) > 1 else paths[0],
-            columns=columns,
-            verify=True,
-            sidecar=sidecar,
-            storage_options=storage_options,
-            tag=tag,
-            decode_cf=decode_cf,
-        )
-        node = node_of(reader)
-        assert isinstance(node, StoreNode)
+        if sidecar is None and len(paths) > 1:
+            splits_of(
+                [Path(path) for path in paths], splits
+            )  # `open` would leave an unplaced file in no split.
+        options = {"verify": True, "storage_options": storage_options, "tag": tag, "splits": splits}
+        opened = partial(open_node, paths if len(paths) > 1 else paths[0], columns, sidecar)
+        node = opened(options | {"decode_cf": decode_cf})
+        # A copy has no place for the date that times count from. A sidecar's marks count in the stored numbers.
+        has_times = any(node.table.columns[name].facts.coding for name in node.columns)
+        if has_times and decode_cf is None and sidecar is None:
+            node = opened(options | {"decode_cf": True})
         super().__init__(Reader(node.showing([*node.columns, *node.marks])))

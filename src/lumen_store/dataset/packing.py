@@ -11,6 +11,7 @@ import numpy as np
 
 from lumen_store.casting import Misfit, cast_exactly
 from lumen_store.dataset.column import column_named
+from lumen_store.dataset.copying import Verified
 from lumen_store.dataset.elements import Elements, cell_edges, elements_of
 from lumen_store.dataset.node import Identity, Leaf, Node
 from lumen_store.dataset.resolved import Held, Names
@@ -43,6 +44,10 @@ class Packed(Leaf, RowSource):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Packed, (self._parent, self._name, self._length, self._separator)
+
+    def verified(self) -> Packed:
+        """See `Verifiable`."""
+        return Packed(Verified(self._parent), self._name, self._length, self._separator)
 
     @cached_property
     def _elements(self) -> Elements:

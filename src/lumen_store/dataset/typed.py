@@ -1,19 +1,21 @@
 """Any view as batches of known columns, for the ways out of the library."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from lumen_store.casting import Misfit, cast_exactly
-from lumen_store.dataset.batch import collate
+from lumen_store.dataset.batch import as_ragged, collate, size_of
 from lumen_store.dataset.conform import infer_column
 from lumen_store.dataset.mapping import Mapped
 from lumen_store.dataset.node import Node
-from lumen_store.dataset.reading import scan
+from lumen_store.dataset.reading import scan, take
 from lumen_store.errors import InputError
+from lumen_store.ragged import Ragged
 from lumen_store.schema import Column
 from lumen_store.spans import Array
+from lumen_store.storage.context import STREAMING
 
 _DECLARE = "Declare the columns with map(fn, columns=...)."
 
@@ -25,15 +27,57 @@ def typed(node: Node) -> Node:
 
 def _found_columns(node: Node) -> dict[str, Column]:
     columns: dict[str, Column] = {}
-    for _, block in scan(node):
+    passed: PassedClasses | None = None
+    for start, block in scan(node):
         if not isinstance(batch := collate(block), Mapping) or not all(isinstance(key, str) for key in batch):
             raise InputError("A table needs rows that are dicts by column name. Make them with map.")
+        passed = passed or PassedClasses(node, batch)
+        passed.forget(passed.changed(start, batch))
         for name, cells in batch.items():
             column = infer_column(name, cells)
             columns[name] = _holding_both(name, columns.get(name, column), column)
-    if not columns:
+    if passed is None or not columns:
         raise InputError(f"This dataset has no rows or values to tell its columns from. {_DECLARE}")
-    return columns
+    return columns | passed.columns
+
+
+class PassedClasses:
+    """The stored columns of classes that a map returns under their names. Each keeps its classes while it is unchanged.
+
+    Only the values can show that: a map that merges two classes, or swaps them, returns integers of that name too.
+    """
+
+    def __init__(self, node: Node, names: Iterable[str]) -> None:
+        stored = {
+            name: node.with_column(name) for name in names if isinstance(name, str) and node.reaches(name)
+        }
+        self._stored = {name: source for name, source in stored.items() if source.columns[name].classes}
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        """The columns that have not been found changed."""
+        return {name: source.columns[name] for name, source in self._stored.items()}
+
+    def changed(self, start: int, batch: Mapping[str, Any]) -> list[str]:
+        """Return the columns in which a batch, whose first row is `start`, differs from the stored rows."""
+        rows = np.arange(start, start + size_of(batch))
+        return [
+            name
+            for name, source in self._stored.items()
+            if not _are_same(batch.get(name), collate(take(source, rows, (name,), STREAMING))[name])
+        ]
+
+    def forget(self, names: Iterable[str]) -> None:
+        """Take these columns for plain numbers."""
+        for name in names:
+            self._stored.pop(name, None)
+
+
+def _are_same(cells: Any, stored: Any) -> bool:
+    if not isinstance(cells, np.ndarray | Ragged) or cells.dtype.kind not in "iu":
+        return False
+    ours, theirs = as_ragged(cells), as_ragged(stored)
+    return np.array_equal(ours.shapes, theirs.shapes) and np.array_equal(ours.values, theirs.values)
 
 
 def _holding_both(name: str, first: Column, second: Column) -> Column:

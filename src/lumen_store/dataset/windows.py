@@ -13,6 +13,7 @@ from lumen_store.core.links import Links
 from lumen_store.dataset.batch import collate
 from lumen_store.dataset.column import column_named
 from lumen_store.dataset.copies import row_numbers_in_store
+from lumen_store.dataset.copying import Verified
 from lumen_store.dataset.node import Identity, Leaf, Node
 from lumen_store.dataset.reading import is_cached, take
 from lumen_store.dataset.resolved import Held, Names
@@ -80,6 +81,12 @@ class Windows(Leaf):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Windows, self._arguments
+
+    def verified(self) -> Windows:
+        """See `Verifiable`."""
+        other = object.__new__(Windows)  # The constructor would find the windows again.
+        vars(other).update(vars(self), _tables=Verified(self._tables))
+        return other
 
     def __len__(self) -> int:
         return len(self._starts.rows)

@@ -13,7 +13,7 @@ from lumen_store.errors import FormatError
 from lumen_store.extras import require
 from lumen_store.formats.columns import ConvertedColumn, Facts, StoredColumn
 from lumen_store.formats.foreign import ForeignArray
-from lumen_store.schema import Column, cell_bytes, fixed_shape, foreign_column, is_variable, listing
+from lumen_store.schema import Column, cell_bytes, fixed_shape, foreign_column, is_variable
 from lumen_store.spans import Array, Index
 from lumen_store.storage.array import Part
 from lumen_store.storage.context import DEFAULT, ReadContext
@@ -35,17 +35,14 @@ def is_packed(encoding: Mapping[str, Any]) -> bool:
     )
 
 
-def packed_caution(address: str, names: Sequence[str]) -> str:
-    """Return the warning for packed arrays that are read as stored."""
-    return (
-        f"{address}: the values of {listing(names)} are packed, or use a number for what is missing, and are "
-        "read as stored. Pass decode_cf=True (--decode-cf) to apply their scale_factor, add_offset and _FillValue."
-    )
-
-
 def has_times(encoding: Mapping[str, Any]) -> bool:
     """Say whether an array's numbers count from a date."""
     return "since" in str(encoding.get("units"))
+
+
+def units_of(encoding: Mapping[str, Any]) -> str:
+    """Return what an array's values are measured in, unless they are times."""
+    return "" if has_times(encoding) else str(encoding.get("units", ""))
 
 
 def described(facts: Facts, encoding: Mapping[str, Any]) -> Facts:
@@ -54,7 +51,7 @@ def described(facts: Facts, encoding: Mapping[str, Any]) -> Facts:
     coding = ", ".join(
         f"{name}={np.squeeze(encoding[name]).tolist()!r}" for name in names if name in encoding
     )
-    return replace(facts, coding=coding, units="" if has_times(encoding) else str(encoding.get("units", "")))
+    return replace(facts, coding=coding, units=units_of(encoding))
 
 
 def applies(column: Column, encoding: Mapping[str, Any]) -> bool:
@@ -119,7 +116,7 @@ class Decoder:
     @classmethod
     def fitted(cls, label: str, encoding: Mapping[str, Any], values: Array) -> Decoder:
         """Return the decoder that suits some of an array's values: for times, its first and last."""
-        require("xarray", "cf", "decode_cf=True")
+        require("xarray", "cf", f"{label} is packed or holds times. Unless you pass decode_cf=False, it")
         with warnings.catch_warnings(action="ignore"):  # They are of the attempts that fail.
             for unit in _TIME_UNITS:
                 try:
@@ -153,7 +150,7 @@ class Decoder:
         except (ArithmeticError, ValueError) as error:
             problem = str(error).rstrip(".")
         raise FormatError(
-            f"{self.label} can't be decoded: {problem}. Leave it out, or open it without decode_cf."
+            f"{self.label} can't be decoded: {problem}. Leave it out, or pass decode_cf=False (--no-decode-cf)."
         )
 
 

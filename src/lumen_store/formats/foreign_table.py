@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from lumen_store.errors import NotFoundError, StoreChangedError
+from lumen_store.errors import FormatError, NotFoundError, StoreChangedError
 from lumen_store.formats import anndata, cf
 from lumen_store.formats.columns import StoredColumn
 from lumen_store.formats.foreign import GROUPS_REMEDY, ForeignArray, ForeignColumn, choose, sample_groups
@@ -33,9 +33,15 @@ class ForeignTable:
 
 
 def open_foreign(
-    volume: Volume, format: Format, names: Sequence[str] | None, length: int | None, *, decode_cf: bool | None
+    volume: Volume,
+    format: Format,
+    names: Sequence[str] | None,
+    length: int | None,
+    *,
+    decode_cf: bool | None,
+    bytes_only: bool,
 ) -> ForeignTable:
-    """Return the named arrays, or else those of a sidecar's `length`, or else all. See `open_table` for `decode_cf`."""
+    """Return the named arrays, or else those of a sidecar's `length`, or else all. `open_table` has the options."""
 
     def state() -> object:
         if not isinstance(volume, LocalVolume):
@@ -72,36 +78,34 @@ def open_foreign(
         fitting = _fitting(arrays, length) if fitting else []
     chosen = choose(volume.address, fitting or arrays, names)
     rows = chosen[0].rows or 0
+    if not (names or bytes_only) and length is None and "encoding-type" not in attrs:
+        _require_columns_not_samples(volume.address, chosen)
     shown = tuple(array.name for array in chosen)
     # Other arrays of this length stay within reach, for `where` and for marks.
     others = [array for array in arrays if array.name not in shown]
     columns: dict[str, StoredColumn] = {}
     undecoded: dict[str, StoredColumn] = {}
+    unpacks = decode_cf is None and not bytes_only
     for array in (*chosen, *_usable(others, rows)):
         if array.name not in columns:
-            stored = undecoded[array.name] = as_stored(array)
-            columns[array.name] = cf.decoded(volume.address, array, stored) if decode_cf else stored
+            columns[array.name] = stored = as_stored(array)
+            if decode_cf or (unpacks and cf.is_packed(array.encoding or {})):
+                undecoded[array.name], columns[array.name] = stored, cf.decoded(volume.address, array, stored)
     for array in _usable(found, rows) if decode_cf else ():
         if array.as_text or array.name not in undecoded:
             undecoded[array.name] = as_stored(array)
-
-    def caution(names: Sequence[str], message: str) -> None:
-        for name in names:
-            columns[name].facts = replace(columns[name].facts, caution=message)
-
-    if not names and "encoding-type" not in attrs and (groups := sample_groups(chosen)):
-        caution(
-            shown,
-            f"{volume.address}: the {len(groups):,} groups {listing(groups, most=3)} hold the same arrays, and each "
-            f"array was made a column of {rows:,} rows. {GROUPS_REMEDY} If they are columns, name them in columns=.",
-        )
-    elif not decode_cf:
-        packed = [array.name for array in chosen if cf.is_packed(array.encoding or {})]
-        caution(packed, cf.packed_caution(volume.address, packed))
     unasked = [] if names else [array for array in others if not array.by_name_only]
     left_out = {array.name: _why_left_out(array, rows) for array in unasked}
     coordinates = partial(_coordinates, chosen, [array for array in found if array.is_axis], as_stored)
-    return ForeignTable(rows, columns, shown, attrs, left_out, undecoded if decode_cf else {}, coordinates)
+    return ForeignTable(rows, columns, shown, attrs, left_out, undecoded, coordinates)
+
+
+def _require_columns_not_samples(address: str, arrays: Sequence[ForeignArray]) -> None:
+    if groups := sample_groups(arrays):
+        raise FormatError(
+            f"{address}: the {len(groups):,} groups {listing(groups, most=3)} hold the same arrays. {GROUPS_REMEDY} "
+            f"If each array is a column of {arrays[0].rows:,} rows, name them in columns=[...] (--columns)."
+        )
 
 
 def _differ_in_length(arrays: Sequence[ForeignArray]) -> bool:
@@ -132,8 +136,7 @@ def _coordinates(
 def _fitting(arrays: Sequence[ForeignArray], length: int | None) -> list[ForeignArray]:
     """Return the arrays that a sidecar of some length makes a table of."""
     fitting = [array for array in arrays if array.rows == length]
-    # Release 1.0 passed over fields and oversized cells here, and seeded orders depend on the columns.
-    return [array for array in fitting if not (array.field or array.is_oversized)] or fitting
+    return [array for array in fitting if array.column] or fitting
 
 
 def _why_left_out(array: ForeignArray, rows: int) -> str:

@@ -7,8 +7,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+from lumen_store.core.marks import Split
 from lumen_store.errors import FormatError, InputError, NotFoundError, StoreChangedError
 from lumen_store.formats.address import (
     SUFFIXES,
@@ -27,6 +29,8 @@ from lumen_store.formats.manifest import Manifest
 from lumen_store.formats.protocol import Format
 from lumen_store.formats.sets import are_coded_apart, joined_table
 from lumen_store.formats.snapshot import Snapshot
+from lumen_store.formats.split_files import add_splits
+from lumen_store.formats.splits import Splits, named_splits, splits_of
 from lumen_store.formats.table import Table, location_of, table_of
 from lumen_store.schema import listing
 from lumen_store.storage.volume import LocalVolume, Volume
@@ -104,23 +108,27 @@ def open_table(
     storage_options: Mapping[str, Any] | None = None,
     sidecar: Address | None = None,
     tag: str | None = None,
-    decode_cf: bool | None = False,
+    decode_cf: bool | None = None,
+    splits: Splits = None,
+    bytes_only: bool = False,
     states: Sequence[Manifest] = (),
 ) -> Table:
     """Open a store, or many. Only metadata is read, and a few rows to match a sidecar.
 
     Args:
-        decode_cf: `None`, for callers that have no such option, follows the conventions only as far as it takes to
-            make a table: it leaves out arrays along other axes, and decodes files that each have their own coding.
+        decode_cf: `None` follows the conventions as far as it takes to make a table of right values: it unpacks
+            packed arrays, leaves out those along other axes, and decodes files that each have their own coding.
+        splits: As for `convert`. By default, stores go by their names, and one that names no split is in none.
+        bytes_only: The caller only checks that the bytes can be read, whatever they mean.
         states: The `manifests` of an earlier table, to open as they were.
     """
     names = (
         None if columns is None else (columns,) if isinstance(columns, str) else tuple(dict.fromkeys(columns))
     )
-    opener = _Opener(verify, storage_options, tag, decode_cf, list(states))
+    opener = _Opener(verify, storage_options, tag, decode_cf, splits, bytes_only, list(states))
     side = None if sidecar is None else opener.sidecar(sidecar)
     own = [name for name in names or () if not side or name not in side.columns] or None
-    if (one := one_store(address)) is None:
+    if (one := one_store(address)) is None or splits:
         table = opener.many(address, own)
     else:
         table = opener.one(one, own, side.rows if side else None)
@@ -139,6 +147,8 @@ class _Opener:
     storage_options: Mapping[str, Any] | None
     tag: str | None
     decode_cf: bool | None
+    splits: Splits
+    bytes_only: bool
     states: list[Manifest]
 
     def sidecar(self, address: Address) -> Table:
@@ -159,23 +169,34 @@ class _Opener:
             return self._ours(snapshot, 0)
         from lumen_store.formats.foreign_table import open_foreign  # Stores of ours open sooner without it.
 
-        found = open_foreign(volume, format, names, length, decode_cf=self.decode_cf)
+        found = open_foreign(
+            volume, format, names, length, decode_cf=self.decode_cf, bytes_only=self.bytes_only
+        )
         return Table(volume.address, location_of(volume), format.NAME, None, **vars(found))
 
     def many(self, addresses: Addresses, names: Sequence[str] | None) -> Table:
         found, is_list = members(addresses, self.storage_options), not is_pattern(addresses)
         shown = found[0] + f" and {len(found) - 1:,} more" * (len(found) > 1) if is_list else str(addresses)
-        parts = [self.one(one, names, None) for one in found]
+        own = [name for name in names or () if name != "split"] if any(self._splits_of(found)) else names
+        parts = [self.one(one, own or None, None) for one in found]
         if self.decode_cf is None and are_coded_apart([part for part in parts if not part.manifests]):
             return replace(self, decode_cf=True).many(addresses, names)
         # A pattern may match the set's own sidecar.
-        parts = [part.showing(names) for part in parts if is_list or not part.is_sidecar]
+        parts = [part.showing(own or None) for part in parts if is_list or not part.is_sidecar]
         if not parts:
             raise NotFoundError(f"Only sidecars match {shown}. Check the path.")
         lacking = [part.address for part in parts if self.tag not in part.tags]
         if 0 < len(lacking) < len(parts):
             raise InputError(f"{lacking[0]} has no tag {self.tag!r}, though other files of {shown} do.")
-        return joined_table(shown, parts, are_all=not is_list)
+        has_named_splits = add_splits(parts, self._splits_of([part.address for part in parts]))
+        table = joined_table(shown, parts, are_all=not is_list)
+        if has_named_splits:
+            table.marks["split"] = Split.of_source(table.rows)
+        return table
+
+    def _splits_of(self, addresses: Sequence[str]) -> list[str | None]:
+        paths, splits = [Path(address) for address in addresses], False if self.bytes_only else self.splits
+        return named_splits(paths) if splits is None else splits_of(paths, splits)
 
     def _ours(self, snapshot: Snapshot, place: int) -> Table:
         tags = snapshot.manifest.tags

@@ -8,11 +8,10 @@ from typing import Any, Literal, Self
 
 from lumen_store.dataset.base import View, summary
 from lumen_store.dataset.display import dataset_html
-from lumen_store.dataset.variables import variables_problem
-from lumen_store.errors import FormatError, InputError
+from lumen_store.errors import InputError
 from lumen_store.formats.address import Address, Addresses, is_remote, local_path
 from lumen_store.formats.opening import open_table
-from lumen_store.formats.table import Table
+from lumen_store.reader.attrs import read_only
 from lumen_store.reader.store import StoreNode
 from lumen_store.reader.summary import describe
 from lumen_store.schema import Batch
@@ -27,7 +26,7 @@ def open(
     storage_options: Mapping[str, Any] | None = None,
     sidecar: Address | None = None,
     tag: str | None = None,
-    decode_cf: bool = False,
+    decode_cf: bool | None = None,
 ) -> Reader:
     """Open a store of ours, or any Zarr or HDF5 whose arrays share a first axis. Only metadata is read.
 
@@ -41,7 +40,8 @@ def open(
         storage_options: Keyword arguments of `obstore.store.from_url`.
         sidecar: A store that holds this one's added columns and marks.
         tag: Open the version that has this name, in the store or in its sidecar.
-        decode_cf: In another tool's file, apply the CF conventions: scale, offset, fill values and times.
+        decode_cf: In another tool's file, packed values and fill values are decoded by default. `True` applies
+            all CF conventions, also to times. `False` gives the numbers as they are stored.
 
     Examples:
         >>> ls.open("iris.zarr")
@@ -57,27 +57,24 @@ def open(
     """
     if access not in ("auto", "mmap", "read", "direct"):
         raise InputError(f'access={access!r} must be "auto", "mmap", "read" or "direct".')
+    options = {"verify": verify, "storage_options": storage_options, "tag": tag, "decode_cf": decode_cf}
+    return Reader(open_node(path, columns, sidecar, options, access))
+
+
+def open_node(
+    path: Addresses,
+    columns: Iterable[str] | None,
+    sidecar: Address | None,
+    options: Mapping[str, Any],
+    access: str = "auto",
+) -> StoreNode:
+    """Do what `open` does. The `options` are those of `open_table`."""
     names = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
     if names == []:
         raise InputError("columns=[] selects nothing. Name at least one column.")
-    options = {
-        "columns": names,
-        "verify": verify,
-        "storage_options": storage_options,
-        "tag": tag,
-        "decode_cf": decode_cf,
-    }
-    table = open_table(path, sidecar=sidecar, **options)  # type: ignore[arg-type]
-    _require_same_variables(table)
+    table = open_table(path, columns=names, sidecar=sidecar, **options)
     anywhere = sidecar if not sidecar or is_remote(sidecar) else local_path(sidecar)
-    return Reader(StoreNode(table, access, {**options, "sidecar": anywhere}))
-
-
-def _require_same_variables(table: Table) -> None:
-    columns = {name: table.columns[name].facts.column for name in table.shown}
-    for part in table.parts[1:]:
-        if problem := variables_problem(table.attrs, part.attrs, columns):
-            raise FormatError(f"{table.parts[0].address} and {part.address} {problem}")
+    return StoreNode(table, access, {**options, "columns": names, "sidecar": anywhere})
 
 
 def _path(location: str) -> str | Path:
@@ -103,6 +100,7 @@ class Reader(View[Batch]):
 
     def __init__(self, node: StoreNode) -> None:
         super().__init__(node)
+        self.attrs = read_only(node.attrs)
         location = node.table.location
         self.path: Any = tuple(map(_path, location)) if isinstance(location, tuple) else _path(location)
 

@@ -13,12 +13,13 @@ from lumen_store.dataset.stats import scan_bounds
 from lumen_store.errors import InputError, StoreChangedError, warn
 from lumen_store.formats.columns import StoredColumn
 from lumen_store.formats.manifest import Manifest
+from lumen_store.formats.meanings import meanings_of
 from lumen_store.formats.opening import open_table
 from lumen_store.formats.seals import seal_of
 from lumen_store.formats.table import Table
 from lumen_store.plan.budget import Geometry
 from lumen_store.plan.cover import cover, gaps_are_small
-from lumen_store.schema import Bounds, element_bytes, is_variable, require_columns
+from lumen_store.schema import Bounds, Meaning, element_bytes, is_variable, require_columns
 from lumen_store.spans import Array, Index, distinct, expand, merge
 from lumen_store.storage.array import Part
 from lumen_store.storage.context import DEFAULT, ReadContext
@@ -32,7 +33,7 @@ _PROBED_COLUMNS = 4
 class StoreNode(Leaf):
     """All rows of a snapshot. It pickles by reference, as the `options` that it was opened with.
 
-    Only `open` gives those at the start, and so only its caller is warned of columns that may mislead.
+    Only `open` gives those at the start, and so only its caller is warned of times that stay numbers.
     """
 
     is_plain = True
@@ -54,9 +55,19 @@ class StoreNode(Leaf):
         return self._rows
 
     def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, self._reference(self.options)
+
+    def _reference(self, options: dict[str, Any]) -> tuple[Any, ...]:
+        """Return the arguments with which `_reopen` gives this snapshot."""
         shown = None if tuple(self.columns) == self.table.shown else tuple(self.columns)
         states = [manifest.untagged() for manifest in self.table.manifests]
-        return _reopen, (self.table.location, self._access, self.options, self._rows, states, shown)
+        return self.table.location, self._access, options, self._rows, states, shown
+
+    def verified(self) -> StoreNode:
+        """Return the same snapshot, each read of which is checked against the checksums, if it has any."""
+        if self._closed[0] or self.options.get("verify") or not self.table.manifests:
+            return self
+        return _reopen(*self._reference(self.options | {"verify": True}))
 
     def close(self) -> None:
         """Release the maps, and refuse to read."""
@@ -73,6 +84,12 @@ class StoreNode(Leaf):
 
     def with_column(self, name: str) -> StoreNode:
         return self.showing(require_columns(name, self.table.columns, self.table.address))
+
+    def meanings(self) -> Mapping[str, Meaning]:
+        return meanings_of(self.table)
+
+    def masks_of(self, image: str) -> tuple[str, ...]:
+        return self.table.masks_of(image)
 
     def bounds(self, column: str) -> Bounds:
         stored = self.table.columns[require_columns(column, self.table.columns, self.table.address)[0]]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lumen_store.classes import class_index
 from lumen_store.dataset.stats import Stats, scan_stats
 from lumen_store.reader.store import StoreNode
 from lumen_store.schema import Column, column_to_json
@@ -28,6 +29,7 @@ def describe(store: StoreNode) -> dict[str, Any]:
         for name, column in store.columns.items()
         if column.classes and name not in table.marks and all(size == 1 for size in column.shape)
     }
+    counts = {name: _class_counts(store, name, column) for name, column in labels.items()}
     return {
         "path": table.address,
         "format": table.format,
@@ -36,11 +38,11 @@ def describe(store: StoreNode) -> dict[str, Any]:
         "bytes": sum(column["bytes"] for column in columns.values()),
         "columns": columns,
         "marks": {
-            name: {**mark.to_json(), "parts": _parts(store, name, labels)}
+            name: {**mark.to_json(), "parts": _parts(store, name, counts)}
             for name, mark in table.marks.items()
         },
         "links": {"groups": list(table.links.groups), "orders": dict(table.links.orders)},
-        "class_counts": {name: _by_class(column, scan_stats(store, name)) for name, column in labels.items()},
+        "class_counts": counts,
         "tags": {name: {"rows": tag.rows, "columns": list(tag.columns)} for name, tag in table.tags.items()},
         "left_out": table.left_out,
         "attrs": table.attrs,
@@ -48,18 +50,28 @@ def describe(store: StoreNode) -> dict[str, Any]:
     }
 
 
+def _class_counts(store: StoreNode, name: str, column: Column) -> dict[str, int]:
+    """Return the rows of each class. A whole number that no row has is no class worth listing."""
+    counts = _by_class(column, scan_stats(store, name))
+    return (
+        {one: rows for one, rows in counts.items() if rows} if class_index(column).are_own_numbers else counts
+    )
+
+
 def _by_class(column: Column, stats: Stats) -> dict[str, int]:
     assert column.classes is not None and stats.counts is not None
     return dict(zip(column.classes, stats.counts.tolist(), strict=False))
 
 
-def _parts(store: StoreNode, mark: str, labels: dict[str, Column]) -> dict[str, Any]:
+def _parts(store: StoreNode, mark: str, labels: dict[str, dict[str, int]]) -> dict[str, Any]:
     sizes = scan_stats(store.with_column(mark), mark, mark)
     counts = {name: scan_stats(store, name, mark) for name in labels}
+
+    def classes_in(part: Any, name: str) -> dict[str, int]:
+        found = _by_class(store.columns[name], counts[name][part])
+        return {one: found[one] for one in labels[name]}
+
     return {
-        str(part): {
-            "rows": int(size.count),
-            "classes": {name: _by_class(column, counts[name][part]) for name, column in labels.items()},
-        }
+        str(part): {"rows": int(size.count), "classes": {name: classes_in(part, name) for name in labels}}
         for part, size in sizes.items()
     }

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lumen_store.converters.tables import CsvSource, blocks
-from lumen_store.errors import FormatError, InputError, LumenStoreWarning, NotFoundError
+from lumen_store.errors import FormatError, InputError, NotFoundError
 
 pytestmark = pytest.mark.usefixtures("block_sizes")
 
@@ -184,15 +184,22 @@ def test_a_broken_file_is_refused_with_its_row_and_cause(read, text, message):
         ),
         ("Survey\n\nq,a,a,b,b\n,x,y,x,y\n", ["q", "a x", "a y", "b x", "b y"]),
         ("q,t,v,m,n\n,s,m/s,kg,\n", ["q", "t s", "v m/s", "m kg", "n"]),
-        ("q,t,v,m,n\n,s,,,-\n", ["q", "t s", "v", "m", "n"]),
         ("q,GDP,,Debt,\n,2019,2020,2019,2020\n", ["q", "GDP 2019", "GDP 2020", "Debt 2019", "Debt 2020"]),
     ],
 )
-def test_two_header_rows_are_joined_with_a_warning(read, text, names):
-    with pytest.warns(LumenStoreWarning, match="read as one header.*--skip-rows"):
-        values = read(text + "q1,1,2,3,4\nq2,5,6,7,8\n").values
+def test_two_header_rows_that_cannot_be_data_are_joined(read, text, names):
+    values = read(text + "q1,1,2,3,4\nq2,5,6,7,8\n").values
     assert list(values) == names
     assert values[names[1]] == [1, 5]
+
+
+@pytest.mark.parametrize("words", [("unknown", "unknown"), ("years", "cm"), ("years", "")])
+def test_a_row_of_words_below_the_header_must_be_called_data_or_names(read, words):
+    text = f"site,age,height\n,{','.join(words)}\nsouth,30,170\neast,31,171\n"
+    with pytest.raises(InputError, match="row 2.*--header.*missing=.*--header-rows 2"):
+        read(text)
+    assert read(text, header=True, missing=words).values["age"] == [None, 30, 31]
+    assert read(text, header_rows=2).values[f"age {words[0]}"] == [30, 31]
 
 
 def test_a_first_row_of_named_missing_cells_is_no_second_header(read):

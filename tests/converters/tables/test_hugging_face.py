@@ -86,5 +86,7 @@ def test_a_number_that_has_no_class_is_refused_unless_numbers_are_asked_for(tmp_
 def test_configurations_are_not_joined_in_silence(tmp_path):
     for name in ("en", "fr"):
         downloaded({"train": rows([0])}, tmp_path / "in" / name)
-    with pytest.warns(ls.LumenStoreWarning, match="configurations"):
+    with pytest.raises(ls.InputError, match="configurations"):
         ls.convert(tmp_path / "in", tmp_path / "out.zarr")
+    assert ls.convert(tmp_path / "in" / "en", tmp_path / "en.zarr").rows == 1
+    assert ls.convert(tmp_path / "in", tmp_path / "out.zarr", splits={"train": "*"}).rows == 2

@@ -119,8 +119,9 @@ def test_arrow_reads_lines_as_python_does(read, monkeypatch):
 
 
 def test_one_object_of_columns_is_not_a_row_in_silence(read):
-    with pytest.warns(LumenStoreWarning, match="holds one object"):
+    with pytest.raises(InputError, match="is one object.*put it between"):
         read('{"a": {"0": 1, "1": 2}}', JsonLinesSource)
+    assert read('[{"a": {"0": 1, "1": 2}}]', JsonLinesSource).values == {"a.0": [1], "a.1": [2]}
 
 
 def test_json_takes_an_encoding(read):

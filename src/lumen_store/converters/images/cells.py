@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from lumen_store.converters.archives import Blob
 from lumen_store.errors import InputError
 from lumen_store.images.resampling import nearest
 from lumen_store.pictures import pixels
@@ -18,8 +19,18 @@ from lumen_store.ragged import Ragged
 from lumen_store.schema import Column, listing, whole_number
 from lumen_store.spans import Array
 
+ONE_CHANNEL_MODES = frozenset(("1", "L", "P", "I", "I;16"))
+
 _QUALITY = 90
 _NUMBER_MODES = ("L", "I;16", "I")  # Each holds the numbers of those before it.
+
+
+def stored_mode(blob: Blob) -> str | None:
+    """Return the mode in an image's header, or `None` for a broken file, which reading its row reports."""
+    try:
+        return pixels.opened(io.BytesIO(blob.read())).mode
+    except Exception:  # Pillow raises many types.
+        return None
 
 
 class EncodedMask(NamedTuple):
@@ -99,6 +110,7 @@ class ImageOptions:
         self.size = None if size is None else pixels.checked_size(size)
         self._shorter_side = None if shorter_side is None else whole_number("shorter_side", shorter_side, 1)
         self._quality = int(quality or _QUALITY)
+        self.changes_values = bool(image_mode or size or shorter_side)
 
     def holds_numbers(self, role: str) -> bool:
         """Say whether a column's values are numbers that must not change, and not brightness."""

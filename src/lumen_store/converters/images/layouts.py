@@ -1,56 +1,52 @@
-"""What folders' names say of their role, and the warning for a layout whose classes would mean nothing."""
-
-from __future__ import annotations
+"""The split and the class that an image's folders give it."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+import unicodedata
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
-from lumen_store.converters.splits import split_name
+from lumen_store.converters.files import printable
+from lumen_store.errors import InputError
+from lumen_store.formats.splits import split_in, split_name, words_of
 from lumen_store.schema import listing
 
-_IMAGE_WORDS = (
-    r"images?|imgs?|jpe?g|jpgs|png|photos|pictures|data|inputs?|raw|originals?|rgb|jpegimages|leftimg8bit"
-)
-_MASK_WORDS = (
-    r"masks?|labels?|lbls?|labelmaps?|ann|annot|annotations?|gtfine|gtcoarse|segs?|segments?|segmaps?|semseg"
-    r"|segmentations?|semantics?|trimaps?|panoptic|stuffthingmaps|segmentationclass(?:aug|raw)?|segmentationobject"
-    r"|(?:train|val|test)annot"
-)
-# These also name the second photo of a pair, as in `target_image` and `gt.jpg`.
-_ANSWER_WORDS = r"gt|groundtruths?|truth|targets?|manual|instances?|labell?ed"
-_PHOTO_WORDS = r"images?|imgs?|jpe?g|photos?|pictures?|data"
-_FILLER_WORDS = r"\d+|set|dir|folder|split|all|align|celeba|part|shard|batch|chunk|fold|archive|ilsvrc|hq|v"
-_MASK_ENDING = re.compile(r"[_.-](?:mask|seg|segmentation|gt|label)\.\w+$", re.IGNORECASE)
-_TABLES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".json", ".mat")
+LAYOUTS = ("class", "split/class", "class/split", "split", "flat")
+
+Folder = tuple[str, ...]
+
+_FOR_ANY_IMAGES = re.compile(r"images?|imgs?|photos|pictures|jpe?g|png|data|set|part|shard|batch|fold")
+_FOR_MASKS = re.compile(r"masks?|labels?|annotations?|seg|segmentations?")
 
 
-_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_KNOWN_WORD = re.compile(f"{_IMAGE_WORDS}|{_MASK_WORDS}|{_FILLER_WORDS}", re.IGNORECASE)
+class Place(NamedTuple):
+    """A folder's split and class, and those two as they are spelled on the disk."""
+
+    split: str | None = None
+    label: str | None = None
+    split_folder: str | None = None
+    label_folder: str | None = None
 
 
-def _words(name: str) -> list[str]:
-    return [
-        word.casefold()
-        for run in re.findall(r"(?i)leftimg8bit|[^\W\d_]+|\d+", name)
-        for word in ([run] if _KNOWN_WORD.fullmatch(run) else _CAMEL_HUMP.split(run))
-    ]
-
-
-def _has(name: str, words: str) -> bool:
-    return any(re.fullmatch(words, word) for word in _words(name))
+def check_layout(layout: str | None) -> None:
+    """Refuse a wrong value of the option."""
+    if layout is not None and layout not in LAYOUTS:
+        raise InputError(f"layout={layout!r} must be one of {listing(LAYOUTS)}.")
 
 
 def is_container(name: str) -> bool:
     """Say whether a folder's name only says that there are images in it, as `train_images` and `part2` do."""
-    words = _words(name)
-    return any(not word.isdigit() and not split_name(word) for word in words) and all(
-        split_name(word) or re.fullmatch(f"{_IMAGE_WORDS}|{_FILLER_WORDS}", word) for word in words
-    )
+    words = _other_words(name)
+    return bool(words) and all(map(_FOR_ANY_IMAGES.fullmatch, words))
 
 
 def is_for_masks(name: str) -> bool:
-    """Say whether a name suggests masks, as `train_masks` and `SegmentationClass` do."""
-    return _has(name, _MASK_WORDS) or (_has(name, _ANSWER_WORDS) and not _has(name, _PHOTO_WORDS))
+    """Say whether a name has a word for masks, as `train_masks` and `labelMap` do."""
+    return any(map(_FOR_MASKS.fullmatch, words_of(name)))
+
+
+def split_of(name: str) -> str | None:
+    """Return the part that a name stands for, as `train2017` and `test_set` do, and `test_tube` does not."""
+    return split_in(name) if is_container(name) or not _other_words(name) else None
 
 
 def are_numbered(archives: Sequence[str]) -> bool:
@@ -62,77 +58,109 @@ def are_numbered(archives: Sequence[str]) -> bool:
     )
 
 
-def split_of(name: str) -> str | None:
-    """Return the part that a folder's name stands for, as `train2017` and `test_set` do."""
-    words = _words(name)
-    parts = [part for word in words if (part := split_name(word))]
-    others = [word for word in words if not split_name(word)]
-    fillers = all(re.fullmatch(f"{_IMAGE_WORDS}|{_FILLER_WORDS}|seg", word) for word in others)
-    return parts[0] if len(parts) == 1 and fillers else None
+def without_split(name: str) -> tuple[str, ...]:
+    """Return the words that `cars_train` and `cars_test` have in common."""
+    return tuple(word for word in words_of(name) if not split_name(word))
 
 
-def masks_among(folders: Iterable[str]) -> str | None:
-    """Return the warning for sibling folders of which some seem to hold the others' masks."""
-    names = list(folders)
-    masks = [name for name in names if is_for_masks(name) and not split_of(name)]
-    # "mask" beside "no mask" is a real pair of classes.
-    others = [name for name in names if name not in masks]
-    if masks and any(split_name(name) or _has(name, _IMAGE_WORDS) for name in others):
-        return (
-            f"The folder {masks[0]!r} seems to hold masks for {listing(others)}, and not a class. To pair them, pass "
-            f'masks={{"mask": "{masks[0]}/{{stem}}.png"}} (--masks), with the path of an image\'s mask.'
-        )
-    return None
-
-
-def _parts_of_one_set(classes: Sequence[str]) -> list[str]:
-    """Return names that have different splits and a word in common, as `cars_train` and `cars_test` do."""
-    first_with: dict[str, tuple[str, str]] = {}
-    for name in classes:
-        words = _words(name)
-        if part := next(filter(None, map(split_name, words)), None):
-            for word in (word for word in words if not split_name(word)):
-                other, other_part = first_with.setdefault(word, (name, part))
-                if other_part != part:
-                    return [other, name]
-    return []
-
-
-def doubt(
-    classes: Sequence[str], images: Sequence[str], other_files: Sequence[str], archives: Collection[str]
-) -> str | None:
-    """Return the warning, if one is due, for the classes that folders would give.
-
-    `images` and `other_files` are paths, and `archives` are the names of the folders that stand for archives.
-    """
-    if message := masks_among(classes):
-        return message
-    stems = {path.rpartition(".")[0] for path in images}
-    for found in filter(None, map(_MASK_ENDING.search, images)):
-        if (path := found.string)[: found.start()] in stems:
-            return (
-                f"{path!r} seems to be a mask, and was read as one more image. To pair them, pass "
-                f'masks={{"mask": "{{folder}}/{{stem}}{found[0]}"}} (--masks).'
+def places_of(
+    folders: Sequence[Folder], layout: str | None, source: object, *, in_archive: bool
+) -> tuple[dict[Folder, Place], bool]:
+    """Return the place of each folder that has one, and whether any lies below the folder of its class."""
+    depth = _enclosing_depth(folders, layout, in_archive=in_archive)
+    below = {folder: folder[depth:] for folder in folders if len(folder) > depth}
+    if not below or layout == "flat":
+        return dict.fromkeys(folders, Place()), False
+    roles = (layout or _guess_layout(below.values(), source)).split("/")
+    if roles[0] == "split":
+        doubled = _doubled(below.values())
+        below = {
+            one: names[1:] if names[1:] and names[0] in doubled else names for one, names in below.items()
+        }
+    spelled = {folder: dict(zip(roles, names, strict=False)) for folder, names in below.items()}
+    has_usual_splits = _are_splits({own["split"] for own in spelled.values() if "split" in own})
+    places = {}
+    for folder, own in spelled.items():
+        split, label = own.get("split"), own.get("class")
+        if split is None and "split" in roles:
+            raise InputError(
+                f"{source}: the images in {'/'.join(folder)!r} are in no split's folder. Move them to one."
             )
-    # Among other classes, words such as "raw" and "original" may well name one.
-    containers = [name for name in classes if is_container(name)]
-    if len(containers) < len(classes):
-        containers = [name for name in classes if re.search(r"im(age|g)s", name.casefold())]
-    tables = [path for path in other_files if path.lower().endswith(_TABLES) and path.count("/") <= 2]
-    if tables and (len(classes) < 2 or containers) and len(tables) < max(len(images), 3):
-        folder = images[0].rpartition("/")[0]
-        return (
-            f"The images' labels may be in {listing(tables, most=3)}, which was not read. To use a table, convert "
-            f'it with images={{"image": "{folder}{"/" * bool(folder)}{{COLUMN}}"}} (--images), where COLUMN names '
-            "each row's file. For the images alone, pass layout='flat' or layout='split' (--layout)."
+        part = split and ((split_in(split) if has_usual_splits else split_name(split)) or _tidy(split))
+        places[folder] = Place(part, label and _tidy(label), split, label)
+    return places, "class" in roles and max(map(len, below.values())) > len(roles)
+
+
+def classes_of(places: Collection[Place], source: object) -> list[str]:
+    """Return the classes in order."""
+    splits: dict[str, set[str | None]] = {}
+    for place in places:
+        if place.label is not None:
+            splits.setdefault(place.label, set()).add(place.split)
+    spellings: dict[str, str] = {}
+    for name in splits:
+        other = spellings.setdefault(" ".join(name.casefold().split()), name)
+        # Side by side, 'A' and 'a' are two classes. In different splits they may be one, spelled two ways.
+        if not splits[name] & splits[other]:
+            raise InputError(
+                f"{source}: the class folders {other!r} and {name!r}, in different splits, differ only in "
+                "case or spacing. Give them the same name, or clearly different ones."
+            )
+    numeric = all(re.fullmatch(r"-?[0-9]+", name) for name in splits)
+    return sorted(sorted(splits), key=int) if numeric else sorted(splits)
+
+
+def _other_words(name: str) -> list[str]:
+    return [word for word in without_split(name) if not word.isdigit()]
+
+
+def _tidy(name: str) -> str:
+    return unicodedata.normalize("NFC", printable(name)).strip()
+
+
+def _are_splits(names: Collection[str]) -> bool:
+    """Say whether sibling folders are splits: each names one, and nothing else sets them apart."""
+    parts = set(map(split_in, names))
+    if None in parts or len(parts) < min(len(names), 2):
+        return False
+    return all(map(split_of, names)) or len(set(map(without_split, names))) == 1
+
+
+def _doubled(folders: Collection[Folder]) -> set[str]:
+    """Return the splits that hold only a folder of their own name, which is no class of another split."""
+    pairs = {folder[:2] for folder in folders if len(folder) > 1}
+    return {top for top, _ in pairs} - {name for pair in pairs if pair[0] != pair[1] for name in pair}
+
+
+def _enclosing_depth(folders: Sequence[Folder], layout: str | None, *, in_archive: bool) -> int:
+    """An archive unpacks into a folder of its own name, which is neither a class nor a split."""
+    depth = 0
+    while len(tops := {one[depth] for one in folders if len(one) > depth}) == 1 and not split_name(*tops):
+        deeper = {name for folder in folders for name in folder[depth + 1 :]}
+        is_last = not deeper
+        # A name such as `train_data` only encloses, unless nothing else can be the split.
+        needs_split = "split" in (layout or "") and not any(map(split_in, deeper))
+        if split_of(*tops) and (is_last or needs_split):
+            break
+        if in_archive and not depth and all(folders):
+            depth += 1
+            continue
+        if (layout and layout != "split") or is_last:
+            break
+        depth += 1
+    return depth
+
+
+def _guess_layout(folders: Collection[Folder], source: object) -> str:
+    tops = sorted({folder[0] for folder in folders})
+    if _are_splits(tops) and (len(tops) > 1 or split_of(tops[0])):
+        return "split/class"
+    inner = {folder[:2] for folder in folders if len(folder) > 1}
+    is_shared = len({name for _, name in inner}) < len(inner)
+    if is_shared or any(split_in(top) or split_of(name) for top, name in inner):
+        raise InputError(
+            f"{source}: the folders {listing(tops)} hold further folders, so they may be splits or classes. Say "
+            "which with layout='split/class', 'class/split' or 'class' (--layout); layout='flat' makes them neither. "
+            "If one holds the masks of another, say where each image's mask is in masks= (--masks)."
         )
-    shards = [name for name in classes if name in archives]
-    splits = [name for name in classes if split_of(name)][1:] or _parts_of_one_set(classes)
-    if odd := containers or splits or (shards if are_numbered(shards) else []):
-        what = "archive" if odd[0] in archives else "folder"
-        return (
-            f"The {what} {odd[0]!r} became a class, though its name suggests that it is none. For images without "
-            "classes, pass layout='flat' or layout='split' (--layout). If a table has the labels, convert that with "
-            "images= (--images). To keep these classes, pass layout='class' or layout='split/class'."
-        )
-    return None
+    return "class"

@@ -9,16 +9,23 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import astuple, dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lumen_store.converters.archives import Blob, InCompressedTar, Loaded, Rewinder
 from lumen_store.converters.files import BATCH_BYTES
-from lumen_store.converters.images.cells import EncodedMask, Form, ImageOptions
+from lumen_store.converters.images.cells import (
+    ONE_CHANNEL_MODES,
+    EncodedMask,
+    Form,
+    ImageOptions,
+    stored_mode,
+)
 from lumen_store.converters.source import Output, Piece, Skipped, SourceInfo, WrongGuess
 from lumen_store.dataset.batch import take_rows
-from lumen_store.errors import InputError, warn
+from lumen_store.errors import InputError
 from lumen_store.pictures import pixels
 from lumen_store.schema import Batch, Column, cell_bytes, listing
 
@@ -123,13 +130,12 @@ class FileRows(ABC):
     def __init__(
         self, where: str, roles: Mapping[str, str], options: ImageOptions, guessed: Mapping[str, str]
     ) -> None:
-        ordered = dict(sorted(roles.items(), key=lambda item: item[1] != "images"))
+        ordered = _images_first(roles)
         self._decoder = _Decoder(where, ordered, options, guessed)
         self._decoded = [name for name, role in ordered.items() if role != "files" and not options.encoded]
         self._forms: dict[str, Form] = {}
         self._modes: dict[str, set[str]] = {name: set() for name in ordered}
         self._unscaled: set[str] = set()
-        self._with_palette: set[str] = set()
         self._row_bytes: dict[str, int] = {}
 
     @abstractmethod
@@ -141,9 +147,11 @@ class FileRows(ABC):
         """Yield all inputs in order. This may be called more than once."""
 
     def describe(self) -> SourceInfo:
-        info, roles = self._other_columns(), self._decoder.roles
+        info = self._other_columns()
         if not self._row_bytes:
+            self._settle_roles()
             self._sample()
+        roles = self._decoder.roles
         columns = {
             name: self._forms[name].column() if name in self._decoded else Column(bytes) for name in roles
         }
@@ -235,6 +243,31 @@ class FileRows(ABC):
         with closing(self._fetched_blocks(0)) as blocks:
             yield from (files for block in blocks if isinstance(block, Block) for files in block.files)
 
+    def _settle_roles(self) -> None:
+        """Take a further column of pictures for masks if they have palettes. Refuse where it may hold either."""
+        decoder = self._decoder
+        names = [name for name, role in decoder.roles.items() if role == "images"]
+        if len(names) < 2 or decoder.options.mode == "P" or decoder.guessed.keys().isdisjoint(names):
+            return
+        with closing(self._samples()) as samples:
+            rows = list(islice(samples, _SAMPLES))
+        modes = {name: {stored_mode(row[name].blob) for row in rows} - {None} for name in names}
+        first = "image" if "image" in names else min(names, key=lambda name: "P" in modes[name])
+        roles = dict(decoder.roles)
+        for name in decoder.guessed.keys() & set(names) - {first}:
+            is_grey = modes[name] <= ONE_CHANNEL_MODES and not modes[first] <= ONE_CHANNEL_MODES
+            if modes[name] == {"P"}:
+                roles[name] = "masks"
+            elif "P" in modes[name] or (is_grey and decoder.options.changes_values):
+                own = {name: decoder.guessed[name]}
+                images = {one: text for one, text in decoder.guessed.items() if one in names}
+                raise InputError(
+                    f"{decoder.where}column {name!r} may hold masks, whose numbers would change if they were read as "
+                    f"images. Say which with masks={json.dumps(own)} (--masks), "
+                    f"or images={json.dumps(images)} (--images)."
+                )
+        self._decoder = replace(decoder, roles=_images_first(roles))
+
     def _sample(self) -> None:
         read, failure = 0, "it has no rows"
         with closing(self._samples()) as samples:
@@ -250,11 +283,6 @@ class FileRows(ABC):
             raise InputError(
                 f"{self._decoder.where.rstrip('/:, ')}: none of its files can be read: {failure}."
             )
-        for name in sorted(self._with_palette):
-            warn(
-                f"{self._decoder.where}column {name!r} has a palette, as masks do, but is read as images, which "
-                "turns its numbers into colours. Name it in masks= (--masks) to keep them, or else in images=."
-            )
 
     def _learn(self, name: str, cell: Any, file: File) -> None:
         """Take in one cell of the sample."""
@@ -265,17 +293,12 @@ class FileRows(ABC):
             self._expect(name, len(cell.data if isinstance(cell, EncodedMask) else cell))
         if decoder.roles[name] != "images":
             return
-        header = pixels.opened(io.BytesIO(file.blob.read()))
-        if decoder.options.encoded and pixels.lacks_scale(header):
+        if decoder.options.encoded and pixels.lacks_scale(pixels.opened(io.BytesIO(file.blob.read()))):
             self._unscaled.add(name)
-        is_second = name != "image" and list(decoder.roles.values()).count("images") > 1
-        if (
-            is_second
-            and name in decoder.guessed
-            and header.mode in ("P", "PA")
-            and decoder.options.mode != "P"
-        ):
-            self._with_palette.add(name)
+
+
+def _images_first(roles: Mapping[str, str]) -> dict[str, str]:
+    return dict(sorted(roles.items(), key=lambda item: item[1] != "images"))
 
 
 def _fetched(files: dict[str, File], archives: Rewinder) -> dict[str, File]:

@@ -13,12 +13,13 @@ import numpy as np
 from lumen_store.converters.archives import Absent, Blob, InCompressedTar, Member
 from lumen_store.converters.files import printable
 from lumen_store.converters.images.cells import ImageOptions
-from lumen_store.converters.images.folders import LAYOUTS, Placed, list_images
+from lumen_store.converters.images.folders import Placed, list_images
+from lumen_store.converters.images.layouts import check_layout
 from lumen_store.converters.images.rows import Block, File, FileRows
 from lumen_store.converters.images.templates import Locator, Template, require_seekable, roles_of
 from lumen_store.converters.source import Skipped, SourceInfo
-from lumen_store.converters.splits import split_column
-from lumen_store.errors import InputError, warn
+from lumen_store.errors import InputError
+from lumen_store.formats.splits import split_column
 from lumen_store.schema import MISSING_CLASS, Column, listing
 
 _FIELDS = ("stem", "name", "folder", "split", "label")
@@ -43,18 +44,17 @@ class ImageSource(FileRows):
         files: Mapping[str, str] | None = None,
         on_error: str = "raise",
     ) -> None:
-        if layout is not None and layout not in LAYOUTS:
-            raise InputError(f"layout={layout!r} must be one of {listing(LAYOUTS)}.")
+        check_layout(layout)
         options = ImageOptions(image_mode, size, encoded, shorter_side, quality, on_error)
         asked = roles_of(masks=masks, files=files)
         templates = {name: _checked(name, Template(text)) for name, (_, text) in asked.items()}
-        self._found = found = list_images(paths, layout, templates, has_masks=bool(masks))
+        self._found = found = list_images(paths, layout, templates)
         self._templates = found.templates
         roles = {"image": "images"} | {name: role for name, (role, _) in asked.items()}
         super().__init__(os.path.join(found.root, ""), roles, options, {})
         self._locators = {name: Locator(one, found.bases[name]) for name, one in self._templates.items()}
         self._labels = {name: value for value, name in enumerate(found.classes)}
-        parts = {one.split for one in found.images if one.split}
+        parts = {one.place.split for one in found.images if one.place.split}
         self._split_column, self._splits = split_column(parts)
         self._is_streamed = any(isinstance(one.file.blob, InCompressedTar) for one in found.images)
         found.images.sort(key=_place_in_archive if self._is_streamed else self._split_and_label)
@@ -63,28 +63,29 @@ class ImageSource(FileRows):
             uses = Counter(self._path_of(template, image) for image in found.images)
             used.update(uses)
             if roles[name] == "masks" and len(uses) < len(found.images):
-                warn(f"{paths[0]}: {self._sharing(template, uses.most_common(1)[0][0])}")
+                raise InputError(f"{paths[0]}: {self._sharing(template, uses.most_common(1)[0][0])}")
         found.skipped += [
             Skipped(printable(path), "no image goes with it") for path in found.attached if path not in used
         ]
-        if found.doubt:
-            warn(f"{paths[0]}: {found.doubt}")
 
     def _split_and_label(self, image: Placed) -> tuple[int, int]:
-        return self._splits.get(image.split or "", 0), self._labels.get(image.label or "", MISSING_CLASS)
+        return self._splits.get(image.place.split or "", 0), self._labels.get(
+            image.place.label or "", MISSING_CLASS
+        )
 
     def _sharing(self, template: Template, mask: str) -> str:
         images = [one.file.path for one in self._found.images if self._path_of(template, one) == mask]
         return (
             f"The images {listing(images, most=3)} all get the mask {mask!r}. If each has its own, tell them "
-            "apart in masks= (--masks) with {folder}, {label}, {split} or {name}."
+            "apart in masks= (--masks) with {folder}, {label}, {split} or {name}. If they share it, list each "
+            "image and its mask in a table, and convert that with images= (--images) and masks=."
         )
 
     def _other_columns(self) -> SourceInfo:
         found = self._found
         label = Column("int64", classes=found.classes) if found.classes else None
         columns = {"label": label, "split": self._split_column if self._splits else None, "path": Column(str)}
-        unlabelled = sum(image.label is None for image in found.images)
+        unlabelled = sum(image.place.label is None for image in found.images)
         streamed = [
             "The rows are in the order of the archive, which is compressed as a whole."
         ] * self._is_streamed
@@ -137,8 +138,8 @@ class ImageSource(FileRows):
             posixpath.splitext(name)[0],
             name,
             folder or ".",
-            image.split_folder or ".",
-            image.label_folder or ".",
+            image.place.split_folder or ".",
+            image.place.label_folder or ".",
         )
         path = posixpath.normpath(template.filled(dict(zip(_FIELDS, values, strict=True))))
         places = (start + path for start in self._found.starts(image.file.path))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from lumen_store.converters.archives import Member
 from lumen_store.converters.images import layouts
+from lumen_store.formats.splits import split_in
 
 
 class Unpacked(NamedTuple):
@@ -49,5 +50,5 @@ def _only_folder(paths: Sequence[str]) -> str:
 
 
 def _folder(archive: str, name: str, top: str) -> str:
-    names_a_split = layouts.split_of(posixpath.basename(name)) and not layouts.split_of(top)
+    names_a_split = split_in(posixpath.basename(name)) and not split_in(top)
     return posixpath.dirname(archive) if top and not names_a_split else name

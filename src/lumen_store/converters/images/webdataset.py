@@ -13,14 +13,15 @@ import numpy as np
 
 from lumen_store.converters.archives import Absent, Member, Rewinder, is_archive, members
 from lumen_store.converters.files import BATCH_BYTES, files_in, printable, unread
+from lumen_store.converters.images import layouts
 from lumen_store.converters.images.cells import ImageOptions
-from lumen_store.converters.images.layouts import is_for_masks
+from lumen_store.converters.images.classes import require_real_classes
 from lumen_store.converters.images.rows import Block, File, FileRows
 from lumen_store.converters.images.templates import roles_of
 from lumen_store.converters.source import Skipped, SourceInfo
-from lumen_store.converters.splits import split_column, split_name
 from lumen_store.converters.tables.classes import MAX_CLASSES
-from lumen_store.errors import InputError, warn
+from lumen_store.errors import InputError
+from lumen_store.formats.splits import Splits, split_column, split_in, splits_of
 from lumen_store.limits import MAX_COLUMNS
 from lumen_store.pictures.pixels import has_image_suffix
 from lumen_store.schema import MISSING_CLASS, Column, listing
@@ -70,6 +71,8 @@ class WebDatasetSource(FileRows):
         self,
         paths: Sequence[Path],
         *,
+        layout: str | None = None,
+        splits: Splits = None,
         images: Mapping[str, str] | None = None,
         masks: Mapping[str, str] | None = None,
         files: Mapping[str, str] | None = None,
@@ -80,6 +83,7 @@ class WebDatasetSource(FileRows):
         quality: int | None = None,
         on_error: str = "raise",
     ) -> None:
+        layouts.check_layout(layout)
         options = ImageOptions(image_mode, size, encoded, shorter_side, quality, on_error)
         found = files_in(paths)
         self._shards = [path for path in found if is_archive(path)]
@@ -87,11 +91,35 @@ class WebDatasetSource(FileRows):
         self._survey(paths[0])
         self._name_columns(roles_of(images=images, masks=masks, files=files))
         super().__init__("", self._roles, options, self._guessed)
-        if len(self._folders) > 1 and not self._classes and "images" in self._roles.values():
-            warn(
-                f"{paths[0]} is read as WebDataset, and gives no label, since it has no .cls files. If the folders "
-                f"{listing(sorted(self._folders), most=3)} are classes, pass kind='images' (--kind images)."
+        self._places = self._places_of_folders(layout, paths[0])
+        self._parts = dict(zip(self._shards, splits_of(self._shards, splits), strict=True))
+        if splits is None and not any(self._parts.values()):
+            self._parts = _one_part(self._shards)
+
+    def _places_of_folders(self, layout: str | None, source: Path) -> dict[str, layouts.Place]:
+        """Return what the folders in the shards say of their samples, as those of a folder of images do."""
+        folders = {name: tuple(name.split("/")) if name else () for name in sorted(self._folders)}
+        has_labels = "label" in self._names.values()
+        if has_labels and "class" in (layout or ""):
+            raise InputError(
+                f"{source}: the samples have labels of their own, so layout={layout!r} can't apply."
             )
+        if layout is None:
+            has_splits = any(layouts.split_of(name) for folder in folders.values() for name in folder)
+            are_shards = len(folders) == len(self._shards) and layouts.are_numbered(list(folders))
+            if len(folders) < 2 or are_shards or (has_labels and not has_splits):
+                return {}
+        places, _ = layouts.places_of(list(folders.values()), layout, source, in_archive=True)
+        classes = layouts.classes_of(places.values(), source)
+        if has_labels or (layout is None and all(map(layouts.is_container, classes))):
+            places = {folder: place._replace(label=None) for folder, place in places.items()}
+        elif layout is None:
+            require_real_classes(classes, (), source)
+        if any(place.split for place in places.values()) and len(places) < len(folders):
+            raise InputError(
+                f"{source}: some samples lie beside the folders of the splits. Pass layout='flat' (--layout)."
+            )
+        return {name: places[folder] for name, folder in folders.items() if folder in places}
 
     def _survey(self, source: Path) -> None:
         self._count, self._endings, self._classes, self._two_images = 0, dict[str, int](), set[str](), False
@@ -141,7 +169,7 @@ class WebDatasetSource(FileRows):
                     is_second = self._two_images and ("image" in self._roles or last == "png")
                     name = "mask" if is_second else "image"
                 if name not in asked:
-                    self._roles[name] = "masks" if is_for_masks(f"{name}.{last}") else "images"
+                    self._roles[name] = "masks" if layouts.is_for_masks(f"{name}.{last}") else "images"
                     self._guessed[name] = ending
             elif ending not in _LABELS and last not in _TEXTS:
                 self._roles[name := ending or "file"] = "files"
@@ -156,15 +184,14 @@ class WebDatasetSource(FileRows):
             name: Column("int64", classes=self._class_names()) if name == "label" else Column(str)
             for name in names
         }
-        self._codes = {name: code for code, name in enumerate(self._class_names())}
-        parts = [
-            {part for word in re.split(r"[\W_\d]+", one.name) if (part := split_name(word))}
-            for one in self._shards
-        ]
-        self._splits = {}
-        if all(len(part) == 1 for part in parts):
-            columns["split"], values = split_column(min(part) for part in parts)
-            self._splits = {shard: values[min(part)] for shard, part in zip(self._shards, parts, strict=True)}
+        if classes := layouts.classes_of(self._places.values(), self._shards[0]):
+            columns["label"] = Column("int64", classes=classes)
+        self._codes = {name: code for code, name in enumerate(classes or self._class_names())}
+        self._has_class_folders = bool(classes)
+        parts = {place.split for place in self._places.values() if place.split} or self._parts.values()
+        column, self._splits = split_column(filter(None, parts))
+        if self._splits:
+            columns["split"] = column
         counts = {
             name: sum(n for one, n in self._endings.items() if self._names[one] == name) for name in names
         }
@@ -211,7 +238,12 @@ class WebDatasetSource(FileRows):
             else:
                 text = _text(shard, member, archive)
                 row[name] = self._codes.get(text.strip(), MISSING_CLASS) if name == "label" else text
-        return row | ({"split": self._splits[shard]} if self._splits else {}) | {"key": printable(key)}
+        place = self._places.get(key.rpartition("/")[0], layouts.Place())
+        if self._has_class_folders:
+            row["label"] = self._codes.get(place.label or "", MISSING_CLASS)
+        if part := place.split or self._parts[shard]:
+            row["split"] = self._splits[part]
+        return row | {"key": printable(key)}
 
     def _block(self, rows: list[dict[str, Any]]) -> Block:
         files = [{name: row.pop(name) for name in self._roles} for row in rows]
@@ -223,6 +255,12 @@ class WebDatasetSource(FileRows):
                 for name, cells in columns.items()
             },
         )
+
+
+def _one_part(shards: Sequence[Path]) -> dict[Path, str | None]:
+    """Return the split of shards that are all named for the same one, as `train-0001.tar` is."""
+    parts = {split_in(shard.name) for shard in shards}
+    return dict.fromkeys(shards, parts.pop() if len(parts) == 1 else None)
 
 
 def _text(shard: Path, member: Member, archive: Rewinder) -> str:

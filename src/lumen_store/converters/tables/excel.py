@@ -38,7 +38,9 @@ class ExcelSource(CsvSource):
     def open(self) -> list[Part]:
         self._decimal = self.options.decimal
         files = [self._as_csv(path, self.scratch(f"{number}.csv")) for number, path in enumerate(self.paths)]
-        shared = {name: getattr(self.options, name) for name in ("skip_rows", "header", "missing")}
+        shared = {
+            name: getattr(self.options, name) for name in ("skip_rows", "header", "header_rows", "missing")
+        }
         return self.parts_of(files, CsvOptions(delimiter=",", decimal=self._decimal, **shared))
 
     def _as_csv(self, path: Path, target: Path) -> TextFile:

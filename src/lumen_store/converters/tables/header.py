@@ -8,6 +8,7 @@ from lumen_store.converters.tables.forms import ABSENT, ISO_DATES, NUMBERS, WHOL
 
 _KINDS = dict.fromkeys([*NUMBERS, "code"], "number") | dict.fromkeys([*ISO_DATES, "date"], "date")
 _KINDS |= dict.fromkeys([*ABSENT, "dash"], "absent")
+_UNIT_SIGN = re.compile(r"[%°²³µ^]|\w/\w|^\[.*\]$|^\(.*\)$")
 
 
 def kind_of(cell: str) -> str:
@@ -72,6 +73,15 @@ def is_second_header(upper: list[str], below: list[list[str]], missing: list[str
     filled = sum(kind_of(cell) != "absent" for cell in lower)
     is_alone = len(typed) == filled == 1 < len(lower)  # As the one unit in a row is.
     return (len(typed) > 1 or is_alone) and all(map(is_name, typed)) and not _recurs(lower, body, 1)
+
+
+def must_be_names(upper: list[str], lower: list[str]) -> bool:
+    """Say whether a second header can't be data: the first is incomplete without it, or it is spelled as units."""
+    words = [cell for cell in lower if kind_of(cell) != "absent"]
+    has_units = len(set(words)) > 1 and any(_UNIT_SIGN.search(cell) for cell in words)
+    first = upper[1:]  # The first column is often an index, which has no name.
+    completes = any(low and (not up or first.count(up) > 1) for up, low in zip(first, lower[1:], strict=True))
+    return has_units or (completes and len(set(words)) > 1)
 
 
 def joined(upper: list[str], lower: list[str]) -> list[str]:

@@ -44,6 +44,7 @@ class JsonLinesSource(Table):
 
     def open(self) -> list[Part]:
         self.spelling = Spelling(("dates",))
+        self._may_be_document = not {".jsonl", ".ndjson"} & set(self.paths[0].suffixes)
         self._texts = {name for name, dtype in self.options.dtypes.items() if dtype is str}
         files = [TextFile(path, str(path), self.options.encoding) for path in self.paths]
         return [
@@ -56,8 +57,11 @@ class JsonLinesSource(Table):
             raise InputError(f"{self.where} is empty.")
         outer = {name[:i] for name in survey.columns for i, letter in enumerate(name) if letter == "."}
         is_nested = outer or any(one.lengths or one.dtype is object for one in survey.columns.values())
-        if survey.rows == 1 and is_nested:
-            self.remarks.warnings.append(f"{self.where} holds one object, and so gives one row. {_SHAPES}")
+        if survey.rows == 1 and is_nested and self._may_be_document:
+            raise InputError(
+                f"{self.where} is one object, which may be a whole table and would give one row. {_SHAPES} From "
+                'pandas, save it with orient="records". If it is one row, put it between [ and ].'
+            )
         # A null in place of an object is a null in each of its fields, and no column of its own.
         return [name for name, column in survey.columns.items() if name in outer and column.dtype is None]
 
@@ -66,6 +70,7 @@ class JsonLinesSource(Table):
         with runs.file.open() as stream:
             text = io.TextIOWrapper(stream, "utf-8-sig")
             if (head := text.read(4096).lstrip()).startswith("["):
+                self._may_be_document = False
                 yield from (self._blocks(source, items) for items in _items(source, head[1:], text))
                 return
         for data, cut in runs:

@@ -7,7 +7,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from lumen_store.converters.tables.blocks import BLOCK_BYTES, Dialect, Runs, TextFile
-from lumen_store.converters.tables.header import is_header, is_second_header, joined, kind_of, kinds_of
+from lumen_store.converters.tables.header import (
+    is_header,
+    is_second_header,
+    joined,
+    kind_of,
+    kinds_of,
+    must_be_names,
+)
 from lumen_store.converters.tables.messages import Remarks, option
 from lumen_store.converters.tables.options import CsvOptions, distinct_names
 from lumen_store.converters.tables.survey import require_few_columns
@@ -71,21 +78,19 @@ def find_layout(file: TextFile, options: CsvOptions, remarks: Remarks) -> Layout
     if header is None and (header := is_header(cells, body)) is None:
         choices = f"{option('header', True)} or {option('header', False)}"
         raise InputError(f"{name}: {first} may be column names or data. Pass {choices}.")
-    note, below = remarks.notes.append, [row.cells for row in rows[top + 1 :]]
+    note = remarks.notes.append
     if not header:
         note(f"{name} is read without a header, so its columns are column_1 to column_{width}.")
         cells = [""] * width
     elif top and _groups_names(rows[top - 1], cells, first.number):
         first, cells = rows[top - 1], joined(rows[top - 1].cells, cells)
-    elif options.header is None and is_second_header(cells, below, options.missing):
+    elif _has_second_header(name, cells, rows[top + 1 :], options):
         last, cells = rows[top + 1], joined(cells, rows[top + 1].cells)
     elif body and (not any(any(cells[i : i + 1]) for i in kinds_of(body)) or "number" in map(kind_of, cells)):
         note(f"{name}: {first} is taken as the header. If not, pass {option('header', False)}.")
     if last != first:
-        remarks.warnings.append(
-            f"{name}: rows {first.number} and {last.number} are read as one header, with names such as "
-            f"{cells[-1]!r}. If only the second has the names, pass {option('skip_rows', last.lines.start)}. "
-            f"If it is data, pass {option('header', True)} and {option('skip_rows', first.lines.start)}."
+        note(
+            f"{name}: rows {first.number} and {last.number} are one header, with names such as {cells[-1]!r}."
         )
     if first.number > uppermost:
         note(f"{name}: the table starts at row {first.number}, and what is above it is left out.")
@@ -93,6 +98,25 @@ def find_layout(file: TextFile, options: CsvOptions, remarks: Remarks) -> Layout
     names = distinct_names(cells, remarks.notes)
     unnamed = [name for name, cell in zip(names, cells, strict=True) if not cell]
     return Layout(Runs(file, dialect, start, last.number + header, width), names, unnamed, only_numbers)
+
+
+def _has_second_header(name: str, names: list[str], below: list[_Row], options: CsvOptions) -> bool:
+    """Say whether the first of the rows below a header belongs to it."""
+    if options.header_rows:
+        if not below or len(below[0].cells) != len(names):
+            raise InputError(
+                f"{name}: header_rows=2 needs a second row of {len(names):,} cells below the first."
+            )
+        return True
+    if options.header or not is_second_header(names, [row.cells for row in below], options.missing):
+        return False
+    if not must_be_names(names, below[0].cells):
+        raise InputError(
+            f"{name}: {below[0]} has words above columns of values. If it is data, pass {option('header', True)}, "
+            f"and name the words that mean no value in missing= (--missing). If it belongs to the header, as units "
+            f"do, pass {option('header_rows', 2)}."
+        )
+    return True
 
 
 def _head(file: TextFile, skip_rows: int) -> tuple[list[str], int]:

@@ -1,6 +1,5 @@
 """What all drivers of tables share: the two passes over parts, whose blocks are worked on by a few threads."""
 
-import inspect
 import shutil
 import tempfile
 import weakref
@@ -18,15 +17,15 @@ import numpy as np
 import pyarrow as pa
 
 from lumen_store.converters.source import Output, Piece, Skipped, SourceInfo
-from lumen_store.converters.splits import split_column, splits_of
 from lumen_store.converters.tables.arrays import Block, without
 from lumen_store.converters.tables.cells import Plan
-from lumen_store.converters.tables.messages import CHOOSE_COLUMNS, Remarks, refusal
+from lumen_store.converters.tables.messages import CHOOSE_COLUMNS, Remarks, option, refusal
 from lumen_store.converters.tables.options import Options
 from lumen_store.converters.tables.planning import Planner
 from lumen_store.converters.tables.readings import Spelling
 from lumen_store.converters.tables.survey import Summary, Survey
 from lumen_store.errors import InputError, LumenStoreError, NotFoundError
+from lumen_store.formats.splits import JOIN_AS_ONE, Splits, split_column, splits_of
 from lumen_store.schema import Batch, listing
 from lumen_store.storage.system import cores
 
@@ -58,16 +57,13 @@ class Table:
     """A driver whose subclass supplies the parts. The options: docs/tables.md."""
 
     OPTIONS: type[Any] = Options
-    __signature__: inspect.Signature
 
-    def __init_subclass__(cls) -> None:
-        cls.__signature__ = inspect.signature(cls.OPTIONS)  # Like any driver's, it lists the options.
-
-    def __init__(self, paths: Sequence[Path], **options: Any) -> None:
+    def __init__(self, paths: Sequence[Path], *, splits: Splits = None, **options: Any) -> None:
         self.options, self.paths = self.OPTIONS(**options), list(map(Path, paths))
         self.where = "".join(map(str, paths[:1])) + f" and {len(paths) - 1:,} more" * (len(paths) > 1)
         self.remarks, self.spelling = Remarks(), Spelling()
-        self.splits = dict(zip(self.paths, splits_of(self.paths), strict=True))
+        self.splits = dict(zip(self.paths, splits_of(self.paths, splits), strict=True))
+        self._has_no_splits = splits is False
         self._stamps = list(map(_stamp, self.paths))
 
     def open(self) -> list[Part]:
@@ -89,8 +85,8 @@ class Table:
         """Read all rows, and return the columns that hold them."""
         self.parts = self.open()
         self.names = list(dict.fromkeys(name for part in self.parts for name in part.names))
-        splits = {part.split for part in self.parts}
-        self.options.added = {"split"} if len(splits - {None}) > 1 else set()
+        splits = set() if self._has_no_splits else {part.split for part in self.parts if part.split}
+        self.options.added = {"split"} if splits else set()
         unnamed = {name for part in self.parts for name in part.unnamed}
         # Mistakes in the options are reported before the long read.
         used = self.options.choose(self.names, self.where).inputs if self.names else []
@@ -107,24 +103,18 @@ class Table:
         if planner.faults:
             raise refusal(self._faults(planner.faults))
         self.split_values: dict[str | None, int] = {}
-        if self.options.added and (None in splits or "split" in info.columns):
-            cause = "some have other names" if None in splits else "the table has a column of that name"
-            self.remarks.warnings.append(
-                f"{self.where}: parts named like splits were joined with no `split` column for them, since "
-                f"{cause}. To keep test rows out of training, convert each to its own store."
+        if splits and "split" in info.columns:
+            raise InputError(
+                f"{self.where}: the files are of the splits {listing(sorted(splits))}, and the table has a column "
+                f"'split' too. To go by the files, leave it out with {CHOOSE_COLUMNS}. To go by the column, pass "
+                f"{option('categorical', ['split'])} and {JOIN_AS_ONE}."
             )
-        elif self.options.added:
-            column, values = split_column(map(str, splits))
+        if splits:
+            column, values = split_column(splits)
             self.split_values.update(values.items())
             info = replace(info, columns={**info.columns, "split": column})
-        # What an append must do alike.
-        made_by = {
-            "packs": {name: choice.outputs[name] for name in sorted(choice.packs)},
-            "missing": self.options.missing,
-        }
-        return replace(
-            info, provenance={key: one for key, one in made_by.items() if one}, notes=self.remarks.tell()
-        )
+        missing = self.options.missing  # An append reads it from the store.
+        return replace(info, provenance={"missing": missing} if missing else {}, notes=self.remarks.tell())
 
     def batches(self) -> Iterator[Output | Piece]:
         """Yield the rows. Threads parse them, which costs less than sending the text to an executor."""

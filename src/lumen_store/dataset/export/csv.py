@@ -1,4 +1,4 @@
-"""CSV files, in which no text can act as a spreadsheet's formula."""
+"""CSV files that give every row and cell back."""
 
 import math
 from collections import Counter
@@ -21,34 +21,38 @@ from lumen_store.spans import Array
 _BLOCK_BYTES = 1 << 20  # As text, a block is many times larger.
 _FORMULA = r"^[\t\r]|^[\s\pZ]*[-+=@＝＋－＠]"
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_BLANK = r'^(("[ \t]*")?,)*("[ \t]*")?$'
+_NO_VALUE = {"f": "NaN", "M": "NaT"}
 _TEXT = pa.large_string()
 _UNFIT = {"S": ("bytes", ".parquet"), "m": ("durations", ".parquet"), "c": ("complex numbers", ".npz")}
 
 
-def write(node: Node, file: BinaryIO) -> list[str]:
-    """Write all rows, and return what the user should know."""
-    header, guarded = _quoted(pa.array(_header(node.columns), _TEXT))
+def write(node: Node, file: BinaryIO, *, escape_formulas: bool | None) -> None:
+    """Write all rows."""
+    header = _quoted(pa.array(_header(node.columns), _TEXT), "The header", escape_formulas)
     file.write(",".join(header.to_pylist()).encode() + b"\n")
-    columns = [_Field(name, column) for name, column in node.columns.items()]
-    blank_rows = 0
-    for _, batch in scan(node, block_bytes=_BLOCK_BYTES):
-        lines = _joined(",", *(column.text(batch[column.name]) for column in columns))
-        blank_rows += pc.match_substring_regex(lines, r'^(("[ \t]*")?,)*("[ \t]*")?$').true_count
-        lines = _joined("", lines, "\n")
+    for start, batch in scan(node, block_bytes=_BLOCK_BYTES):
+        cells = {
+            name: _text(name, column, batch[name], escape_formulas) for name, column in node.columns.items()
+        }
+        lines = _joined("", _lines(cells, node.columns, start), "\n")
         file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
-    places = [f"column {listing(names)}"] if (names := [one.name for one in columns if one.guarded]) else []
-    notes = []
-    if places := places + ["the header"] * (guarded.true_count > 0):
-        notes.append(
-            f"text in {' and '.join(places)} would run as a formula in a spreadsheet, so it has an apostrophe "
-            "in front. Export to .parquet to keep it exactly."
+
+
+def _lines(cells: dict[str, Any], columns: Mapping[str, Column], start: int) -> Any:
+    """Join the columns' text. Readers skip a row of empty cells, so in such a row one missing value is spelled out."""
+    lines = _joined(",", *cells.values())
+    blank = pc.match_substring_regex(lines, _BLANK)
+    if not blank.true_count:
+        return lines
+    name = next((name for name, column in columns.items() if kind_of(column) in _NO_VALUE), None)
+    if name is None:
+        raise InputError(
+            f"Row {start + pc.index(blank, True).as_py():,} has only empty text, and readers skip such rows of a "
+            ".csv file. Export to .parquet, or with a column of numbers."
         )
-    if blank_rows:
-        notes.append(
-            f"{blank_rows:,} rows have only empty cells, and convert and other readers skip such rows. "
-            "Add a column that has values, or export to .parquet."
-        )
-    return notes
+    spelled = _joined("", _NO_VALUE[kind_of(columns[name])], cells[name])
+    return _joined(",", *(cells | {name: pc.if_else(blank, spelled, cells[name])}).values())
 
 
 def _header(columns: Mapping[str, Column]) -> list[str]:
@@ -73,29 +77,22 @@ def _header(columns: Mapping[str, Column]) -> list[str]:
     return names
 
 
-class _Field:
-    """One column as text. `guarded` says whether any of it has been kept from being a formula."""
-
-    def __init__(self, name: str, column: Column) -> None:
-        self.name, self.guarded = name, False
-        self._classes = _quoted(pa.array(column.classes, _TEXT)) if has_names(column) else None
-
-    def text(self, cells: Array) -> Any:
-        """Return one string for each row, with commas between the values of an array."""
-        values = cells.reshape(-1)
-        if self._classes or values.dtype.kind in "OTU":
-            if self._classes:
-                text, guarded = (one.take(pa.array(values, mask=values < 0)) for one in self._classes)
-            else:
-                text, guarded = _quoted(pa.array(values.tolist(), _TEXT))
-            self.guarded |= guarded.true_count > 0
-        else:
-            text = _numbers(in_common_units(self.name, values))
-        text = text.fill_null("")
-        if cells.ndim == 1:
-            return text
-        rows = pa.LargeListArray.from_arrays(np.arange(0, len(values) + 1, cells[0].size), text)
-        return pc.binary_join(rows, pa.scalar(",", _TEXT))
+def _text(name: str, column: Column, cells: Array, escape_formulas: bool | None) -> Any:
+    """Return one string for each row, with commas between the values of an array."""
+    values = cells.reshape(-1)
+    if has_names(column):
+        numbers, places = np.unique(values, return_inverse=True)
+        names = [(column.classes or ())[number] if number >= 0 else None for number in numbers.tolist()]
+        text = _quoted(pa.array(names, _TEXT), f"Column {name!r}", escape_formulas).take(places)
+    elif values.dtype.kind in "OTU":
+        text = _quoted(pa.array(values.tolist(), _TEXT), f"Column {name!r}", escape_formulas)
+    else:
+        text = _numbers(in_common_units(name, values))
+    text = text.fill_null("")
+    if cells.ndim == 1:
+        return text
+    rows = pa.LargeListArray.from_arrays(np.arange(0, len(values) + 1, cells[0].size), text)
+    return pc.binary_join(rows, pa.scalar(",", _TEXT))
 
 
 def _numbers(values: Array) -> Any:
@@ -110,11 +107,16 @@ def _numbers(values: Array) -> Any:
     return pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")), _joined("", text, ".0"), text)
 
 
-def _quoted(text: Any) -> tuple[Any, Any]:
-    """Return text in quotes, and where an apostrophe was put before a formula."""
-    guarded = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
-    opening = pc.if_else(guarded, "\"'", '"').cast(_TEXT)
-    return _joined("", opening, pc.replace_substring(text, '"', '""'), '"'), guarded
+def _quoted(text: Any, where: str, escape_formulas: bool | None) -> Any:
+    formulas = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
+    if formulas.true_count and escape_formulas is None:
+        raise InputError(
+            f"{where} has the text {text.filter(formulas)[0].as_py()!r:.40}, which a spreadsheet would run as a "
+            "formula. To put an apostrophe before such text, pass escape_formulas=True (--escape-formulas). To keep "
+            "it as it is, pass escape_formulas=False (--no-escape-formulas), or export to .parquet."
+        )
+    opening = pc.if_else(formulas, "\"'", '"').cast(_TEXT) if escape_formulas else '"'
+    return _joined("", opening, pc.replace_substring(text, '"', '""'), '"')
 
 
 def _joined(separator: str, *parts: Any) -> Any:

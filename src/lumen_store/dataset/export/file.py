@@ -2,26 +2,37 @@
 
 import importlib
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lumen_store.dataset.base import Dataset, node_of
+from lumen_store.dataset.copying import Verified, without_withheld_names
 from lumen_store.dataset.typed import typed
-from lumen_store.errors import ExistsError, InputError, warn
+from lumen_store.errors import ExistsError, InputError
 from lumen_store.storage import disk
 
 _SUFFIXES = (".parquet", ".csv", ".npz")
 
 
-def export(dataset: Dataset[Any], path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+def export(
+    dataset: Dataset[Any],
+    path: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    escape_formulas: bool | None = None,
+) -> None:
     """Write a dataset as one file, in bounded memory and with classes by name.
 
-    A column that the format can't hold is an error, which names a format that can.
+    A column that the format can't hold is an error, which names a format that can. Checksums are
+    verified, and a class that only other rows of the store have is not named, except in the label and the marks.
 
     Args:
         dataset: Any dataset or view.
         path: A local file that ends in .parquet, .csv or .npz. It appears only when it is complete.
         overwrite: Replace a file that exists.
+        escape_formulas: For a CSV file with text that a spreadsheet would run, such as `=1+1`. `True` puts an
+            apostrophe before it, and `False` writes it as it is. By default such text is refused.
 
     Examples:
         >>> from pathlib import Path
@@ -38,19 +49,21 @@ def export(dataset: Dataset[Any], path: str | os.PathLike[str], *, overwrite: bo
     _require_free(target, overwrite)
     # Each format's module is named for its suffix, and loaded late since pyarrow is slow to import.
     write = importlib.import_module(target.suffix.lower(), __package__).write
-    node, aside = typed(node_of(dataset)), target.with_name(f".{os.urandom(6).hex()}{target.suffix}.partial")
+    if target.suffix.lower() == ".csv":
+        write = partial(write, escape_formulas=escape_formulas)
+    node = Verified(typed(node_of(dataset)))
+    node.columns = without_withheld_names(node_of(dataset), node.columns)
+    aside = target.with_name(f".{os.urandom(6).hex()}{target.suffix}.partial")
     disk.make_folder(target.parent)
     try:
         with open(aside, "xb") as file:
-            notes = write(node, file)
+            write(node, file)
         disk.sync(aside)
         _require_free(target, overwrite)
         disk.rename(aside, target)
         disk.sync(target.parent)
     finally:
         aside.unlink(missing_ok=True)
-    for note in notes:
-        warn(f"{target}: {note}")
 
 
 def _require_free(target: Path, overwrite: bool) -> None:

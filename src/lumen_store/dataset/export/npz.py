@@ -27,8 +27,8 @@ _ALWAYS_PADDED_BYTES = 256 << 20
 _ESCAPING_NAME = re.compile(r"^/|^\w:|[\\\0]|(^|/)\.\./")
 
 
-def write(node: Node, file: BinaryIO) -> list[str]:
-    """Write all rows, and return what the user should know."""
+def write(node: Node, file: BinaryIO) -> None:
+    """Write all rows."""
     # The system's folder for temporary files may be in memory.
     with tempfile.TemporaryFile(dir=os.path.dirname(file.name) or ".") as scratch:
         members = [_Member(name, column, scratch) for name, column in node.columns.items()]
@@ -39,7 +39,6 @@ def write(node: Node, file: BinaryIO) -> list[str]:
             for member in members:
                 with archive.open(f"{member.name}.npy", "w", force_zip64=True) as stream:
                     member.write(stream, len(node))
-    return []
 
 
 class _Member:

@@ -12,8 +12,8 @@ from lumen_store.dataset.node import Node
 _GROUP_BYTES = 8 << 20
 
 
-def write(node: Node, file: BinaryIO) -> list[str]:
-    """Write all rows, and return what the user should know."""
+def write(node: Node, file: BinaryIO) -> None:
+    """Write all rows."""
     for name, column in node.columns.items():
         if not has_arrow_type(column):
             raise refusal(".parquet", name, f"cells of {column!r}", ".npz")
@@ -27,4 +27,3 @@ def write(node: Node, file: BinaryIO) -> list[str]:
                 group, size = [], 0
         if group:
             writer.write_table(pa.Table.from_batches(group))
-    return []
