@@ -109,6 +109,15 @@ def test_opening_a_group_for_each_sample_is_refused_unless_columns_are_named(pat
         ls.convert(path, path.with_name("other.zarr"), rows="group")
 
 
+def test_two_numbered_groups_are_not_taken_for_columns(path):
+    with writing(path) as add:
+        for name in ("p1/img", "p2/img"):
+            add(name, np.zeros((8, 8)))
+    with pytest.raises(ls.FormatError, match='rows="groups"'):
+        ls.convert(path, path.with_name("out.zarr"))
+    assert len(converted(path)[0]) == 2
+
+
 def test_groups_of_other_kinds_are_columns(path):
     with writing(path) as add:
         for name in ("left/img", "right/img", "labels/kind", "meta/site"):

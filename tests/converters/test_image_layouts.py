@@ -324,6 +324,7 @@ def test_split_folders_with_a_suffix_are_splits(folders):
         ("PNGImages/1.png PedMasks/1_mask.png", "masks="),
         ("training/image_2/1.png training/semantic/1.png training/instance/1.png", "masks="),
         ("701_StillsRaw_full/1.png LabeledApproved_full/1_L.png", "masks="),
+        ("scans/scan_1.png masks/mask_1.png", "masks="),
         ("site_a/1.jpg site_b/2.jpg labels.csv", "images="),
         ("HAM10000_images_part_1/1.jpg HAM10000_images_part_2/2.jpg", "would be a class"),
         ("trainA/1.jpg trainB/1.jpg testA/1.jpg testB/1.jpg", "would be a class"),
@@ -367,6 +368,16 @@ def test_masks_are_told_by_their_pixels_or_names_and_the_advice_pairs_them(folde
     _, rows = rows_of("in", masks=json.loads(str(told.value).partition("masks=")[2].partition(" (--")[0]))
     assert np.array_equal(rows["image"], expected) and np.array_equal(rows["mask"], masks)
     assert "label" not in rows
+
+
+def test_the_advice_pairs_the_masks_of_each_split():
+    expected = pictures("in/train/scans/1.png", "in/test/scans/1.png")
+    masks = [palette_mask(f"in/{part}/drawn/1.png") for part in ("train", "test")]
+    with pytest.raises(ls.InputError, match="may be their masks") as told:
+        rows_of("in")
+    _, rows = rows_of("in", masks=json.loads(str(told.value).partition("masks=")[2].partition(" (--")[0]))
+    assert np.array_equal(rows["image"], expected) and np.array_equal(rows["mask"], masks)
+    assert list(rows) == ["image", "mask", "split", "path"]
 
 
 def test_splits_may_lie_inside_their_classes():

@@ -98,11 +98,12 @@ def test_damage_is_not_copied_under_new_checksums(tmp_path):
     [
         lambda store: store,
         lambda store: store.select(slice(900)),
+        lambda store: store.select(np.arange(900)[::-1]),
         lambda store: ls.concat([store.head(1), store]).map(lambda batch: batch, batched=True),
         lambda store: store.pack_sequences("x", 10),
         lambda store: store.windows(2),
     ],
-    ids=["reader", "selection", "map", "packed", "windows"],
+    ids=["reader", "selection", "reversed", "map", "packed", "windows"],
 )
 def test_damage_does_not_leave_a_store_through_a_view(tmp_path, view):
     source, values = tmp_path / "source.h5", np.arange(1000, 2000)

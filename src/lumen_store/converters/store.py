@@ -82,6 +82,9 @@ class DatasetSource:
 
     def describe(self) -> SourceInfo:
         node = self._node
+        self._verified.resolve(
+            None
+        )  # Any pass that checks the rows ahead is made once, and not by each worker.
         columns = without_withheld_names(
             node, schema_of(node, "The source").columns or self._guessed_columns()
         )

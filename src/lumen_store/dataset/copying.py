@@ -11,12 +11,15 @@ import numpy as np
 from lumen_store.classes import class_index
 from lumen_store.dataset.batch import collate
 from lumen_store.dataset.node import Derived, Identity, Node
-from lumen_store.dataset.reading import scan
+from lumen_store.dataset.reading import gather, read, scan
 from lumen_store.dataset.resolved import Names, Resolved, Segments, Table
 from lumen_store.joining import with_classes
 from lumen_store.plan.budget import Geometry
 from lumen_store.ragged import Ragged
 from lumen_store.schema import Bounds, Column
+from lumen_store.storage.context import STREAMING
+
+_BLOCK_BYTES = 16 << 20  # As in `scan`.
 
 
 @runtime_checkable
@@ -35,6 +38,7 @@ class Verified(Derived):
         super().__init__(parent)
         self.columns, self.is_plain = parent.columns, parent.is_plain
         self._resolved: dict[Names, Resolved] = {}
+        self._checked_ahead: set[Names] = set()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_resolved": {}}
@@ -44,13 +48,30 @@ class Verified(Derived):
 
     def resolve(self, columns: Names) -> Resolved:
         if columns not in self._resolved:
-            view = self.parent.resolve(columns)
-            segments = [
+            self._resolved[columns] = self._checked(self.parent.resolve(columns), columns)
+        return self._resolved[columns]
+
+    def _checked(self, view: Resolved, columns: Names) -> Resolved:
+        if columns in self._checked_ahead or not any(
+            isinstance(one.table, Verifiable) for one in view.segments
+        ):
+            return view
+        segments = Segments(
+            [
                 replace(one, table=one.table.verified()) if isinstance(one.table, Verifiable) else one
                 for one in view.segments
             ]
-            self._resolved[columns] = replace(view, segments=Segments(segments))
-        return self._resolved[columns]
+        )
+        if view.rows.rising:
+            return replace(view, segments=segments)
+        # A check reads a whole chunk. Out of order, each block would read most of the store, so one pass comes first.
+        rows = np.unique(view.rows.lookup(np.arange(len(self))))
+        step = max(1, int(_BLOCK_BYTES / max(self.geometry(columns).row_bytes, 1)))
+        for start in range(0, len(rows), step):
+            block = rows[start : start + step]
+            gather(read(segments, block, STREAMING, ahead=False), 0, len(block), STREAMING)
+        self._checked_ahead.add(columns)
+        return view
 
     def geometry(self, columns: Names) -> Geometry:
         return self.parent.geometry(columns)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -55,7 +56,7 @@ GROUPS_REMEDY = 'If each group is a sample, convert the file with rows="groups" 
 MOST_CHUNKS = 1 << 22
 """An array of more chunks is left to its library, which needs no table of them all."""
 
-_FEWEST_SAMPLES = 3
+_FEWEST_SAMPLES = 3  # Two groups may be `left` and `right`, unless only numbers tell them apart.
 _SAMPLED_VALUES = 4096
 
 
@@ -197,8 +198,10 @@ def sample_groups(arrays: Sequence[ForeignArray]) -> list[str]:
             if len(path) > depth:
                 members.setdefault("/".join(path[:depth]), set()).add("/".join(path[depth:]))
         usual, count = Counter(map(frozenset, members.values())).most_common(1)[0]
-        if count >= _FEWEST_SAMPLES and 2 * count * len(usual) > len(arrays):
-            return [group for group, own in members.items() if own == usual]
+        groups = [group for group, own in members.items() if own == usual]
+        are_numbered = len({re.sub(r"\d+", "", group) for group in groups}) < count
+        if (count >= _FEWEST_SAMPLES or are_numbered) and 2 * count * len(usual) > len(arrays):
+            return groups
     return []
 
 

@@ -195,7 +195,7 @@ def test_two_header_rows_that_cannot_be_data_are_joined(read, text, names):
 
 @pytest.mark.parametrize("words", [("unknown", "unknown"), ("years", "cm"), ("years", "")])
 def test_a_row_of_words_below_the_header_must_be_called_data_or_names(read, words):
-    text = f"site,age,height\n,{','.join(words)}\nsouth,30,170\neast,31,171\n"
+    text = f"site,age,height\n{'n/w' if words[1] else ''},{','.join(words)}\nsouth,30,170\neast,31,171\n"
     with pytest.raises(InputError, match="row 2.*--header.*missing=.*--header-rows 2"):
         read(text)
     assert read(text, header=True, missing=words).values["age"] == [None, 30, 31]

@@ -30,7 +30,8 @@ def require_no_masks(by_class: Mapping[str, Sequence[Member]], source: object) -
             continue
         is_named = _is_for_answers(other) and not _is_for_answers(name)
         if is_named or not ending.startswith(".") or (_are_grey(files) and not _are_grey(images)):
-            folder = posixpath.dirname(files[0].path)
+            folders = {posixpath.dirname(file.path) for file in files}
+            folder = folders.pop() if len(folders) == 1 else f"{{folder}}/../{other}"
             raise InputError(
                 f"{source}: the files in {other!r} are named after those in {name!r}, and may be their masks. To pair "
                 f'them, pass masks={{"mask": "{folder}/{{stem}}{ending}"}} (--masks). To leave them out, convert only '
@@ -70,7 +71,10 @@ def require_real_classes(classes: Sequence[str], archives: Collection[str], sour
     """Refuse folders whose names say that they are splits, shards, or just where the images are."""
     shards = [name for name in classes if name in archives]
     odd = (
-        _like_splits(classes) or _like_containers(classes) or (shards if layouts.are_numbered(shards) else [])
+        _like_splits(classes)
+        or _like_containers(classes)
+        or _like_masks(classes)
+        or (shards if layouts.are_numbered(shards) else [])
     )
     if odd:
         raise InputError(
@@ -93,6 +97,13 @@ def _like_containers(classes: Sequence[str]) -> list[str]:
     letters = {re.sub(r"\d+", "", name) for name in named}
     are_all_alike = len(letters) == len(classes) > 1 and not any(map(layouts.is_container, classes))
     return [] if are_all_alike else named
+
+
+def _like_masks(classes: Sequence[str]) -> list[str]:
+    """Return `masks` beside a few other folders, unless it is one side of a pair such as `no_masks`."""
+    named = [name for name in classes if layouts.is_for_masks(name)]
+    is_alone = len(named) == 1 < len(classes) <= _MOST_PAIRED_FOLDERS
+    return [name for name in named if is_alone and name.lower().endswith("s")]
 
 
 def _common_ending(images: Sequence[Member], files: Sequence[Member]) -> str | None:

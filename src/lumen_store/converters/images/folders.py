@@ -94,7 +94,8 @@ def _settle_classes(found: Listing, source: Path) -> None:
     images = [image.file.path for image in found.images]
     classes.require_no_masks(by_class, source)
     classes.require_no_masks_beside(images, source)
-    if all(map(layouts.is_container, found.classes)):
+    is_beside_its_files = len(found.classes) == 1 and bool(found.attached)  # As `scans` beside `masks` is.
+    if is_beside_its_files or all(map(layouts.is_container, found.classes)):
         found.images = [Placed(file, place._replace(label=None)) for file, place in found.images]
         found.classes = []
     if found.classes or not found.templates:

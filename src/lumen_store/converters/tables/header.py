@@ -75,13 +75,15 @@ def is_second_header(upper: list[str], below: list[list[str]], missing: list[str
     return (len(typed) > 1 or is_alone) and all(map(is_name, typed)) and not _recurs(lower, body, 1)
 
 
-def must_be_names(upper: list[str], lower: list[str]) -> bool:
+def must_be_names(upper: list[str], below: list[list[str]]) -> bool:
     """Say whether a second header can't be data: the first is incomplete without it, or it is spelled as units."""
-    words = [cell for cell in lower if kind_of(cell) != "absent"]
-    has_units = len(set(words)) > 1 and any(_UNIT_SIGN.search(cell) for cell in words)
-    first = upper[1:]  # The first column is often an index, which has no name.
-    completes = any(low and (not up or first.count(up) > 1) for up, low in zip(first, lower[1:], strict=True))
-    return has_units or (completes and len(set(words)) > 1)
+    lower, *body = [row for row in below if len(row) == len(upper)]
+    words = {i: lower[i] for i in kinds_of(body) if kind_of(lower[i]) != "absent"}
+    if len(set(words.values())) < 2:  # As the one word for a missing value would be.
+        return False
+    # The first column is often an index, which has no name.
+    completes = any(not upper[i] or upper.count(upper[i]) > 1 for i in words if i)
+    return completes or any(map(_UNIT_SIGN.search, words.values()))
 
 
 def joined(upper: list[str], lower: list[str]) -> list[str]:

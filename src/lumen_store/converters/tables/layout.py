@@ -108,9 +108,10 @@ def _has_second_header(name: str, names: list[str], below: list[_Row], options: 
                 f"{name}: header_rows=2 needs a second row of {len(names):,} cells below the first."
             )
         return True
-    if options.header or not is_second_header(names, [row.cells for row in below], options.missing):
+    cells = [row.cells for row in below]
+    if options.header or not is_second_header(names, cells, options.missing):
         return False
-    if not must_be_names(names, below[0].cells):
+    if not must_be_names(names, cells):
         raise InputError(
             f"{name}: {below[0]} has words above columns of values. If it is data, pass {option('header', True)}, "
             f"and name the words that mean no value in missing= (--missing). If it belongs to the header, as units "
