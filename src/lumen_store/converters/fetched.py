@@ -38,7 +38,7 @@ class Fetched(Leaf):
         return id(self)
 
     def identity(self, columns: Names) -> Identity:
-        return Identity(len(self), {}, len(self))
+        return Identity({}, len(self))
 
     def bounds(self, column: str) -> Bounds:
         return scan_bounds(self, column)

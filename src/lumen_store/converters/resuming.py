@@ -161,7 +161,7 @@ def origin_of(request: Request, options: Mapping[str, Any]) -> dict[str, str]:
         (file.name, (status := os.stat(file)).st_size, status.st_mtime_ns) for file in files_in(request.paths)
     ]
     data = (
-        node_of(request.data).identity(None).whole
+        astuple(node_of(request.data).identity(None))
         if isinstance(request.data, Dataset)
         else type(request.data)
     )

@@ -48,6 +48,7 @@ class Cut:
         starts: With an order, where each later part begins, in that column's own units.
         fractions: A split's shares.
         own: Where it divided a part, the parts that it and the earlier such calls added.
+        inherited: It named no group and no order, and took over the store's.
     """
 
     rows: int
@@ -58,6 +59,7 @@ class Cut:
     starts: tuple[float, ...] | None = None
     fractions: Mapping[str, float] = field(default_factory=dict)
     own: tuple[str, ...] = ()
+    inherited: bool = False
 
     @classmethod
     def from_json(cls, entry: Json) -> Cut:
@@ -80,6 +82,7 @@ class Cut:
             None if starts is None else tuple(starts),
             dict(entry.get("fractions", {})),
             tuple(entry.get("own", ())),
+            bool(entry.get("inherited")),
         )
 
     def to_json(self) -> Json:
@@ -93,6 +96,7 @@ class Cut:
             "starts": None if self.starts is None else list(self.starts),
             "binned": list(self.binned) or None,
             "fractions": dict(self.fractions) or None,
+            "inherited": self.inherited or None,
         }
         given = {key: value for key, value in optional.items() if value is not None}
         return {"rows": self.rows, "method": self.method, "stratify": stratify, "group": design.group} | given

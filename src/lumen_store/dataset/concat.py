@@ -208,7 +208,7 @@ class Concatenation(Node):
     def identity(self, columns: Names) -> Identity:
         each = [part.identity(self._of_parts(columns) or None) for part in self._parts]
         values = {name: [one.values.get(name) for one in each] for name in each[0].values}
-        return Identity([one.whole for one in each], values, [one.selection for one in each])
+        return Identity(values, [one.selection for one in each])
 
     def bounds(self, column: str) -> Bounds:
         if column in self._key:

@@ -68,7 +68,7 @@ class Items(Leaf):
         return Resolved.whole(self, ()).then(Lookup(self.fetch))
 
     def identity(self, columns: Names) -> Identity:
-        return Identity(len(self), {}, len(self))
+        return Identity({}, len(self))
 
     def bounds(self, column: str) -> Bounds:
         return scan_bounds(self, column)
@@ -158,7 +158,7 @@ class Arrays(Leaf):
     def identity(self, columns: Names) -> Identity:
         rows = np.linspace(0, len(self) - 1, min(len(self), 16)).astype(np.int64)
         values = {name: _checksum(cells) for name, cells in take(self, rows, columns).items()}
-        return Identity([len(self), *values.values()], values, len(self))
+        return Identity(values, len(self))
 
     def with_column(self, name: str) -> Node:
         require_columns(name, self._schema)

@@ -23,12 +23,10 @@ class Identity:
     """JSON that differs, as far as is cheaply known, where a view's data does.
 
     Attributes:
-        whole: All of it. Saved loader states hold its hash, so its form is fixed.
-        values: For each column, the part that is about its values.
-        selection: The part that is about which rows there are, and their order.
+        values: For each column, what is about its values.
+        selection: What is about which rows there are, and their order.
     """
 
-    whole: object
     values: Mapping[str, object]
     selection: object
 

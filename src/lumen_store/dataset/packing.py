@@ -75,7 +75,7 @@ class Packed(Leaf, RowSource):
 
     def identity(self, columns: Names) -> Identity:
         cells, how = self._parent.identity((self._name,)), [self._length, self._separator]
-        return Identity([cells.whole, how], cells.values, [cells.selection, how])
+        return Identity(cells.values, [cells.selection, how])
 
     def bounds(self, column: str) -> Bounds:
         cells = self._parent.bounds(column)

@@ -94,7 +94,7 @@ class Selection(Derived):
 
     def identity(self, columns: Names) -> Identity:
         parent, digest = self.parent.identity(columns or self._names), self.picked().digest()
-        return Identity([parent.whole, digest], parent.values, [parent.selection, digest])
+        return Identity(parent.values, [parent.selection, digest])
 
     def bounds(self, column: str) -> Bounds:
         return self.parent.bounds(column)

@@ -112,7 +112,7 @@ class Windows(Leaf):
             self._arguments[0].identity(self._sources(columns)),
             [*self._arguments[1:4], *astuple(self._arguments[4]), len(self)],
         )
-        return Identity([rows.whole, how], rows.values, [rows.selection, how])
+        return Identity(rows.values, [rows.selection, how])
 
     def bounds(self, column: str) -> Bounds:
         name, _, count = self._parts[require_columns(column, self.columns)[0]]

@@ -82,7 +82,8 @@ class Marking:
 
     def new_cut(self, rows: int, method: str, seed: int) -> Cut:
         """Return the record of this call, with the links that it takes over."""
-        return Cut(rows, self._linked(self.asked), method, seed)
+        design = self._linked(self.asked)
+        return Cut(rows, design, method, seed, inherited=design.names_a_link and not self.asked.names_a_link)
 
     def extended_cut(self, old: Cut, asked: Design) -> Cut:
         """Return the record of an earlier call that this one repeats, refusing arguments that contradict it."""

@@ -112,7 +112,7 @@ class StoreNode(Leaf):
     def identity(self, columns: Names) -> Identity:
         digests = {name: one.facts.digest for name, one in self._stored(columns).items()}
         values = {name: self.table.sample_digest(name) if d is None else d for name, d in digests.items()}
-        return Identity([self._rows, values], values, self._rows)
+        return Identity(values, self._rows)
 
     def unmarked_rows(self, name: str) -> int:
         return max(0, self._rows - self.marks[name].rows) if name in self.marks else 0

@@ -224,7 +224,9 @@ class Assigner:
         return stays
 
     def _were_named_together(self, design: Design) -> bool:
-        earlier = (cut.design for mark in self.rows.marks.values() for cut in mark.cuts())
+        earlier = (
+            cut.design for mark in self.rows.marks.values() for cut in mark.cuts() if not cut.inherited
+        )
         return any((one.group, one.order_by) == (design.group, design.order_by) for one in earlier)
 
 
