@@ -325,6 +325,7 @@ def test_split_folders_with_a_suffix_are_splits(folders):
         ("training/image_2/1.png training/semantic/1.png training/instance/1.png", "masks="),
         ("701_StillsRaw_full/1.png LabeledApproved_full/1_L.png", "masks="),
         ("scans/scan_1.png masks/mask_1.png", "masks="),
+        ("1.jpg 2.jpg thumbnails/3.jpg", "lie beside the folders"),
         ("site_a/1.jpg site_b/2.jpg labels.csv", "images="),
         ("HAM10000_images_part_1/1.jpg HAM10000_images_part_2/2.jpg", "would be a class"),
         ("trainA/1.jpg trainB/1.jpg testA/1.jpg testB/1.jpg", "would be a class"),

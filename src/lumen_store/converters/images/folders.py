@@ -20,6 +20,8 @@ from lumen_store.errors import InputError
 from lumen_store.formats.address import natural
 from lumen_store.pictures.pixels import has_image_suffix, is_image
 
+_LOOSE = "not in a class folder"
+
 
 class Placed(NamedTuple):
     """An image, and what its folders say of it."""
@@ -76,7 +78,7 @@ def list_images(paths: Sequence[Path], layout: str | None, templates: Mapping[st
         if folder in places:
             found.images += [Placed(image, places[folder]) for image in images]
         else:
-            found.skipped += [Skipped(printable(image.path), "not in a class folder") for image in images]
+            found.skipped += [Skipped(printable(image.path), _LOOSE) for image in images]
     found.classes = layouts.classes_of(places.values(), paths[0])
     if layout is None:
         _settle_classes(found, paths[0])
@@ -92,6 +94,13 @@ def _settle_classes(found: Listing, source: Path) -> None:
         if place.label:
             by_class.setdefault(place.label, []).append(file)
     images = [image.file.path for image in found.images]
+    loose = [skip.input for skip in found.skipped if skip.reason == _LOOSE]
+    if len(loose) >= len(images):
+        raise InputError(
+            f"{source}: {len(loose):,} images, such as {loose[0]!r}, lie beside the folders, which hold "
+            f"{len(images):,}. To read all with no classes, pass layout='flat' (--layout). To read only those in the "
+            "folders, pass layout='class' or layout='split/class'."
+        )
     classes.require_no_masks(by_class, source)
     classes.require_no_masks_beside(images, source)
     is_beside_its_files = len(found.classes) == 1 and bool(found.attached)  # As `scans` beside `masks` is.
