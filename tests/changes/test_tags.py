@@ -21,7 +21,7 @@ def test_a_tag_keeps_its_marks_classes_attrs_and_order(path):
     ls.tag(path, "paper")
 
     def seen(reader):
-        loader = ls.DataLoader(reader.fold(1)[0], 4, shuffle=True)
+        loader = ls.DataLoader(reader.fold(1)[0], 4, shuffle=True, seed=0)
         return (
             dict(reader.columns),
             reader.bounds("x"),

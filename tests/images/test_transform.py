@@ -247,6 +247,54 @@ def test_it_takes_its_turn_among_other_transforms(photos):
     assert rows.map(ls.ImageTransform("image", 8))[:0]["image"].shape == (0, 8, 8, 3)
 
 
+@pytest.fixture(params=[False, True], ids=["decoded", "encoded"])
+def scenes(tmp_path, request):
+    """A store whose masks equal their images."""
+    for folder in ("images", "masks"):
+        (tmp_path / "in" / folder).mkdir(parents=True)
+        for number in range(12):
+            pixels = np.random.default_rng(number).integers(0, 256, (8, 8), "u1")
+            Image.fromarray(pixels).save(tmp_path / "in" / folder / f"{number}.png")
+    ls.convert(
+        tmp_path / "in", tmp_path / "s.zarr", masks={"mask": "masks/{stem}.png"}, encoded=request.param
+    )
+    return tmp_path / "s.zarr"
+
+
+MOVE = {"size": 8, "flip": True, "shift": 2, "mode": "L"}
+
+
+def test_a_stored_mask_moves_with_its_image_in_any_view_or_copy(scenes):
+    store = ls.open(scenes)
+    ls.convert(scenes, copy := scenes.with_stem("copy"))
+    ls.convert(store.select([3, 4, 5]), part := scenes.with_stem("part"))
+    views = [store, store.select([5, 1, 2]), store.load(), ls.concat([store, store]), store.map(dict)]
+    for view in (*views, ls.open(copy), ls.open(part)):
+        (batch,) = ls.DataLoader(view, 24, transform=ls.ImageTransform("image", **MOVE))
+        assert np.array_equal(batch["image"], batch["mask"])
+    assert store.map(ls.ImageTransform("image", 4))["mask"][:].shape == (12, 4, 4)
+    ls.rename_column(copy, "mask", "truth")
+    (batch,) = ls.DataLoader(ls.open(copy), 12, transform=ls.ImageTransform("image", **MOVE))
+    assert np.array_equal(batch["image"], batch["truth"])
+
+
+def test_a_stored_mask_need_not_be_read(scenes):
+    store, transform = ls.open(scenes), ls.ImageTransform("image", **MOVE)
+    assert list(next(iter(ls.DataLoader(store.select(columns=["image"]), transform=transform)))) == ["image"]
+    for names in (["image"], ["image", "mask"]):
+        adapter = ls.Adapter(**{name: ls.Field(name, dtype="uint8") for name in names})
+        (batch,) = ls.DataLoader(store, 12, transform=transform, batcher=adapter)
+        assert np.array_equal(batch["image"], batch[names[-1]])
+
+
+@pytest.mark.parametrize(("named", "leader"), [([], "image"), (["mask"], "other")])
+def test_a_stored_mask_moves_once_among_several_images(scenes, named, leader):
+    ls.add_column(scenes, "other", ls.open(scenes)["image"][:])
+    transforms = [ls.ImageTransform("image", **MOVE), ls.ImageTransform("other", masks=named, **MOVE)]
+    (batch,) = ls.DataLoader(ls.open(scenes), 12, transform=transforms)
+    assert np.array_equal(batch[leader], batch["mask"])
+
+
 def test_other_columns_of_a_map_are_read_without_decoding():
     view = files(b"broken", b"broken", label=[0, 1]).map(ls.ImageTransform("image", 8))
     assert (len(view.where("label", 1)), view["label"][:].tolist()) == (1, [0, 1])

@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from support.stores import served
+from support.stores import served, write
 
 import lumen_store as ls
 
@@ -32,6 +32,17 @@ def test_each_new_equal_loader_takes_the_next_seed(rows):
     orders = [served(shuffled(rows)) for _ in range(3)]
     assert orders == [served(shuffled(rows, seed=seed)) for seed in range(3)]
     assert orders[0] != orders[1]
+
+
+def test_a_store_that_is_opened_anew_and_corrected_between_epochs_is_still_shuffled_anew(tmp_path):
+    path, orders = write(tmp_path / "s.zarr", {"id": np.arange(40), "guess": np.zeros(40)}), []
+    for epoch in range(2):
+        ls.update(path, [0], {"guess": epoch})
+        orders.append(served(shuffled(ls.open(path))))
+    assert orders[0] != orders[1]
+    half = ls.open(path).select(slice(20))
+    served(shuffled(ls.open(path).select(slice(20, None))))
+    assert served(shuffled(half)) == served(shuffled(half, seed=0))
 
 
 def test_new_loaders_draw_anew_also_without_shuffling(rows):

@@ -201,7 +201,9 @@ def epoch(loader):
 def test_every_kind_of_worker_gets_the_same_bytes(path, method, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
     ls.mark_folds(write(path, numbered(2000), chunk_rows=4, compression={"x": "lz4"}), 3)
-    loaders = [ls.DataLoader(ls.open(path).fold(0)[0], 50, shuffle=True, memory="80kB") for _ in range(3)]
+    loaders = [
+        ls.DataLoader(ls.open(path).fold(0)[0], 50, shuffle=True, seed=0, memory="80kB") for _ in range(3)
+    ]
     expected, running = epoch(loaders[0]), iter(loaders[0])
     next(running)
     pool = (

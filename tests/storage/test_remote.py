@@ -35,7 +35,7 @@ def published(request, server, tmp_path_factory):
 
 
 def batches(store):
-    return [plain(batch) for batch in ls.DataLoader(store.fold(1)[0], 64, shuffle=True, memory="1MB")]
+    return [plain(batch) for batch in ls.DataLoader(store.fold(1)[0], 64, shuffle=True, seed=0, memory="1MB")]
 
 
 def test_a_remote_store_serves_the_local_batches_through_refusals_and_cut_replies(s3, published):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -293,7 +292,7 @@ class DataLoader:
         return bool(self._ordering.shuffle or self._work.recipe.has_transforms or self._worker_count)
 
     def _equals(self, rank: int, world_size: int) -> Equals:
-        return equals_of(json.dumps([self._ordering.settings, rank, world_size]))
+        return equals_of(self._ordering.equality_key, rank, world_size)
 
     def _default_seed(self, rank: int, world_size: int) -> int:
         # Ranks must agree on the seed, and their counts of loaders may differ.

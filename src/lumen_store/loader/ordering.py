@@ -29,6 +29,7 @@ from lumen_store.spans import Index
 _PLANNING_BYTES = 160  # For each row of a window, while it is sampled or sorted.
 _POOL_BATCHES = 256
 _FEWEST_POOL_BATCHES = 32
+_COMPARED_ROWS = 64  # Enough to tell one fold or selection from another of its size.
 
 
 @dataclass(frozen=True)
@@ -89,19 +90,34 @@ class Ordering:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """What a saved state must agree in."""
+        data = fingerprint(self.node.identity(self.inputs), self.budget.geometry)
+        return {**self._arguments(), "data": data, "bucket_by": self._lengths_checksum()}
+
+    @cached_property
+    def equality_key(self) -> str:
+        """What equal loaders share. A store counts by its place, since its values may be slow to read, or change."""
+        view = self.node.resolve(self.inputs)
+        places = [segment.table.origin for segment in view.segments]
+        if not all(isinstance(place, str | tuple) for place in places):
+            return json.dumps(self.settings)
+        probes = np.linspace(0, len(view.rows) - 1, min(len(view.rows), _COMPARED_ROWS)).astype(np.int64)
+        columns = self.inputs or tuple(self.node.columns)
+        return json.dumps(
+            [self._arguments(), self.bucket_by, places, columns, view.rows.lookup(probes).tolist()]
+        )
+
+    def _arguments(self) -> dict[str, Any]:
         sampling = (
             self._sample
             and f"{type(self.sampling).__name__} #{self._sample.checksum:08x} of {self.rows} rows"
         )
         return {
             "rows": len(self.node),
-            "data": fingerprint(self.node.identity(self.inputs), self.budget.geometry),
             "batch_size": self.batching.size,
             "shuffle": self.shuffle,
             "drop_last": self.batching.drop_last,
             "memory": self.memory,
             "sampling": sampling,
-            "bucket_by": self._lengths_checksum(),
             "real_key": self.batching.filled,
         }
 

@@ -26,12 +26,12 @@ class Equals:
         return self.only_epoch is not None and self.only_epoch.step >= min(steps, 2) > 0
 
 
-_equals: dict[str, Equals] = {}
+_equals: dict[tuple[str, int, int], Equals] = {}
 
 
-def equals_of(key: str) -> Equals:
-    """Return the record of the loaders that have one key."""
-    return _equals.setdefault(key, Equals())
+def equals_of(key: str, rank: int, world_size: int) -> Equals:
+    """Return the record of the loaders of one rank that have one key."""
+    return _equals.setdefault((key, rank, world_size), Equals())
 
 
 def refuse_repeat() -> NoReturn:
