@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -205,6 +206,9 @@ def restored(fitted):
         lambda adapter, test: next(iter(ls.DataLoader(test, 2, batcher=adapter))),
         lambda adapter, test: next(iter(ls.DataLoader(test, 2, batcher=lambda batch: adapter(batch)))),
         lambda adapter, test: test.map(adapter)[:],
+        lambda adapter, test: adapter(test.map(dict)[:]),
+        lambda adapter, test: adapter(test.__getitems__([0, 1])),
+        lambda adapter, test: adapter(next(iter(ls.DataLoader(test, 2, transform=lambda row, rng: row)))),
     ],
 )
 def test_an_adapter_numbers_classes_as_it_was_fitted(pets, encode):
@@ -236,6 +240,7 @@ def test_an_adapter_matches_a_packs_members():
     )
     fitted = restored(ls.Adapter(x=ls.Field("x")).fit(first))
     assert fitted(second[:])["x"].tolist() == second.map(fitted)[:]["x"].tolist() == [[40, 6]]
+    assert ls.concat([first.windows(1), second.windows(1)])["x"][:].tolist() == [[[30, 5]], [[40, 6]]]
 
 
 def test_an_adapter_refuses_another_sample_rate():
@@ -250,3 +255,27 @@ def test_an_adapter_keeps_the_values_of_a_label_that_it_has_not_seen():
     assert ls.Adapter(y=ls.Field("label")).fit(ages)(older[:])["y"].tolist() == [70, -1]
     fitted = ls.Adapter(y=ls.Field("label")).fit(ls.Dataset.from_arrays({"label": [20.5]}))
     assert np.array_equal(fitted(older[:])["y"], [70, np.nan], equal_nan=True)
+
+
+def test_a_writer_names_no_patient_whose_rows_it_was_not_given():
+    ls.convert({"patient": ["anna", "ben", "carl"]}, "a.zarr", categorical=["patient"])
+    with ls.Writer("b.zarr") as writer:
+        for patient in ("anna", "carl"):
+            writer.extend(ls.open("a.zarr").where("patient", patient))
+    assert names(ls.open("b.zarr"), "patient") == ["anna", "carl"]
+    assert "ben" not in ls.open("b.zarr").columns["patient"].classes
+
+
+def test_a_batch_of_another_store_corrects_rows_by_name(pets):
+    ls.update("a.zarr", [0, 1], pets[1][:])
+    assert names(ls.open("a.zarr")) == ["dog", "bird", "dog"]
+
+
+def test_a_file_is_known_by_its_content_and_not_by_its_name():
+    for value in (1, 2):
+        Path("day.csv").write_text(f"x\n{value}\n")
+        ls.convert("day.csv", "a.zarr", append=value > 1)
+    Path("day.csv").rename("copy.csv")
+    with pytest.raises(ls.InputError, match="already has"):
+        ls.convert("copy.csv", "a.zarr", append=True)
+    assert ls.open("a.zarr")["x"][:].tolist() == [1, 2]

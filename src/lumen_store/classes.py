@@ -141,8 +141,5 @@ def refuse_ambiguous(name: str, column: Column, numbers: Any) -> None:
         )
 
 
-warn_if_ambiguous = refuse_ambiguous
-
-
 def _unknown(name: str, classes: tuple[str, ...], value: Any) -> InputError:
     return InputError(f"Column {name!r} has no class {value!r:.80}. Its classes are {listing(classes)}.")

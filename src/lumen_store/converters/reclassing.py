@@ -47,7 +47,3 @@ def reclassed(
         for name in classes
     }
     return {**batch, **renumbered}
-
-
-def warn_of_lost_orders(info: SourceInfo, classes: Classes) -> None:
-    """Do nothing: no order is lost."""

@@ -125,7 +125,9 @@ class JoinedColumn(StoredColumn):
 
     def read_part(self, rows: Index, part: Part, context: ReadContext) -> Array:
         if any(one is not None and one.order is not None for one in self._recodings):
-            cells: Array = np.asarray(self.take(rows, context))[np.ix_(np.arange(len(rows)), *part)]
+            cells: Array = np.asarray(self.take(rows, context))[
+                np.ix_(np.arange(len(rows)), *map(np.asarray, part))
+            ]
             return cells
         owners, within = self._split(rows)
         pieces: list[Any] = [

@@ -12,6 +12,7 @@ from lumen_store.classes import OWN_NUMBERS, class_index
 from lumen_store.dataset.base import Dataset, node_of
 from lumen_store.dataset.batch import collate, size_of
 from lumen_store.dataset.conform import handed_out
+from lumen_store.dataset.copying import Verified, without_withheld_names
 from lumen_store.dataset.csr import is_sparse
 from lumen_store.dataset.reading import scan
 from lumen_store.dataset.schemas import refuse_nameless_classes, schema_of
@@ -52,7 +53,10 @@ def described_batches(table: Any, columns: Mapping[str, Column]) -> tuple[Incomi
     if isinstance(table, Dataset):
         node = node_of(table)
         refuse_nameless_classes(node, columns)
-        return Incoming(schema_of(node, NEW_ROWS), Case.WORDS), (collate(items) for _, items in scan(node))
+        schema = schema_of(node, NEW_ROWS)
+        if not columns:  # The store takes the dataset's columns, as a copy does.
+            schema = replace(schema, columns=without_withheld_names(node, schema.columns))
+        return Incoming(schema, Case.WORDS), (collate(items) for _, items in scan(Verified(node)))
     import pyarrow as pa
 
     declared, batch, arrow = {}, {}, pa.table(table).unify_dictionaries()
