@@ -53,6 +53,15 @@ def with_origins(batch: Any, columns: Mapping[str, Column]) -> Any:
     }
 
 
+def keeping_origin(before: Any, after: Any) -> Any:
+    """Return cells that a function has made of others, with their origin if it has only handed them on."""
+    origin = origin_of(before)
+    if origin is None or type(after) is not type(before):
+        return after
+    old, new = (before.values, after.values) if isinstance(before, Ragged) else (before, after)
+    return with_origin(after, origin) if np.array_equal(old, new, equal_nan=old.dtype == new.dtype) else after
+
+
 def origin_of(cells: Any) -> Column | None:
     """Return the column that some cells, or those that they are a view of, were read from."""
     array = base = cells.values if isinstance(cells, Ragged) else cells

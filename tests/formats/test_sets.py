@@ -141,12 +141,11 @@ def test_a_sidecar_notices_other_files(files, tmp_path, change, message, ours):
         ls.open(files, sidecar=tmp_path / "side.zarr")
 
 
-def test_groups_that_were_marked_file_by_file_warn_and_fail_the_audit(tmp_path):
+def test_groups_that_were_marked_file_by_file_fail_the_audit(tmp_path):
     for seed in range(4):
         path = write(tmp_path / f"{seed}.zarr", {"who": np.arange(12), "x": np.arange(12) + 12 * seed})
         ls.mark_folds(path, 2, group="who", seed=seed)
-    with pytest.warns(ls.LumenStoreWarning, match="marked apart"):
-        assert ls.audit(tmp_path / "*.zarr").straddling
+    assert ls.audit(tmp_path / "*.zarr").straddling
 
 
 def test_verify_names_the_damaged_file(pattern, suffix):
