@@ -125,7 +125,15 @@ def test_windows_work_with_adapters_ranks_and_resume(sensors):
 
     def loader(rank):
         return ls.DataLoader(
-            windows, 16, shuffle=True, batcher=fitted, row_key="row", memory="30kB", rank=rank, world_size=2
+            windows,
+            16,
+            shuffle=True,
+            batcher=fitted,
+            row_key="row",
+            memory="30kB",
+            seed=0,
+            rank=rank,
+            world_size=2,
         )
 
     assert sorted(flat(served(loader(0), "row") + served(loader(1), "row"))) == [

@@ -29,6 +29,7 @@ from lumen_store.dataset.times import Gap
 from lumen_store.dataset.windows import Windows
 from lumen_store.errors import InputError, RowIndexError
 from lumen_store.markup import fragment
+from lumen_store.origins import Rows
 from lumen_store.schema import Batch, Bounds, Column, listing, whole_number
 from lumen_store.spans import Array, Index
 
@@ -147,7 +148,10 @@ class Dataset(ABC, Generic[T]):
 
     def __getitems__(self, rows: Sequence[int]) -> list[T]:
         """Return a list of items from one read. PyTorch's loader calls this."""
-        return rows_of(reading.take(node_of(self), row_numbers(rows, len(self)))) if len(rows) else []
+        if not len(rows):
+            return []
+        node = node_of(self)
+        return Rows(rows_of(reading.take(node, row_numbers(rows, len(self)))), node.columns)
 
     def select(self, rows: Any = None, *, columns: Iterable[str] | None = None) -> Dataset[T]:
         """Return a view of some rows (a slice, a mask or numbers), some columns, or both.

@@ -26,9 +26,11 @@ from lumen_store.schema import (
     cell_bytes,
     fixed_shape,
     listing,
+    meaning_of,
     require_columns,
     text_grid,
     whole_number,
+    with_meaning,
 )
 from lumen_store.spans import Array, Index, as_bytes, distinct, edges_of, expand, merge, sliding
 from lumen_store.storage.context import ReadContext
@@ -226,6 +228,7 @@ def _repeated(column: Column, count: int) -> Column:
         return text_grid(shape)
     # The features of a row are what `standardize="channel"` should keep apart.
     axis = 0 if len(column.shape) == 1 else column.channel_axis
-    return Column(
+    repeated = Column(
         column.dtype, shape, classes=column.classes, channel_axis=None if axis is None else axis + 1
     )
+    return with_meaning(repeated, meaning_of(column))
