@@ -7,6 +7,7 @@ import numpy as np
 
 from lumen_store.dataset.csr import each_row, from_sparse, is_sparse, stacked
 from lumen_store.errors import InputError
+from lumen_store.origins import keeping_origin
 from lumen_store.ragged import Ragged, SparseRows, interleave, interleaving, join, pick
 from lumen_store.schema import listing
 from lumen_store.spans import Index
@@ -71,6 +72,7 @@ def restack(before: Any, rows: list[Any]) -> Any:
             and old.shapes.shape[1] == cells.ndim - 1
         ):
             after[name] = as_ragged(cells) if (old.shapes == cells.shape[1:]).all() else cells
+        after[name] = keeping_origin(old, after[name])
     return after
 
 

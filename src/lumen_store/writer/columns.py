@@ -105,7 +105,7 @@ def write_column(
 def present_blocks(change: Change, table: Table, name: str) -> Iterator[Cells]:
     """Return a column as it is, in blocks of the stored form, for a change of some of its rows."""
     stored = table.columns[name]
-    if stored.facts.coding and not table.undecoded:
+    if stored.facts.coding and name not in table.undecoded:
         raise InputError(
             f"{table.address}: column {name!r} has {stored.facts.coding}, which its copy in a sidecar would lose. "
             "Pass `open(path, decode_cf=True)` to `update` in place of the path, and give the values that the "
