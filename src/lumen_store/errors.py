@@ -147,14 +147,14 @@ class MissingExtraError(LumenStoreError, ImportError):
 
 
 class LumenStoreWarning(UserWarning):
-    """The call works, but probably not as its caller wants. It is a `UserWarning`.
+    """The call's result is right, but its caller may want to know more. It is a `UserWarning`.
 
     Examples:
         >>> import warnings
         >>> with warnings.catch_warnings(action="error", category=ls.LumenStoreWarning):
-        ...     ls.add_column("iris.zarr", "label", np.zeros(150, int), overwrite=True)
+        ...     ls.delete_rows("iris.zarr", [])
         Traceback (most recent call last):
-        lumen_store.errors.LumenStoreWarning: iris.zarr: the new 'label' has none of the classes ...
+        lumen_store.errors.LumenStoreWarning: iris.zarr: no row was selected, so nothing was erased.
     """
 
 
