@@ -88,6 +88,24 @@ def test_erasing_leaves_no_name_of_a_file_that_the_rows_came_from(path, tmp_path
     assert not holds(path.parent, "Bob-Jones")
 
 
+def test_erasing_leaves_no_name_of_a_file_in_a_part_of_a_users_source(tmp_path):
+    class Visits:
+        def describe(self):
+            return ls.SourceInfo(
+                {"x": ls.Column("i8")}, provenance={"files": ["Ann-Smith.txt"], "from": "lab"}
+            )
+
+        def batches(self):
+            return [{"x": [1, 2]}, ls.Skipped("Ann-Smith-2.txt", "It is empty.")]
+
+    ls.convert(Visits(), tmp_path / "part-*.zarr")
+    (part,) = tmp_path.glob("part-*.zarr")
+    assert holds(part, "Ann-Smith-2")
+    ls.delete_rows(part, [0])
+    assert not holds(part, "Ann-Smith")
+    assert ls.open(part).describe()["provenance"]["from"] == "lab"
+
+
 def test_a_class_goes_from_all_columns_that_share_it_or_from_none(path):
     who, grades = ls.Column("i1", classes=["Ann", "Bob", "Zelda"]), ls.Column("i1", classes=["0", "1", "2"])
     rows = {"who": [0, 1, 2], "guess": [0, 0, 1], "grade": [0, 1, 2]}

@@ -213,13 +213,14 @@ def test_a_sidecar_outlives_changes_to_columns_and_not_to_rows(study):
         ls.open(study, sidecar=side)
 
 
-def test_updates_that_could_make_folds_leak_warn(path):
+def test_updates_that_would_make_folds_leak_are_refused(path):
     write(path, {"patient": np.arange(20) // 2})
     ls.mark_folds(path, 2, group="patient")
-    with pytest.warns(ls.LumenStoreWarning, match="group='patient'"):
-        ls.update(path, [0], {"patient": [9]})
-    with pytest.warns(ls.LumenStoreWarning, match="by hand"):
-        ls.update(path, [0], {"fold": [-1]})
+    store = ls.open(path)
+    other = store.fold(int(store["fold"][0]))[0]["patient"][0]
+    with pytest.raises(ls.InputError, match="two sides"):
+        ls.update(path, [0], {"patient": [other]})
+    ls.update(path, [0], {"fold": [-1]})
     with pytest.raises(ls.InputError, match="folds 0 to 1"):
         ls.update(path, [0], {"fold": [2]})
     assert sum(map(len, ls.open(path).fold(0))) == 19

@@ -59,8 +59,10 @@ def test_a_transform_that_cannot_be_sent_is_explained():
 def test_global_generators_draw_anew_for_each_batch_and_alike_for_one_seed():
     torch = pytest.importorskip("torch")
 
+    imported = random.random, np.random.random
+
     def draw(_):
-        return {"draws": [random.random(), np.random.random(), torch.rand((), dtype=torch.float64).item()]}
+        return {"draws": [imported[0](), imported[1](), torch.rand((), dtype=torch.float64).item()]}
 
     def epochs(workers):
         loader = ls.DataLoader(ls.Dataset.from_items(range(12)).map(draw), 3, workers=workers, seed=1)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from lumen_store.classes import class_index
-from lumen_store.formats.sets import PART
 from lumen_store.joining import with_classes
 from lumen_store.ragged import Ragged
 from lumen_store.schema import Cells, Column
@@ -66,19 +65,21 @@ def without_erased_names(column: Column, uses: Iterable[ClassUse]) -> Column:
 
 
 def without_file_names(provenance: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a provenance that names no file. It doesn't say which rows came from which."""
-    new = dict(provenance)
-    if "files" in new:
-        new["files"] = [{**file, "name": f"deleted-{number}"} for number, file in enumerate(new["files"])]
-    if "appended" in new:
-        new["appended"] = [without_file_names(one) for one in new["appended"]]
-    if "from" in new:
-        new["from"] = without_file_names(new["from"])
-    if PART in new:
-        skipped = [[_without_text(fact) for fact in one] for one in new[PART]["skipped"]]
-        new[PART] = {**new[PART], "skipped": skipped}
-    return new
+    """Return a provenance that names no file, at any depth. It doesn't say which rows came from which."""
+    return {key: _without_names(key, value) for key, value in provenance.items()}
 
 
-def _without_text(fact: object) -> object:
-    return "deleted" if isinstance(fact, str) else fact
+def _without_names(key: str, value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return without_file_names(value)
+    if not isinstance(value, list):
+        return value
+    if key == "files":
+        return [_renamed(file, f"deleted-{number}") for number, file in enumerate(value)]
+    if key == "skipped":  # Each entry has the inputs' name, the reason and their count.
+        return ["deleted" if isinstance(fact, str) else _without_names(key, fact) for fact in value]
+    return [_without_names(key, one) for one in value]
+
+
+def _renamed(file: Any, name: str) -> Any:
+    return {**file, "name": name} if isinstance(file, Mapping) else name

@@ -221,7 +221,7 @@ class Table:
 
 def recorded_masks(provenance: Mapping[str, Any]) -> list[str]:
     """Return the columns of masks that a provenance names, or that of the store that was copied."""
-    if "masks" in provenance or "from" not in provenance:
+    if "masks" in provenance or not isinstance(provenance.get("from"), Mapping):
         return list(provenance.get("masks", ()))
     return recorded_masks(provenance["from"])
 

@@ -26,6 +26,22 @@ def seed_global_generators(words: list[int]) -> None:
         torch.default_generator.manual_seed(words[2])
 
 
+def _global_generator(number: int) -> object:
+    functions: tuple[Any, ...] = random.random, np.random.random
+    return functions[number].__self__
+
+
+class WorkerPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Sends the global generators by name. `from random import random` would otherwise bring a copy of one."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, random.Random | np.random.RandomState):
+            number = int(isinstance(value, np.random.RandomState))
+            if value is _global_generator(number):
+                return _global_generator, (number,)
+        return super().reducer_override(value)
+
+
 def refuse_own_generators(functions: object, make_batch: Callable[[], Any]) -> None:
     """Make one batch twice, and refuse if the results differ, or the generators that `functions` hold have moved.
 
@@ -64,7 +80,7 @@ def _generator_states(functions: object) -> list[object]:
     return finder.states
 
 
-class _GeneratorFinder(cloudpickle.Pickler):  # type: ignore[misc]
+class _GeneratorFinder(WorkerPickler):
     """Pickling visits all that a function holds, in its attributes, its closure and the globals that it uses."""
 
     def __init__(self, file: io.BytesIO) -> None:

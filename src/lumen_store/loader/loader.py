@@ -387,7 +387,7 @@ class DataLoader:
         )
         pace = budget.pace(work.made_bytes(recipe.batcher), makers, in_blocks=work.is_row_by_row)
         memory = delivery.memory(self._batch_memory)
-        in_turns = bool(recipe.users_functions) and not (self._thread_safe or in_workers)
+        in_turns = () if self._thread_safe or in_workers else recipe.users_functions
         forms = self._forms if recipe.users_functions else Forms()
         return Prefetcher(stages, pace, threads, makers, memory, timings, in_turns=in_turns).run(
             cursor.step, forms

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import threading
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
@@ -14,7 +13,7 @@ import numpy as np
 from lumen_store.loader.forms import Forms
 from lumen_store.loader.stages import Filled, ReadPlan, Sent, Stages
 from lumen_store.loader.timings import Timings
-from lumen_store.loader.turns import Turn
+from lumen_store.loader.turns import Turn, Turns
 from lumen_store.plan.budget import Pace
 from lumen_store.plan.order import Span
 from lumen_store.plan.pieces import Block
@@ -38,7 +37,7 @@ class Prefetcher:
     Args:
         threads: How many read; `makers` make batches.
         memory: Where batches are gathered.
-        in_turns: The user's functions get one batch at a time.
+        in_turns: The user's functions that get one batch at a time.
     """
 
     def __init__(
@@ -50,7 +49,7 @@ class Prefetcher:
         memory: Recycler,
         timings: Timings,
         *,
-        in_turns: bool,
+        in_turns: Sequence[object],
     ) -> None:
         self._stages, self._pace, self._timings = stages, pace, timings
         self._planners, self._fillers = Pool(min(threads, 2), "plan"), Pool(min(threads, 2), "window")
@@ -60,8 +59,7 @@ class Prefetcher:
             slab_bytes=budget.slab_bytes(threads), pool=self._readers, gap_factor=budget.geometry.gap_factor
         )
         self._making = replace(self._reading, pool=self._makers, memory=memory)
-        self._in_turns = in_turns
-        self._last_turn: threading.Lock | None = None
+        self._turns = Turns(in_turns, replace(self._making, pool=self._readers)) if in_turns else None
         self._blocks = deque([np.empty(0, np.uint8)] * 2)
 
     def run(self, first_step: int, forms: Forms | None) -> Generator[Sent, None, None]:
@@ -123,10 +121,7 @@ class Prefetcher:
         return filled
 
     def _submit(self, filling: Task[Filled], block: Block, forms: Forms | None) -> Task[Sent]:
-        turn = None
-        if self._in_turns:
-            turn = Turn(self._last_turn, self._readers)
-            self._last_turn = turn.ending
+        turn = self._turns.next() if self._turns else None
         return self._makers.submit(self._make, filling, block, forms, turn)
 
     def _make(self, filling: Task[Filled], block: Block, forms: Forms | None, turn: Turn | None) -> Sent:

@@ -162,8 +162,7 @@ class Recipe:
         else:
             first, stop = self._users_stretch
             _run(operations[:first], making, context)
-            with turn.taken(self.users_functions, context) as helped:
-                _run(operations[first:stop], making, helped)
+            turn.take(partial(_run, operations[first:stop], making))
             _run(operations[stop:], making, context)
         making.timings.transform -= making.timings.batch
         return Made(making.batch, making.timings, making.forms)

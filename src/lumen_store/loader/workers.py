@@ -5,6 +5,7 @@ loky starts and watches them. Rows go there and back through files in memory; it
 
 from __future__ import annotations
 
+import io
 import os
 import pickle
 import signal
@@ -21,7 +22,7 @@ import cloudpickle
 import loky
 
 from lumen_store.errors import InputError, LumenStoreError, StorageError
-from lumen_store.loader.generators import refuse_own_generators, seed_global_generators
+from lumen_store.loader.generators import WorkerPickler, refuse_own_generators, seed_global_generators
 from lumen_store.loader.recipe import Made, RawBatch, Recipe
 from lumen_store.loader.turns import Turn
 from lumen_store.storage import system
@@ -44,7 +45,9 @@ class Parcel:
     def packed(cls, value: object, path: str) -> Parcel:
         """Write an object."""
         arrays: list[pickle.PickleBuffer] = []
-        parts = [cloudpickle.dumps(value, 5, arrays.append), *(array.raw() for array in arrays)]
+        pickled = io.BytesIO()
+        WorkerPickler(pickled, 5, arrays.append).dump(value)
+        parts = [pickled.getbuffer(), *(array.raw() for array in arrays)]
         with open(path, "r+b") as file:
             return cls(path, [file.write(part) for part in parts])
 
