@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import lumen_store as ls
-from lumen_store.limits import MAX_CELL_BYTES, MAX_COLUMNS
+from lumen_store.core.limits import MAX_CELL_BYTES, MAX_COLUMNS
 
 NAMES = [f"c{number}" for number in range(MAX_COLUMNS + 1)]
 

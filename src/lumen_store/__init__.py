@@ -6,8 +6,7 @@ What `__all__` lists, `lumen_store.torch` and the command line are public. All e
 import importlib as _importlib
 import typing as _typing
 
-from lumen_store.dataset import Dataset, collate, concat
-from lumen_store.errors import (
+from lumen_store.core.errors import (
     ColumnNotFoundError,
     CorruptStoreError,
     ExistsError,
@@ -22,20 +21,30 @@ from lumen_store.errors import (
     StoreChangedError,
     StoreLockedError,
 )
-from lumen_store.ragged import Ragged
-from lumen_store.reader import Reader, open
-from lumen_store.schema import Column
+from lumen_store.core.ragged import Ragged
+from lumen_store.core.schema import Column
+from lumen_store.dataset import Dataset, Reader, concat, open
+from lumen_store.engine.batch import collate
 
 if _typing.TYPE_CHECKING:
     from lumen_store.adapter import Adapter, Field
-    from lumen_store.changes import compact, delete_rows, drop_column, drop_tag, rename_column, tag, update
-    from lumen_store.checks import audit, verify
     from lumen_store.converters import Skipped, Source, SourceInfo, convert, load_dataset
-    from lumen_store.dataset.export import export
+    from lumen_store.dataset.exporting import export
     from lumen_store.images import ImageTransform
     from lumen_store.loader import Balanced, DataLoader, Weighted
-    from lumen_store.marks import mark_folds, mark_split, unlink
-    from lumen_store.writer import Writer, add_column
+    from lumen_store.marks import audit, mark_folds, mark_split, unlink
+    from lumen_store.write import (
+        Writer,
+        add_column,
+        compact,
+        delete_rows,
+        drop_column,
+        drop_tag,
+        rename_column,
+        tag,
+        update,
+        verify,
+    )
 
 __version__ = "1.1.0"
 
@@ -91,14 +100,23 @@ __all__ = [
 # What reading doesn't need is imported on first use, which keeps this import close to NumPy's.
 _LAZY = {
     "adapter": ["Adapter", "Field"],
-    "changes": ["compact", "delete_rows", "drop_column", "drop_tag", "rename_column", "tag", "update"],
-    "checks": ["audit", "verify"],
     "converters": ["Skipped", "Source", "SourceInfo", "convert", "load_dataset"],
-    "dataset.export": ["export"],
+    "dataset.exporting": ["export"],
     "images": ["ImageTransform"],
     "loader": ["Balanced", "DataLoader", "Weighted"],
-    "marks": ["mark_folds", "mark_split", "unlink"],
-    "writer": ["Writer", "add_column"],
+    "marks": ["audit", "mark_folds", "mark_split", "unlink"],
+    "write": [
+        "Writer",
+        "add_column",
+        "compact",
+        "delete_rows",
+        "drop_column",
+        "drop_tag",
+        "rename_column",
+        "tag",
+        "update",
+        "verify",
+    ],
 }
 
 if not _typing.TYPE_CHECKING:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import lumen_store as ls
 from lumen_store.converters import resuming
-from lumen_store.writer.resumable import Resumable
+from lumen_store.converters.resumable import Resumable
 
 
 def test_a_study_is_changed_from_the_command_line(run):

@@ -8,7 +8,7 @@ import pytest
 import zarr
 
 import lumen_store as ls
-from lumen_store.formats.hdf5 import arrays as hdf5_arrays
+from lumen_store.foreign import hdf5_arrays
 
 
 @contextmanager

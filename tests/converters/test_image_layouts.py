@@ -649,7 +649,7 @@ def test_the_fast_jpeg_decoder_gives_pillows_pixels():
         photo.save(f"in/{number}.jpg", exif=exif, subsampling=number % 3, progressive=number % 2)
     fast = rows_of("in")[1]["image"]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("lumen_store.pictures.jpeg.Jpeg.of", lambda data: None)
+        patch.setattr("lumen_store.images.jpeg.Jpeg.of", lambda data: None)
         assert plain({"image": rows_of("in")[1]["image"]}) == plain({"image": fast})
 
 

@@ -14,7 +14,7 @@ from support.stores import contents, numbered, write
 import lumen_store as ls
 from lumen_store.converters import packed, resuming
 from lumen_store.converters.images import rows as image_rows
-from lumen_store.writer.resumable import Resumable
+from lumen_store.converters.resumable import Resumable
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 

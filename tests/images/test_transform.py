@@ -13,9 +13,9 @@ from support.stores import plain, write
 
 import lumen_store as ls
 from lumen_store.images import batches
+from lumen_store.images.boxes import RANDOM_DRAWS, random_box
+from lumen_store.images.jpeg import Jpeg
 from lumen_store.images.moving import mirrored
-from lumen_store.pictures.boxes import RANDOM_DRAWS, random_box
-from lumen_store.pictures.jpeg import Jpeg
 
 pytest.importorskip("cykooz_resizer")
 

@@ -11,8 +11,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from support.stores import contents, write
 
 import lumen_store as ls
-from lumen_store.dataset.dividing import dealing, grouping
-from lumen_store.dataset.dividing.strata import Strata
+from lumen_store.views.dividing import dealing, grouping
+from lumen_store.views.dividing.strata import Strata
 
 PARTS = {"train": 0.8, "test": 0.2}
 

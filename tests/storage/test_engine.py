@@ -15,7 +15,7 @@ from support.stores import CODECS, assert_numbered, numbered, write
 
 import lumen_store as ls
 from lumen_store.dataset.base import node_of
-from lumen_store.dataset.reading import take
+from lumen_store.engine.reading import take
 from lumen_store.storage import codecs, mapped, system
 from lumen_store.storage.context import ReadContext
 
@@ -26,7 +26,7 @@ ROWS = 2500
 def store(request, tmp_path_factory):
     suffix, codec = request.param
     path = tmp_path_factory.mktemp("engine") / f"store{suffix}"
-    with mock.patch("lumen_store.formats.chunking._SHARD_BYTES", 1 << 16):
+    with mock.patch("lumen_store.format.chunking._SHARD_BYTES", 1 << 16):
         return write(path, numbered(ROWS, width=131), chunk_rows=8, compression=codec)
 
 
@@ -202,7 +202,7 @@ def test_rows_are_the_same_wherever_their_batch_lies(size, place):
 
 
 def test_wide_rows_are_the_same_through_appended_shards(path, monkeypatch):
-    monkeypatch.setattr("lumen_store.formats.chunking._SHARD_BYTES", 1 << 19)
+    monkeypatch.setattr("lumen_store.format.chunking._SHARD_BYTES", 1 << 19)
     rows = np.random.default_rng(0).integers(0, 256, (30, 224, 224, 3), np.uint8)
     for half in (rows[:15], rows[15:]):
         write(path, {"x": half, "y": half[:, 0]}, mode="append" if path.exists() else "create")

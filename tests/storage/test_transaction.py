@@ -17,7 +17,7 @@ from support.faults import PowerLoss, intercepted, killed_at
 from support.stores import contents, files_of, flip, numbered, plain, write
 
 import lumen_store as ls
-from lumen_store.formats import chunking
+from lumen_store.format import chunking
 from lumen_store.storage import journal
 from lumen_store.storage.transaction import Transaction
 

@@ -82,8 +82,8 @@ def files_of(path):
 
 def chunk_place(path, column, chunk, part="data"):
     """The file, offset and length of a chunk."""
-    from lumen_store.formats.opening import open_volume
-    from lumen_store.formats.snapshot import Snapshot
+    from lumen_store.dataset.opening import open_volume
+    from lumen_store.format.snapshot import Snapshot
 
     snapshot = Snapshot.of(*open_volume(path, None))
     layout = snapshot.array(snapshot.manifest.columns[column], part, verify=False).layout

@@ -13,7 +13,7 @@ import atheris
 
 with atheris.instrument_imports(include=["lumen_store"]):
     from lumen_store.converters.cw import CwSource
-    from lumen_store.errors import LumenStoreError
+    from lumen_store.core.errors import LumenStoreError
 
 
 def column(name, flag, *shape):

@@ -14,7 +14,7 @@ import atheris
 
 with atheris.instrument_imports(include=["lumen_store"]):
     from lumen_store.converters.idx import IdxSource
-    from lumen_store.errors import LumenStoreError
+    from lumen_store.core.errors import LumenStoreError
 
 FAMILIES = ("train", "emnist-letters-train", "emnist-balanced-test", "qmnist-test")
 IMAGES = b"\0\0\x08\x03" + struct.pack(">3I", 2, 2, 3) + bytes(range(12))

@@ -17,8 +17,8 @@ import numpy as np
 
 with atheris.instrument_imports(include=["lumen_store"]):
     import lumen_store as ls
-    from lumen_store.formats import manifest
-    from lumen_store.formats.zarr import shards
+    from lumen_store.format import manifest
+    from lumen_store.format.zarr import shards
     from lumen_store.storage.codecs import checksum
     from lumen_store.storage.journal import Journal, Patch, is_inner_name
 

@@ -14,17 +14,17 @@ from lumen_store.adapter.fitting import Measure, fit_parts, refuse_test_rows
 from lumen_store.adapter.inputs import Input, inputs_from
 from lumen_store.adapter.part import Part
 from lumen_store.adapter.ready import ColumnPlace, FieldBatcher, ReadyField
+from lumen_store.core.errors import InputError
+from lumen_store.core.joining import Schema, defining_attributes, join
+from lumen_store.core.origins import coded_columns
+from lumen_store.core.schema import Batch, Bounds, Column, listing, meaning_of, require_columns, with_meaning
 from lumen_store.dataset.base import Dataset, node_of
-from lumen_store.dataset.batch import collate
-from lumen_store.dataset.column import column_named
-from lumen_store.dataset.mapping import Bindable, Bound
-from lumen_store.dataset.node import Node
-from lumen_store.dataset.schemas import refuse_nameless_classes, schema_of
-from lumen_store.dataset.stats import Stats
-from lumen_store.errors import InputError
-from lumen_store.joining import Schema, defining_attributes, join
-from lumen_store.origins import coded_columns
-from lumen_store.schema import Batch, Bounds, Column, listing, meaning_of, require_columns, with_meaning
+from lumen_store.engine.batch import collate
+from lumen_store.engine.node import Node
+from lumen_store.engine.transforms import Bindable, Bound
+from lumen_store.views.column import column_named
+from lumen_store.views.schemas import refuse_nameless_classes, schema_of
+from lumen_store.views.stats import Stats
 
 _STATE_VERSION = 1
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.spans import Array
+from lumen_store.core.spans import Array
 
 
 @dataclass(frozen=True)

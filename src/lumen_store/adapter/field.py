@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lumen_store.errors import InputError
-from lumen_store.schema import Column, dtype_name, listing, whole_number
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import Column, dtype_name, listing, whole_number
 
 
 class Field:

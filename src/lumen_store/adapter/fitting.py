@@ -10,13 +10,13 @@ import numpy as np
 
 from lumen_store.adapter.field import Field
 from lumen_store.adapter.part import Part
-from lumen_store.classes import class_index
-from lumen_store.dataset.node import Node
-from lumen_store.dataset.reading import scan, take
-from lumen_store.dataset.stats import Stats, reduced
-from lumen_store.errors import InputError
-from lumen_store.schema import Bounds, Column, element_dtype, fixed_shape, is_string, listing
-from lumen_store.spans import Array
+from lumen_store.core.classes import class_index
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import Bounds, Column, element_dtype, fixed_shape, is_string, listing
+from lumen_store.core.spans import Array
+from lumen_store.engine.node import Node
+from lumen_store.engine.reading import scan, take
+from lumen_store.views.stats import Stats, reduced
 
 Measure = Callable[[str, tuple[int, ...]], Stats]
 """Returns a column's statistics, reduced over the given axes of its cells or over fewer."""

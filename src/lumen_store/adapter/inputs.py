@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.classes import class_index
-from lumen_store.errors import InputError
-from lumen_store.joining import Recoding, UnknownClass, as_classes, as_given, recoded, recoding
-from lumen_store.origins import origin_of
-from lumen_store.ragged import Ragged
-from lumen_store.schema import Column, element_dtype, is_string
+from lumen_store.core.classes import class_index
+from lumen_store.core.errors import InputError
+from lumen_store.core.joining import Recoding, UnknownClass, as_classes, as_given, recoded, recoding
+from lumen_store.core.origins import origin_of
+from lumen_store.core.ragged import Ragged
+from lumen_store.core.schema import Column, element_dtype, is_string
 
 
 class Input:

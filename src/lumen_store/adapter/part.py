@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from lumen_store.adapter.arithmetic import Arithmetic, Layout
-from lumen_store.casting import Misfit, cast_exactly
-from lumen_store.classes import class_index
-from lumen_store.errors import InputError
-from lumen_store.ragged import Ragged
-from lumen_store.schema import (
+from lumen_store.core.casting import Misfit, cast_exactly
+from lumen_store.core.classes import class_index
+from lumen_store.core.errors import InputError
+from lumen_store.core.ragged import Ragged
+from lumen_store.core.schema import (
     MISSING_CLASS,
     Cells,
     Column,
@@ -22,7 +22,7 @@ from lumen_store.schema import (
     meaning_of,
     with_meaning,
 )
-from lumen_store.spans import Array, Index, expand
+from lumen_store.core.spans import Array, Index, expand
 from lumen_store.storage.context import ONE_THREAD, ReadContext
 
 # Values this many deviations from zero would lose digits in float32 before the mean is taken off.

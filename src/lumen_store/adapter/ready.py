@@ -13,14 +13,14 @@ from lumen_store.adapter.arithmetic import Arithmetic
 from lumen_store.adapter.field import Field
 from lumen_store.adapter.inputs import Input
 from lumen_store.adapter.part import Part
-from lumen_store.dataset.batch import as_ragged, collate
-from lumen_store.dataset.conform import handed_out, no_cells
-from lumen_store.dataset.csr import is_sparse
-from lumen_store.errors import InputError
-from lumen_store.origins import Rows, with_origins
-from lumen_store.ragged import Ragged
-from lumen_store.schema import Batch, Cells, Column, is_string, require_columns
-from lumen_store.spans import Array, Index, as_bytes, copy_spans, edges_of, gather_spans
+from lumen_store.core.errors import InputError
+from lumen_store.core.origins import Rows, with_origins
+from lumen_store.core.ragged import Ragged
+from lumen_store.core.schema import Batch, Cells, Column, is_string, require_columns
+from lumen_store.core.spans import Array, Index, as_bytes, copy_spans, edges_of, gather_spans
+from lumen_store.engine.batch import as_ragged, collate
+from lumen_store.engine.conform import handed_out, no_cells
+from lumen_store.engine.csr import is_sparse
 from lumen_store.storage.context import ONE_THREAD, ReadContext
 
 

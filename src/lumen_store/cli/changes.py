@@ -12,8 +12,8 @@ from typer import Argument, Option
 import lumen_store as ls
 from lumen_store.cli.options import Sidecar, names, pairs
 from lumen_store.cli.output import plain, say
-from lumen_store.schema import require_columns
-from lumen_store.spans import Array
+from lumen_store.core.schema import require_columns
+from lumen_store.core.spans import Array
 
 Ours = Annotated[str, Argument(metavar="STORE", help="A store that lumen-store wrote.")]
 Rows = Annotated[

@@ -15,7 +15,7 @@ import lumen_store as ls
 from lumen_store.cli.options import DecodeCf, Sidecar, StorageOptions, Tag, names, pairs, reading, settings
 from lumen_store.cli.output import complain, say
 from lumen_store.converters.drivers import KINDS
-from lumen_store.extras import require
+from lumen_store.core.extras import require
 
 Text = str | None
 Texts = list[str] | None

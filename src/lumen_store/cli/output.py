@@ -4,10 +4,10 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from lumen_store import markup
-from lumen_store.errors import InputError
-from lumen_store.terminal import plain as plain
-from lumen_store.terminal import tabulated
+from lumen_store.core.errors import InputError
+from lumen_store.core.terminal import plain as plain
+from lumen_store.core.terminal import tabulated
+from lumen_store.output import markup
 
 
 def _lines(text: str) -> str:

@@ -42,7 +42,7 @@ def preview(
 ) -> None:
     """Draw sample images and the class balance into a PNG."""
     from lumen_store.cli import sheet
-    from lumen_store.pictures.thumbnails import tile
+    from lumen_store.output.thumbnails import tile
 
     if out.suffix.lower() != ".png":
         raise ls.InputError(f"{out} must end in .png.")
@@ -83,7 +83,7 @@ def _picture_columns(
     reader: ls.Reader, description: dict[str, Any], image: str | None, mask: str | None
 ) -> tuple[str | None, str | None]:
     """Return the columns of images and of masks: those that were asked for, or else the likeliest."""
-    from lumen_store.pictures.pixels import is_image
+    from lumen_store.images.pixels import is_image
 
     def drawable(name: str, column: ls.Column) -> bool:
         if column.dtype is bytes:

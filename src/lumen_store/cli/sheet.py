@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from lumen_store.markup import colour
-from lumen_store.pictures.thumbnails import BLANK, TILE
+from lumen_store.output.markup import colour
+from lumen_store.output.thumbnails import BLANK, TILE
 
 _GAP = 4
 _MARGIN = 20

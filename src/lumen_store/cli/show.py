@@ -8,10 +8,10 @@ import typer
 from rich.filesize import decimal
 
 import lumen_store as ls
-from lumen_store import markup
 from lumen_store.cli.options import Columns, DecodeCf, Sidecar, StorageOptions, Store, Tag, reading
 from lumen_store.cli.output import plain, say, table, write_page
-from lumen_store.terminal import shortened
+from lumen_store.core.terminal import shortened
+from lumen_store.output import markup
 
 _CLASSES_SHOWN = 30
 _MOST_AUDITED_BYTES = 500_000_000

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.classes import class_index
 from lumen_store.converters.drivers import options_of
 from lumen_store.converters.job import Job
 from lumen_store.converters.names import folded, names_of
@@ -14,18 +13,19 @@ from lumen_store.converters.report import ConvertReport
 from lumen_store.converters.resuming import Tally
 from lumen_store.converters.source import SourceInfo, WrongGuess
 from lumen_store.converters.store import DatasetSource
-from lumen_store.dataset.conform import conform
-from lumen_store.errors import InputError
-from lumen_store.formats.manifest import Manifest
-from lumen_store.formats.table import table_of
-from lumen_store.joining import Case, Schema, recoded, with_classes
-from lumen_store.reader import open as open_store
-from lumen_store.schema import Column, element_dtype, is_string, listing, meaning_of, with_meaning
-from lumen_store.writer import Writer
-from lumen_store.writer.blocks import stored_blocks
-from lumen_store.writer.chunks import ColumnWriter
-from lumen_store.writer.destination import our_store
-from lumen_store.writer.matching import NEW_ROWS, Incoming
+from lumen_store.core.classes import class_index
+from lumen_store.core.errors import InputError
+from lumen_store.core.joining import Case, Schema, recoded, with_classes
+from lumen_store.core.schema import Column, element_dtype, is_string, listing, meaning_of, with_meaning
+from lumen_store.dataset import open as open_store
+from lumen_store.dataset.table import table_of
+from lumen_store.engine.conform import conform
+from lumen_store.format.manifest import Manifest
+from lumen_store.write import Writer
+from lumen_store.write.blocks import stored_blocks
+from lumen_store.write.chunks import ColumnWriter
+from lumen_store.write.destination import our_store
+from lumen_store.write.matching import NEW_ROWS, Incoming
 
 _APPENDS_RECORDED = 100
 _CHOICES = ("sheet", "tag")  # The options that take other rows from the same file.

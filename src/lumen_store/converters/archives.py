@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import IO, NamedTuple, Protocol
 
 from lumen_store.converters.files import BATCH_BYTES, intact, is_hidden, read_exactly
-from lumen_store.errors import InputError
-from lumen_store.limits import MAX_CELL_BYTES
+from lumen_store.core.errors import InputError
+from lumen_store.core.limits import MAX_CELL_BYTES
 
 _ZIP_HEADER = struct.Struct("<26xHH")  # It ends with the lengths of the name and of the extra field.
 _ENCRYPTED = 1

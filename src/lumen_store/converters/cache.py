@@ -6,10 +6,10 @@ import os
 from lumen_store.converters.conversion import convert
 from lumen_store.converters.known import NAMES, KnownSource, cache_folder
 from lumen_store.converters.recognition import expand
+from lumen_store.core.errors import InputError, StorageError
+from lumen_store.core.schema import Batch, listing
 from lumen_store.dataset import Dataset
-from lumen_store.errors import InputError, StorageError
-from lumen_store.reader import open as open_store
-from lumen_store.schema import Batch, listing
+from lumen_store.dataset import open as open_store
 
 
 def load_dataset(

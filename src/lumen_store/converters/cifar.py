@@ -10,9 +10,9 @@ import numpy as np
 from lumen_store.converters import files
 from lumen_store.converters.packed import Packed
 from lumen_store.converters.source import SourceInfo
-from lumen_store.errors import InputError
-from lumen_store.formats.splits import split_column
-from lumen_store.schema import Batch, Column, listing
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import Batch, Column, listing
+from lumen_store.format.split_names import split_column
 
 _RECORD = 3073
 _NAME = re.compile(r"(data_batch_\d+|test_batch)\.bin", re.IGNORECASE)

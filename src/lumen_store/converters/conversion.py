@@ -12,15 +12,15 @@ from lumen_store.converters.execution import check_executor
 from lumen_store.converters.job import Job
 from lumen_store.converters.reclassing import Classes, checked
 from lumen_store.converters.report import ConvertReport
+from lumen_store.converters.resumable import Resumable
 from lumen_store.converters.resuming import CannotResume, Checkpoints
 from lumen_store.converters.scattering import scatter
 from lumen_store.converters.source import WrongGuess
-from lumen_store.errors import InputError, LumenStoreError, StorageError
-from lumen_store.formats.address import Address, is_pattern, local_path, matches
-from lumen_store.formats.splits import JOIN_AS_ONE, named_splits
-from lumen_store.writer.destination import check_compression, check_destination, our_store
-from lumen_store.writer.resumable import Resumable
-from lumen_store.writer.writer import Compression
+from lumen_store.core.errors import InputError, LumenStoreError, StorageError
+from lumen_store.format.address import Address, is_pattern, local_path, matches
+from lumen_store.format.split_names import JOIN_AS_ONE, named_splits
+from lumen_store.write.destination import check_compression, check_destination, our_store
+from lumen_store.write.writer import Compression
 
 
 def convert(

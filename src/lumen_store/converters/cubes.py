@@ -8,14 +8,14 @@ import numpy as np
 
 from lumen_store.converters.fetched import Fetched
 from lumen_store.converters.store import DatasetSource
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import Batch, Column, Meaning, cell_bytes, listing, require_columns, with_meaning
+from lumen_store.core.spans import Index
 from lumen_store.dataset.base import View
-from lumen_store.dataset.conform import infer_column
-from lumen_store.dataset.resolved import Names
-from lumen_store.errors import InputError
-from lumen_store.formats import cf
+from lumen_store.engine.conform import infer_column
+from lumen_store.engine.resolved import Names
+from lumen_store.foreign import cf
 from lumen_store.plan.budget import Geometry
-from lumen_store.schema import Batch, Column, Meaning, cell_bytes, listing, require_columns, with_meaning
-from lumen_store.spans import Index
 
 
 def is_cube(source: object) -> bool:

@@ -11,13 +11,13 @@ import numpy as np
 
 from lumen_store.converters import files
 from lumen_store.converters.source import SourceInfo
-from lumen_store.dataset.batch import size_of
-from lumen_store.errors import FormatError, InputError
-from lumen_store.formats.splits import JOIN_AS_ONE, Splits, split_column, splits_of
-from lumen_store.limits import MAX_CELL_BYTES, MAX_COLUMNS, MAX_RANK
-from lumen_store.ragged import Ragged
-from lumen_store.schema import Batch, Column, cell_bytes, is_variable
-from lumen_store.spans import Array
+from lumen_store.core.errors import FormatError, InputError
+from lumen_store.core.limits import MAX_CELL_BYTES, MAX_COLUMNS, MAX_RANK
+from lumen_store.core.ragged import Ragged
+from lumen_store.core.schema import Batch, Column, cell_bytes, is_variable
+from lumen_store.core.spans import Array
+from lumen_store.engine.batch import size_of
+from lumen_store.format.split_names import JOIN_AS_ONE, Splits, split_column, splits_of
 
 _TYPES = {0x40: "int32", 0x800: "float32", 0x1000: "float64"}
 _MOST_LABEL_BYTES = 4096

@@ -15,13 +15,12 @@ from lumen_store.converters.files import file_provenance
 from lumen_store.converters.known import NAMES
 from lumen_store.converters.recognition import TABLES, expand, files_of_kind, recognise, require_one_format
 from lumen_store.converters.source import Source
-from lumen_store.dataset import Dataset
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import listing
+from lumen_store.dataset import Dataset, Reader
 from lumen_store.dataset.base import View, node_of
-from lumen_store.errors import InputError
-from lumen_store.formats.address import is_remote
-from lumen_store.reader import Reader
-from lumen_store.schema import listing
-from lumen_store.writer.destination import check_column_count
+from lumen_store.format.address import is_remote
+from lumen_store.write.destination import check_column_count
 
 KINDS = {
     "csv": "tables:CsvSource",

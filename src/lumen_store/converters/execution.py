@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from lumen_store.converters.source import Output, Piece
-from lumen_store.errors import InputError, StorageError
-from lumen_store.extras import require
+from lumen_store.core.errors import InputError, StorageError
+from lumen_store.core.extras import require
 from lumen_store.storage.system import cores
 
 T = TypeVar("T")

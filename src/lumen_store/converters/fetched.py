@@ -3,14 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 
-from lumen_store.dataset.conform import as_declared
-from lumen_store.dataset.node import Identity, Leaf
-from lumen_store.dataset.resolved import Held, Names
-from lumen_store.dataset.stats import scan_bounds
-from lumen_store.schema import Batch, Bounds
-from lumen_store.spans import Index
+from lumen_store.core.schema import Batch, Bounds
+from lumen_store.core.spans import Index
+from lumen_store.engine.conform import as_declared
+from lumen_store.engine.node import Identity, Leaf
+from lumen_store.engine.resolved import Held, Names
 from lumen_store.storage.context import ReadContext
 from lumen_store.storage.sources import InMemory
+from lumen_store.views.stats import scan_bounds
 
 
 class Fetched(Leaf):

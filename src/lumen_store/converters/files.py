@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
-from lumen_store.errors import FormatError, InputError, LumenStoreError
-from lumen_store.formats.address import natural
-from lumen_store.schema import listing
+from lumen_store.core.errors import FormatError, InputError, LumenStoreError
+from lumen_store.core.schema import listing
+from lumen_store.format.address import natural
 
 BATCH_BYTES = 8 << 20
 MAX_INFLATION = 1032  # No deflate stream grows by more.

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from lumen_store.converters.fetched import Fetched
-from lumen_store.dataset.resolved import Names
-from lumen_store.errors import ColumnNotFoundError, FormatError, InputError, warn
-from lumen_store.formats import cf
-from lumen_store.formats.address import Address, natural
-from lumen_store.formats.members import Member, Members
-from lumen_store.formats.opening import open_volume
-from lumen_store.formats.snapshot import Snapshot
-from lumen_store.formats.splits import JOIN_AS_ONE, Splits, split_column, splits_of
+from lumen_store.core.errors import ColumnNotFoundError, FormatError, InputError, warn
+from lumen_store.core.schema import Batch, Column, Meaning, cell_bytes, is_string, listing, with_meaning
+from lumen_store.core.spans import Array, Index
+from lumen_store.dataset.opening import open_volume
+from lumen_store.engine.resolved import Names
+from lumen_store.foreign import cf
+from lumen_store.foreign.members import Member, Members
+from lumen_store.format.address import Address, natural
+from lumen_store.format.snapshot import Snapshot
+from lumen_store.format.split_names import JOIN_AS_ONE, Splits, split_column, splits_of
 from lumen_store.plan.budget import Geometry
-from lumen_store.schema import Batch, Column, Meaning, cell_bytes, is_string, listing, with_meaning
-from lumen_store.spans import Array, Index
 
 _PICK = "Pick arrays with columns=[...] (--columns)."
 
@@ -40,7 +40,7 @@ class GroupRows(Fetched):
         if Snapshot.of(self._volume, format):
             raise InputError(f'{address} has rows already. rows="groups" is for the files of other tools.')
         self._version = self._volume.version(format.ROOT)
-        self._format: Members = resolve_name(f"lumen_store.formats.{format.NAME}.members")
+        self._format: Members = resolve_name(f"lumen_store.foreign.{format.NAME}_members")
         members, attributes = self._format.survey(self._volume)
         names = [names] if isinstance(names, str) else names
         samples, others = _by_group(members, names)

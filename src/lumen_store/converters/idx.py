@@ -13,9 +13,9 @@ import numpy as np
 from lumen_store.converters import files
 from lumen_store.converters.packed import Packed, Part, Parts
 from lumen_store.converters.source import SourceInfo
-from lumen_store.errors import FormatError, InputError
-from lumen_store.formats.splits import split_name
-from lumen_store.schema import Batch, Column, listing
+from lumen_store.core.errors import FormatError, InputError
+from lumen_store.core.schema import Batch, Column, listing
+from lumen_store.format.split_names import split_name
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _ROLE = re.compile(r"(.*?)[-_. ]?(image|label)s(?![a-z])")

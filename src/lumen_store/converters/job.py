@@ -16,13 +16,13 @@ from lumen_store.converters.report import ConvertReport
 from lumen_store.converters.resuming import Tally
 from lumen_store.converters.source import Skipped, SourceInfo
 from lumen_store.converters.store import DatasetSource
-from lumen_store.dataset.batch import size_of
-from lumen_store.errors import InputError
-from lumen_store.progress import progress_bar
-from lumen_store.schema import Column
-from lumen_store.writer.carrying import Carried
-from lumen_store.writer.destination import check_column_count
-from lumen_store.writer.writer import Compression
+from lumen_store.core.errors import InputError
+from lumen_store.core.progress import progress_bar
+from lumen_store.core.schema import Column
+from lumen_store.engine.batch import size_of
+from lumen_store.write.carrying import Carried
+from lumen_store.write.destination import check_column_count
+from lumen_store.write.writer import Compression
 
 _RECORDED_OPTIONS = ("sheet", "tag", "ignore_case")  # An append goes by them.
 

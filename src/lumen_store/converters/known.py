@@ -11,8 +11,8 @@ import numpy as np
 
 from lumen_store.converters.idx import IdxSource
 from lumen_store.converters.source import SourceInfo
-from lumen_store.errors import InputError, StorageError
-from lumen_store.schema import Batch, Column
+from lumen_store.core.errors import InputError, StorageError
+from lumen_store.core.schema import Batch, Column
 
 FILES = (
     "train-images-idx3-ubyte.gz",

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Iterable
 
-from lumen_store.errors import InputError
+from lumen_store.core.errors import InputError
 
 
 def spaced(name: str) -> str:

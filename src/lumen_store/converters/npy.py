@@ -18,11 +18,11 @@ import numpy as np
 from lumen_store.converters import files
 from lumen_store.converters.packed import Packed, Part, Parts
 from lumen_store.converters.source import SourceInfo
-from lumen_store.errors import FormatError, InputError
-from lumen_store.formats.splits import Splits, split_name, splits_of
-from lumen_store.limits import MAX_COLUMNS
-from lumen_store.schema import Batch, listing, require_columns
-from lumen_store.spans import Array
+from lumen_store.core.errors import FormatError, InputError
+from lumen_store.core.limits import MAX_COLUMNS
+from lumen_store.core.schema import Batch, listing, require_columns
+from lumen_store.core.spans import Array
+from lumen_store.format.split_names import Splits, split_name, splits_of
 
 _HEADER_BYTES = 1 << 14  # NumPy itself parses no more than 10,000.
 

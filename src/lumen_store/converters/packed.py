@@ -9,11 +9,11 @@ from typing import IO, Any
 import numpy as np
 
 from lumen_store.converters.files import BATCH_BYTES, read_exactly
-from lumen_store.errors import FormatError, InputError
-from lumen_store.formats.splits import JOIN_AS_ONE, split_column
-from lumen_store.limits import MAX_CELL_BYTES, MAX_ROWS
-from lumen_store.schema import Batch, Column, listing
-from lumen_store.spans import Array
+from lumen_store.core.errors import FormatError, InputError
+from lumen_store.core.limits import MAX_CELL_BYTES, MAX_ROWS
+from lumen_store.core.schema import Batch, Column, listing
+from lumen_store.core.spans import Array
+from lumen_store.format.split_names import JOIN_AS_ONE, split_column
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ from typing import Any
 
 from lumen_store.converters.resuming import CannotResume
 from lumen_store.converters.source import Output, Piece, Skipped, SourceInfo, WrongGuess
-from lumen_store.dataset.batch import size_of
-from lumen_store.errors import ExistsError, NotFoundError, StoreLockedError
-from lumen_store.formats.sets import PART
+from lumen_store.core.errors import ExistsError, NotFoundError, StoreLockedError
+from lumen_store.dataset.sets import PART
+from lumen_store.engine.batch import size_of
 from lumen_store.storage.transaction import Transaction
-from lumen_store.writer import Writer
-from lumen_store.writer.carrying import Carried
-from lumen_store.writer.destination import our_store
+from lumen_store.write import Writer
+from lumen_store.write.carrying import Carried
+from lumen_store.write.destination import our_store
 
 _LOCK_POLL_SECONDS = 0.2
 

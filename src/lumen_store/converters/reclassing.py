@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from lumen_store.converters.source import SourceInfo
-from lumen_store.errors import InputError
-from lumen_store.joining import recoded
-from lumen_store.schema import Column, dtype_name, element_dtype, require_columns
-from lumen_store.writer.matching import named
+from lumen_store.core.errors import InputError
+from lumen_store.core.joining import recoded
+from lumen_store.core.schema import Column, dtype_name, element_dtype, require_columns
+from lumen_store.write.matching import named
 
 Classes = Mapping[str, Sequence[Any]]
 

@@ -14,10 +14,10 @@ from lumen_store.converters import archives, files
 from lumen_store.converters.cifar import has_cifar_name
 from lumen_store.converters.idx import has_idx_magic, has_idx_name
 from lumen_store.converters.known import NAMES
-from lumen_store.errors import FormatError, InputError, NotFoundError
-from lumen_store.formats import detect
-from lumen_store.formats.address import natural
-from lumen_store.schema import listing
+from lumen_store.core.errors import FormatError, InputError, NotFoundError
+from lumen_store.core.schema import listing
+from lumen_store.format import detect
+from lumen_store.format.address import natural
 
 TABLES = ("csv", "parquet", "arrow", "jsonl", "json", "excel")
 
@@ -180,7 +180,7 @@ def _file_kind(file: Path) -> str | None:
         return "idx"
     if by_name:
         return by_name
-    from lumen_store.pictures.pixels import is_image
+    from lumen_store.images.pixels import is_image
 
     return "images" if is_image(str(file)) else None
 
@@ -189,7 +189,7 @@ def _archive_kind(file: Path) -> str | None:
     if not archives.is_archive(file) or _suffix(file) in (*_DOCUMENTS, *_SUFFIXES["excel"]):
         return None
     from lumen_store.converters.images.webdataset import is_shard
-    from lumen_store.pictures.pixels import has_image_suffix
+    from lumen_store.images.pixels import has_image_suffix
 
     if is_shard(file):
         return "webdataset"

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lumen_store import markup
 from lumen_store.converters.source import Skipped
-from lumen_store.schema import Column
+from lumen_store.core.schema import Column
+from lumen_store.output import markup
 
 _SKIPS_SHOWN = 10
 

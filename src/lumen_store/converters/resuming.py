@@ -14,15 +14,15 @@ import numpy as np
 
 from lumen_store.converters.drivers import Request
 from lumen_store.converters.files import files_in
+from lumen_store.converters.resumable import Resumable
 from lumen_store.converters.source import Output, Piece, Seekable, Skipped, SourceInfo
+from lumen_store.core.errors import InputError
+from lumen_store.core.ragged import Ragged, SparseRows, pick
+from lumen_store.core.schema import Cells, column_to_json
 from lumen_store.dataset.base import Dataset, node_of
-from lumen_store.dataset.batch import size_of, take_rows
-from lumen_store.dataset.conform import conform_batch
-from lumen_store.errors import InputError
-from lumen_store.ragged import Ragged, SparseRows, pick
-from lumen_store.schema import Cells, column_to_json
+from lumen_store.engine.batch import size_of, take_rows
+from lumen_store.engine.conform import conform_batch
 from lumen_store.storage.context import STREAMING
-from lumen_store.writer.resumable import Resumable
 
 # A run saves each time that it has doubled its age, within these bounds.
 SOONEST_SAVE_SECONDS, LATEST_SAVE_SECONDS = 5.0, 30.0

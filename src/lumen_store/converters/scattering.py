@@ -19,15 +19,15 @@ from lumen_store.converters.report import ConvertReport
 from lumen_store.converters.resuming import Tally, contents_of, digest, origin_of
 from lumen_store.converters.source import Output, Piece, Seekable, Skipped, SourceInfo
 from lumen_store.converters.store import DatasetSource
-from lumen_store.errors import ExistsError, InputError
-from lumen_store.formats.address import matches
-from lumen_store.formats.manifest import Manifest
-from lumen_store.formats.sets import PART
-from lumen_store.progress import progress_bar
+from lumen_store.core.errors import ExistsError, InputError
+from lumen_store.core.progress import progress_bar
+from lumen_store.dataset.sets import PART
+from lumen_store.format.address import matches
+from lumen_store.format.manifest import Manifest
 from lumen_store.storage.codecs import checksum
 from lumen_store.storage.transaction import Transaction
-from lumen_store.writer.change import Change
-from lumen_store.writer.destination import check_destination, writable_path
+from lumen_store.write.change import Change
+from lumen_store.write.destination import check_destination, writable_path
 
 # The first parts take one item of the driver each, so that a small source keeps many workers busy. They then
 # double, every so many parts, so that a large one does not make too many stores.

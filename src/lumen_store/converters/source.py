@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
-from lumen_store.schema import Column
+from lumen_store.core.schema import Column
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class SourceInfo:
         ...         yield {"x": [1, 2]}
         >>> ls.convert(Short(), "short.zarr")
         Traceback (most recent call last):
-        lumen_store.errors.InputError: The source has 3 inputs, but gave 2 rows and skipped 0, ...
+        lumen_store.core.errors.InputError: The source has 3 inputs, but gave 2 rows and skipped 0, ...
     """
 
     columns: Mapping[str, Column]

@@ -14,28 +14,28 @@ import numpy as np
 from lumen_store.converters.fetched import Fetched
 from lumen_store.converters.groups import GroupRows
 from lumen_store.converters.source import SourceInfo, WrongGuess
-from lumen_store.dataset import Dataset, collate
+from lumen_store.core.errors import FormatError, InputError
+from lumen_store.core.limits import MAX_CELL_BYTES
+from lumen_store.core.schema import Batch, Column, cell_bytes, listing
+from lumen_store.core.spans import ceil_div
+from lumen_store.dataset import Dataset, Reader
 from lumen_store.dataset.base import View, node_of
-from lumen_store.dataset.conform import infer_column
-from lumen_store.dataset.copying import Verified, without_withheld_names
-from lumen_store.dataset.memory import Arrays
-from lumen_store.dataset.node import Node
-from lumen_store.dataset.reading import scan, take
-from lumen_store.dataset.schemas import schema_of
-from lumen_store.dataset.typed import PassedClasses
-from lumen_store.errors import FormatError, InputError
-from lumen_store.formats.address import Address
-from lumen_store.formats.splits import Splits, splits_of
-from lumen_store.formats.table import recorded_masks
-from lumen_store.limits import MAX_CELL_BYTES
+from lumen_store.dataset.reader import open_node
+from lumen_store.dataset.store import StoreNode
+from lumen_store.dataset.table import recorded_masks
+from lumen_store.engine.batch import collate
+from lumen_store.engine.conform import infer_column
+from lumen_store.engine.node import Node
+from lumen_store.engine.reading import scan, take
+from lumen_store.format.address import Address
+from lumen_store.format.split_names import Splits, splits_of
+from lumen_store.output.typed import PassedClasses
 from lumen_store.plan.budget import Geometry
-from lumen_store.reader import Reader
-from lumen_store.reader.reader import open_node
-from lumen_store.reader.store import StoreNode
-from lumen_store.schema import Batch, Column, cell_bytes, listing
-from lumen_store.spans import ceil_div
 from lumen_store.storage.context import STREAMING
-from lumen_store.writer.carrying import Carried
+from lumen_store.views.copying import Verified, without_withheld_names
+from lumen_store.views.memory import Arrays
+from lumen_store.views.schemas import schema_of
+from lumen_store.write.carrying import Carried
 
 _LARGE_CHUNK_BYTES = 4 << 20
 _MOST_BLOCK_BYTES = 256 << 20

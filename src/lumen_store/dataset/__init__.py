@@ -1,10 +1,6 @@
-"""`Dataset`, its views and its statistics, which know no file.
-
-Users see `base.Dataset`. Behind each is a tree of `node.Node`s, which resolves to plain data (`resolved`) that
-`reading` turns into batches.
-"""
+"""`Dataset` and `Reader`, which users hold; and opening stores, with sidecars and in sets."""
 
 from lumen_store.dataset.base import Dataset, concat
-from lumen_store.dataset.batch import collate
+from lumen_store.dataset.reader import Reader, open
 
-__all__ = ["Dataset", "collate", "concat"]
+__all__ = ["Dataset", "Reader", "concat", "open"]

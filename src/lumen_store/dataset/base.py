@@ -9,29 +9,30 @@ from typing import Any, Generic, Literal, TypeVar, overload
 
 import numpy as np
 
+from lumen_store.core.errors import InputError, RowIndexError
 from lumen_store.core.marks import LinkChoice
-from lumen_store.dataset import folds, reading, selection
-from lumen_store.dataset.batch import rows_of
-from lumen_store.dataset.column import ColumnArray
-from lumen_store.dataset.concat import concatenate
-from lumen_store.dataset.display import dataset_html, rows_html
-from lumen_store.dataset.folds import FoldSplitter
-from lumen_store.dataset.frame import to_pandas
-from lumen_store.dataset.head import table_of
-from lumen_store.dataset.mapping import Mapped
-from lumen_store.dataset.memory import Arrays, Items, load
-from lumen_store.dataset.node import Node
-from lumen_store.dataset.packing import Packed
-from lumen_store.dataset.rowsets import one_row, row_numbers
-from lumen_store.dataset.series import Series
-from lumen_store.dataset.stats import Stats, scan_bounds, scan_stats
-from lumen_store.dataset.times import Gap
-from lumen_store.dataset.windows import Windows
-from lumen_store.errors import InputError, RowIndexError
-from lumen_store.markup import fragment
-from lumen_store.origins import Rows
-from lumen_store.schema import Batch, Bounds, Column, listing, whole_number
-from lumen_store.spans import Array, Index
+from lumen_store.core.origins import Rows
+from lumen_store.core.schema import Batch, Bounds, Column, listing, whole_number
+from lumen_store.core.spans import Array, Index
+from lumen_store.engine import reading
+from lumen_store.engine.batch import rows_of
+from lumen_store.engine.node import Node
+from lumen_store.engine.rowsets import one_row, row_numbers
+from lumen_store.output.display import dataset_html, rows_html
+from lumen_store.output.frame import to_pandas
+from lumen_store.output.head import table_of
+from lumen_store.output.markup import fragment
+from lumen_store.views import folds, selection
+from lumen_store.views.column import ColumnArray
+from lumen_store.views.concat import concatenate
+from lumen_store.views.folds import FoldSplitter
+from lumen_store.views.mapping import Mapped
+from lumen_store.views.memory import Arrays, Items, load
+from lumen_store.views.packing import Packed
+from lumen_store.views.series import Series
+from lumen_store.views.stats import Stats, scan_bounds, scan_stats
+from lumen_store.views.times import Gap
+from lumen_store.views.windows import Windows
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
@@ -304,8 +305,8 @@ class Dataset(ABC, Generic[T]):
             (120, 30)
         """
         # Reading a store does not need these.
-        from lumen_store.dataset.dividing.design import checked_design
-        from lumen_store.dataset.dividing.random_split import random_split
+        from lumen_store.views.dividing.design import checked_design
+        from lumen_store.views.dividing.random_split import random_split
 
         design = checked_design(None, group, order_by, gap)
         parts: list[Dataset[T]] = list(map(View, random_split(node_of(self), fractions, design, seed)))
@@ -440,7 +441,7 @@ class Dataset(ABC, Generic[T]):
             >>> pyarrow.table(ls.open("iris.zarr")).shape
             (150, 2)
         """
-        from lumen_store.dataset.arrow import record_batches  # pyarrow is slow to import.
+        from lumen_store.output.arrow import record_batches  # pyarrow is slow to import.
 
         return record_batches(node_of(self)).__arrow_c_stream__(requested_schema)
 

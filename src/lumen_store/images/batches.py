@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.dataset.batch import collate
-from lumen_store.dataset.mapping import BadCell, Batchwise
-from lumen_store.dataset.node import Node
-from lumen_store.dataset.reading import take
-from lumen_store.errors import InputError
+from lumen_store.core.errors import InputError
+from lumen_store.core.ragged import Ragged
+from lumen_store.core.schema import Batch, Column, require_columns
+from lumen_store.core.spans import Array
+from lumen_store.engine.batch import collate
+from lumen_store.engine.node import Node
+from lumen_store.engine.reading import take
+from lumen_store.engine.transforms import BadCell, Batchwise
+from lumen_store.images import pixels
+from lumen_store.images.boxes import RANDOM_DRAWS, Box, Size, largest_centred, random_box
 from lumen_store.images.moving import MOVE_DRAWS, Moves
 from lumen_store.images.resampling import Decoded, Picture, encoded_picture, nearest
-from lumen_store.pictures import pixels
-from lumen_store.pictures.boxes import RANDOM_DRAWS, Box, Size, largest_centred, random_box
-from lumen_store.ragged import Ragged
-from lumen_store.schema import Batch, Column, require_columns
-from lumen_store.spans import Array
 from lumen_store.storage.context import ReadContext
 
 _ROWS_A_JOB = 8

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from lumen_store.spans import Array, Index
+from lumen_store.core.spans import Array, Index
 
 MOVE_DRAWS = 3
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.extras import require
-from lumen_store.pictures import pixels
-from lumen_store.pictures.boxes import Box, Size
-from lumen_store.pictures.jpeg import TURNS, Jpeg
-from lumen_store.spans import Array
+from lumen_store.core.extras import require
+from lumen_store.core.spans import Array
+from lumen_store.images import pixels
+from lumen_store.images.boxes import Box, Size
+from lumen_store.images.jpeg import TURNS, Jpeg
 
 _PIXEL_TYPES = {1: "U8", 2: "U8x2", 3: "U8x3", 4: "U8x4"}
 _per_thread = threading.local()

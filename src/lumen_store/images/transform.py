@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lumen_store.dataset.batch import collate, rows_of
-from lumen_store.dataset.mapping import BadCell, Batchwise, Declaring, stored_masks
-from lumen_store.dataset.node import Node
-from lumen_store.errors import InputError
-from lumen_store.schema import Column, whole_number
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import Column, whole_number
+from lumen_store.engine.batch import collate, rows_of
+from lumen_store.engine.node import Node
+from lumen_store.engine.transforms import BadCell, Batchwise, Declaring, stored_masks
 from lumen_store.storage.context import ONE_THREAD
 
 
@@ -57,8 +57,7 @@ class ImageTransform(Declaring):
         mode: Literal["RGB", "L"] | None = None,
         masks: Iterable[str] = (),
     ) -> None:
-        from lumen_store.images import batches, resampling  # Pillow loads only once it is needed.
-        from lumen_store.pictures import pixels
+        from lumen_store.images import batches, pixels, resampling  # Pillow loads only once it is needed.
 
         resampling.resizer_library()
         names = (column, *([masks] if isinstance(masks, str) else masks))

@@ -7,9 +7,9 @@ from itertools import repeat
 from typing import Any
 
 from lumen_store.adapter.ready import FieldBatcher
-from lumen_store.dataset.csr import from_sparse, is_sparse, to_csr
-from lumen_store.ragged import Ragged
-from lumen_store.spans import Array
+from lumen_store.core.ragged import Ragged
+from lumen_store.core.spans import Array
+from lumen_store.engine.csr import from_sparse, is_sparse, to_csr
 from lumen_store.storage.memory import Recycler
 
 

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import astuple
 from typing import Any
 
-from lumen_store.dataset.node import Identity
+from lumen_store.core.schema import listing
+from lumen_store.engine.node import Identity
 from lumen_store.plan.budget import Geometry
-from lumen_store.schema import listing
 
 _NAMED_COLUMNS_BYTES = 400  # Past this, the columns share one hash, which keeps a state under 1 kB.
 

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lumen_store.dataset.batch import as_ragged
-from lumen_store.errors import InputError
-from lumen_store.ragged import Ragged
+from lumen_store.core.errors import InputError
+from lumen_store.core.ragged import Ragged
+from lumen_store.engine.batch import as_ragged
 
 Place: TypeAlias = tuple[Any, ...]
 """Who gets a batch, then the keys or numbers that lead to one of its columns."""

@@ -13,9 +13,9 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from lumen_store.dataset.csr import from_sparse, is_sparse
-from lumen_store.errors import InputError
-from lumen_store.ragged import Ragged
+from lumen_store.core.errors import InputError
+from lumen_store.core.ragged import Ragged
+from lumen_store.engine.csr import from_sparse, is_sparse
 
 
 def seed_global_generators(words: list[int]) -> None:

@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lumen_store.dataset.batch import rows_of
-from lumen_store.errors import InputError
-from lumen_store.schema import listing
-from lumen_store.spans import Array
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import listing
+from lumen_store.core.spans import Array
+from lumen_store.engine.batch import rows_of
 
 Keys: TypeAlias = dict[str, Array]
 

@@ -11,11 +11,12 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from lumen_store.adapter.ready import FieldBatcher
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import Column, whole_number
 from lumen_store.dataset.base import Dataset, node_of
-from lumen_store.dataset.copies import Copies
-from lumen_store.dataset.node import Node
-from lumen_store.dataset.reading import Steps
-from lumen_store.errors import InputError
+from lumen_store.engine.copies import Copies
+from lumen_store.engine.node import Node
+from lumen_store.engine.reading import Steps
 from lumen_store.loader.delivery import Delivery
 from lumen_store.loader.forms import Forms
 from lumen_store.loader.ordering import Ordering
@@ -30,7 +31,6 @@ from lumen_store.loader.work import bound_work
 from lumen_store.plan.budget import parse_bytes
 from lumen_store.plan.order import Batching
 from lumen_store.plan.share import Share
-from lumen_store.schema import Column, whole_number
 from lumen_store.storage.context import default_threads
 from lumen_store.storage.memory import Recycler
 

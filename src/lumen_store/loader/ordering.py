@@ -11,10 +11,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lumen_store.dataset.lengths import check_has_lengths, lengths_at
-from lumen_store.dataset.node import Node
-from lumen_store.dataset.resolved import Names
-from lumen_store.errors import InputError, LumenStoreWarning
+from lumen_store.core.errors import InputError, LumenStoreWarning
+from lumen_store.core.spans import Index
+from lumen_store.engine.node import Node
+from lumen_store.engine.resolved import Names
 from lumen_store.loader.fingerprint import fingerprint
 from lumen_store.loader.sampling import Sampling
 from lumen_store.loader.state import Cursor
@@ -24,7 +24,7 @@ from lumen_store.plan.order import AsStored, Batching, Grid, Order, PermutedOrde
 from lumen_store.plan.population import Population
 from lumen_store.plan.sample import SampledOrder
 from lumen_store.plan.share import Share, Spans, rows_left
-from lumen_store.spans import Index
+from lumen_store.views.lengths import check_has_lengths, lengths_at
 
 _PLANNING_BYTES = 160  # For each row of a window, while it is sampled or sorted.
 _POOL_BATCHES = 256

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from lumen_store.core.threads import Pool, Task, running
 from lumen_store.loader.forms import Forms
 from lumen_store.loader.stages import Filled, ReadPlan, Sent, Stages
 from lumen_store.loader.timings import Timings
@@ -20,7 +21,6 @@ from lumen_store.plan.pieces import Block
 from lumen_store.storage.context import ReadContext
 from lumen_store.storage.memory import Arena, Recycler
 from lumen_store.storage.system import aligned_bytes
-from lumen_store.threads import Pool, Task, running
 
 _SPARE = 1.15  # So that a slightly larger piece fits the same memory.
 

@@ -12,22 +12,23 @@ from typing import Any, cast
 import numpy as np
 
 from lumen_store.adapter.ready import FieldBatcher
-from lumen_store.dataset.batch import collate, restack, rows_of, sizes_in
-from lumen_store.dataset.conform import as_declared
-from lumen_store.dataset.mapping import BadCell, Batchwise, Map
-from lumen_store.dataset.memory import Lookup
-from lumen_store.dataset.reading import Gathered, Steps
-from lumen_store.dataset.resolved import Step
-from lumen_store.errors import InputError
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import Column
+from lumen_store.core.spans import Array, Index
+from lumen_store.engine.batch import collate, restack, rows_of, sizes_in
+from lumen_store.engine.conform import as_declared
+from lumen_store.engine.reading import Gathered, Steps
+from lumen_store.engine.resolved import Step
+from lumen_store.engine.transforms import BadCell, Batchwise
 from lumen_store.loader.forms import Forms
 from lumen_store.loader.keys import Keys, following, keyed, through, unkeyed
 from lumen_store.loader.seeds import RefusingGenerator, refuse_repeat
 from lumen_store.loader.timings import Timings
 from lumen_store.loader.turns import Turn
 from lumen_store.plan.randomness import Use, as_fractions, generator, hashed
-from lumen_store.schema import Column
-from lumen_store.spans import Array, Index
 from lumen_store.storage.context import ReadContext
+from lumen_store.views.mapping import Map
+from lumen_store.views.memory import Lookup
 
 Transform = Callable[[Any, np.random.Generator], Any]
 

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.classes import class_numbers
-from lumen_store.dataset.keys import Keys, keys_of
-from lumen_store.dataset.node import Node
-from lumen_store.dataset.selection import scalars
-from lumen_store.errors import InputError
+from lumen_store.core.classes import class_numbers
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import Column, listing, whole_number
+from lumen_store.core.spans import Array, Index
+from lumen_store.engine.node import Node
 from lumen_store.plan.population import Classes, Population, Weights
-from lumen_store.schema import Column, listing, whole_number
-from lumen_store.spans import Array, Index
+from lumen_store.views.keys import Keys, keys_of
+from lumen_store.views.selection import scalars
 
 _BLOCK_ROWS = 1 << 20
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NoReturn
 
-from lumen_store.errors import InputError
+from lumen_store.core.errors import InputError
 from lumen_store.loader.state import Cursor
 
 

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.dataset import reading
-from lumen_store.dataset.copies import Copies, row_numbers_in_store
-from lumen_store.dataset.reading import Buffer
-from lumen_store.dataset.resolved import Resolved
+from lumen_store.core.spans import Array, Index
+from lumen_store.engine import reading
+from lumen_store.engine.copies import Copies, row_numbers_in_store
+from lumen_store.engine.reading import Buffer
+from lumen_store.engine.resolved import Resolved
 from lumen_store.loader.delivery import Delivery, with_ragged_split
 from lumen_store.loader.forms import Forms
 from lumen_store.loader.recipe import Draws, Made, RawBatch
@@ -23,7 +24,6 @@ from lumen_store.plan.order import Order, Span
 from lumen_store.plan.pieces import Block, Piece, sized
 from lumen_store.plan.randomness import varied
 from lumen_store.plan.share import Share
-from lumen_store.spans import Array, Index
 from lumen_store.storage import system
 from lumen_store.storage.context import ReadContext
 

@@ -7,10 +7,10 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
-from lumen_store.errors import InputError
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import whole_number
 from lumen_store.loader.fingerprint import data_difference
 from lumen_store.plan.order import VERSION
-from lumen_store.schema import whole_number
 
 _MEANINGS = {"rows": "the number of rows"}
 

@@ -6,8 +6,8 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 
+from lumen_store.core.threads import Stopped
 from lumen_store.storage.context import ReadContext
-from lumen_store.threads import Stopped
 
 _POLL_SECONDS = 0.05  # How soon a waiting thread sees that the epoch was left.
 

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from lumen_store.adapter.ready import FieldBatcher
-from lumen_store.dataset.batch import collate
-from lumen_store.dataset.mapping import Batchwise, Bound, Declaring, Mapped, bind, checked_declaration
-from lumen_store.dataset.node import Node
-from lumen_store.dataset.resolved import Names
-from lumen_store.errors import InputError
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import Column, cell_bytes, require_columns
+from lumen_store.engine.batch import collate
+from lumen_store.engine.node import Node
+from lumen_store.engine.resolved import Names
+from lumen_store.engine.transforms import Batchwise, Bound, Declaring, bind
 from lumen_store.loader.recipe import ByRows, Recipe
-from lumen_store.schema import Column, cell_bytes, require_columns
+from lumen_store.views.mapping import Mapped, checked_declaration
 
 
 @dataclass(frozen=True)

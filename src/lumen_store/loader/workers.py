@@ -21,13 +21,13 @@ from typing import Any
 import cloudpickle
 import loky
 
-from lumen_store.errors import InputError, LumenStoreError, StorageError
+from lumen_store.core.errors import InputError, LumenStoreError, StorageError
+from lumen_store.core.threads import Stopped
 from lumen_store.loader.generators import WorkerPickler, refuse_own_generators, seed_global_generators
 from lumen_store.loader.recipe import Made, RawBatch, Recipe
 from lumen_store.loader.turns import Turn
 from lumen_store.storage import system
 from lumen_store.storage.context import ONE_THREAD, ReadContext
-from lumen_store.threads import Stopped
 
 _POLL_SECONDS = 0.25
 _PATIENCE_SECONDS = 0.5  # A worker that is still busy this long after the loop has ended is killed.

@@ -7,26 +7,26 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NoReturn, TypeVar
 
+from lumen_store.core.errors import InputError
 from lumen_store.core.marks import Cut, Design, LinkChoice, Mark, Split
-from lumen_store.dataset.dividing.assignment import Assigner
-from lumen_store.dataset.dividing.dealing import BLOCK
-from lumen_store.dataset.dividing.design import with_links
-from lumen_store.dataset.dividing.strata import OneOf, Stratum
-from lumen_store.dataset.keys import Keys
-from lumen_store.dataset.leaks import Leak, LinkedRows, cure
-from lumen_store.dataset.times import seconds_in
-from lumen_store.errors import InputError
-from lumen_store.formats.address import Address, Addresses
-from lumen_store.formats.table import Table
+from lumen_store.core.progress import progress_bar
+from lumen_store.core.schema import Column, listing
+from lumen_store.core.spans import Array
+from lumen_store.dataset.store import StoreNode
+from lumen_store.dataset.table import Table
+from lumen_store.format.address import Address, Addresses
 from lumen_store.marks.report import BalanceReport, balance_report
-from lumen_store.progress import progress_bar
-from lumen_store.reader.store import StoreNode
-from lumen_store.schema import Column, listing
-from lumen_store.spans import Array
-from lumen_store.writer.change import Change
-from lumen_store.writer.columns import editing, write_column
-from lumen_store.writer.destination import check_column
-from lumen_store.writer.guard import settle
+from lumen_store.views.dividing.assignment import Assigner
+from lumen_store.views.dividing.dealing import BLOCK
+from lumen_store.views.dividing.design import with_links
+from lumen_store.views.dividing.strata import OneOf, Stratum
+from lumen_store.views.keys import Keys
+from lumen_store.views.leaks import Leak, LinkedRows, cure
+from lumen_store.views.times import seconds_in
+from lumen_store.write.adding import editing, write_column
+from lumen_store.write.change import Change
+from lumen_store.write.destination import check_column
+from lumen_store.write.guard import settle
 
 T = TypeVar("T")
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store import markup
-from lumen_store.dataset.dividing.dealing import tally
-from lumen_store.dataset.dividing.strata import Stratum
-from lumen_store.schema import listing
-from lumen_store.spans import Array
+from lumen_store.core.schema import listing
+from lumen_store.core.spans import Array
+from lumen_store.output import markup
+from lumen_store.views.dividing.dealing import tally
+from lumen_store.views.dividing.strata import Stratum
 
 _SHOWN_CLASSES = 12
 

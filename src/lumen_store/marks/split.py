@@ -7,21 +7,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lumen_store.core.errors import ExistsError, InputError
 from lumen_store.core.marks import Cut, Design, LinkChoice, Split, in_order_of_time, nesting
-from lumen_store.dataset.dividing.assignment import Task, no_marks
-from lumen_store.dataset.dividing.design import checked_design
-from lumen_store.dataset.dividing.timeline import Timeline
-from lumen_store.dataset.keys import Keys
-from lumen_store.dataset.leaks import outside_their_parts
-from lumen_store.dataset.times import Gap
-from lumen_store.errors import ExistsError, InputError
-from lumen_store.formats.address import Address, Addresses
+from lumen_store.core.schema import listing, whole_number
+from lumen_store.core.spans import Array
+from lumen_store.format.address import Address, Addresses
 from lumen_store.marks.marking import MarkedStore, Marking, marking
 from lumen_store.marks.report import BalanceReport
 from lumen_store.plan.quotas import checked_fractions
 from lumen_store.plan.randomness import Use
-from lumen_store.schema import listing, whole_number
-from lumen_store.spans import Array
+from lumen_store.views.dividing.assignment import Task, no_marks
+from lumen_store.views.dividing.design import checked_design
+from lumen_store.views.dividing.timeline import Timeline
+from lumen_store.views.keys import Keys
+from lumen_store.views.leaks import outside_their_parts
+from lumen_store.views.times import Gap
 
 
 def mark_split(

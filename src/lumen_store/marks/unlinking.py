@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from lumen_store.errors import InputError
-from lumen_store.formats.address import Address, Addresses
-from lumen_store.schema import listing
-from lumen_store.writer.columns import editing
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import listing
+from lumen_store.format.address import Address, Addresses
+from lumen_store.write.adding import editing
 
 
 def unlink(

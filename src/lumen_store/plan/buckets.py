@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from lumen_store.core.spans import Array, Index
 from lumen_store.plan.order import Grid, GridOrder, Order, Span, Window
 from lumen_store.plan.randomness import GOLDEN, Use, as_fractions, raw
 from lumen_store.plan.share import Spans
-from lumen_store.spans import Array, Index
 
 _JITTER = 0.02  # Lengths count as up to this much more, so that a row's neighbours change between epochs.
 

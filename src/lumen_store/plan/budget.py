@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lumen_store.errors import InputError
+from lumen_store.core.errors import InputError
 from lumen_store.plan.cover import SLACK
 
 RUNS_A_WINDOW = 1024

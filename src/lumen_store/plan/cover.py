@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lumen_store.spans import Index, edges_of, merge
+from lumen_store.core.spans import Index, edges_of, merge
 
 SLACK = 1.05
 """How far a window may pass its planned size, for whole chunks at the ends of its runs."""

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lumen_store.core.spans import Index, ceil_div, edges_of, expand
 from lumen_store.plan.randomness import GOLDEN, Permutation, Use, permutation, raw
-from lumen_store.spans import Index, ceil_div, edges_of, expand
 
 VERSION = 2
 """Changes whenever any order or draw does, so that an old state is refused and not resumed at the wrong rows."""

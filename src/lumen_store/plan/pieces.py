@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lumen_store.core.spans import Array, Index
 from lumen_store.plan.order import Window
-from lumen_store.spans import Array, Index
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
+from lumen_store.core.spans import Array, Index, edges_of, expand
 from lumen_store.plan.randomness import as_fractions, hashed
-from lumen_store.spans import Array, Index, edges_of, expand
 
 _BLOCK_ROWS = 1 << 20
 

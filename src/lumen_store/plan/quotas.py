@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.errors import InputError
-from lumen_store.spans import Array, Index
+from lumen_store.core.errors import InputError
+from lumen_store.core.spans import Array, Index
 
 
 def checked_fractions(fractions: Iterable[Any], given: object) -> Array:

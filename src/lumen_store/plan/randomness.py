@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.spans import Array, Index
+from lumen_store.core.spans import Array, Index
 
 _SORTED_UP_TO = 1 << 22
 _ROUNDS = 6

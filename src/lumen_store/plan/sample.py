@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from lumen_store.core.spans import Array, Index, cut, edges_of, expand
 from lumen_store.plan.order import Grid, GridOrder, Window
 from lumen_store.plan.population import Population
 from lumen_store.plan.randomness import Use, as_fractions, hashed, permuted, raw, sorting_order
-from lumen_store.spans import Array, Index, cut, edges_of, expand
 
 
 class SampledOrder(GridOrder):

@@ -8,8 +8,8 @@ from itertools import accumulate
 
 import numpy as np
 
+from lumen_store.core.spans import Index, ceil_div
 from lumen_store.plan.order import Batching, Order, Span
-from lumen_store.spans import Index, ceil_div
 
 
 class Spans:

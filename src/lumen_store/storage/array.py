@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from lumen_store.errors import CorruptStoreError, LumenStoreError, StorageError
-from lumen_store.spans import Array, Index
+from lumen_store.core.errors import CorruptStoreError, LumenStoreError, StorageError
+from lumen_store.core.spans import Array, Index
 from lumen_store.storage.context import STREAMING, ReadContext
 from lumen_store.storage.fetch import ChunkError, Fetch
 from lumen_store.storage.layout import ArraySpec, Layout

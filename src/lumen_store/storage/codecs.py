@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.spans import Bytes
+from lumen_store.core.spans import Bytes
 
 # "gzip" and "zlib" are one method in two frames: Zarr uses the first, HDF5 the second.
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}

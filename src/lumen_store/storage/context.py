@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lumen_store.spans import Array, Bytes
+from lumen_store.core.spans import Array, Bytes
+from lumen_store.core.threads import Pool, running
 from lumen_store.storage import system
 from lumen_store.storage.memory import Allocator
-from lumen_store.threads import Pool, running
 
 T = TypeVar("T")
 

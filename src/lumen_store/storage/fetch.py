@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from lumen_store.spans import Array, Bytes, Index, copy_spans, cut, edges_of, group_edges
+from lumen_store.core.spans import Array, Bytes, Index, copy_spans, cut, edges_of, group_edges
 from lumen_store.storage import codecs, system
 from lumen_store.storage.context import ReadContext
 from lumen_store.storage.layout import ArraySpec, Layout

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lumen_store.errors import CorruptStoreError
+from lumen_store.core.errors import CorruptStoreError
 from lumen_store.storage import disk
 from lumen_store.storage.codecs import checksum
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.errors import FormatError
-from lumen_store.limits import MAX_CHUNK_BYTES, MAX_CHUNKS, MAX_ROWS
-from lumen_store.spans import Array, Index, ceil_div
+from lumen_store.core.errors import FormatError
+from lumen_store.core.limits import MAX_CHUNK_BYTES, MAX_CHUNKS, MAX_ROWS
+from lumen_store.core.spans import Array, Index, ceil_div
 from lumen_store.storage.volume import Volume
 
 

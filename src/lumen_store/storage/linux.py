@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lumen_store.spans import Index, ceil_div
+from lumen_store.core.spans import Index, ceil_div
 
 assert sys.platform == "linux"
 

@@ -10,7 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
-from lumen_store.spans import (
+from lumen_store.core.spans import (
     Array,
     Bytes,
     Index,

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lumen_store.spans import Bytes
+from lumen_store.core.spans import Bytes
 from lumen_store.storage import system
 from lumen_store.storage.system import PAGE
 

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lumen_store.errors import InputError, StorageError, StoreChangedError
-from lumen_store.extras import require
-from lumen_store.spans import Bytes, Index
+from lumen_store.core.errors import InputError, StorageError, StoreChangedError
+from lumen_store.core.extras import require
+from lumen_store.core.spans import Bytes, Index
+from lumen_store.core.threads import Pool, running
 from lumen_store.storage.volume import Volume
-from lumen_store.threads import Pool, running
 
 T = TypeVar("T")
 

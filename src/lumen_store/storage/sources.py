@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lumen_store.ragged import Ragged, interleave, pick
-from lumen_store.schema import Cells
-from lumen_store.spans import Array, Index, by_owner, edges_of, gather_spans
+from lumen_store.core.ragged import Ragged, interleave, pick
+from lumen_store.core.schema import Cells
+from lumen_store.core.spans import Array, Index, by_owner, edges_of, gather_spans
 from lumen_store.storage.context import ReadContext
 from lumen_store.storage.mapped import ArrayRegion, MappedArray, Span, is_takeable, take_rows
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.spans import Bytes, Index
+from lumen_store.core.spans import Bytes, Index
 
 if sys.platform == "linux":
     from lumen_store.storage import linux

@@ -8,7 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from lumen_store.errors import ExistsError, LumenStoreError, LumenStoreWarning, StorageError, StoreLockedError
+from lumen_store.core.errors import (
+    ExistsError,
+    LumenStoreError,
+    LumenStoreWarning,
+    StorageError,
+    StoreLockedError,
+)
 from lumen_store.storage import disk, journal
 from lumen_store.storage.codecs import checksum
 from lumen_store.storage.draft import Draft

@@ -11,8 +11,8 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from lumen_store.errors import FormatError, StorageError, StoreChangedError
-from lumen_store.spans import Bytes, Index, edges_of
+from lumen_store.core.errors import FormatError, StorageError, StoreChangedError
+from lumen_store.core.spans import Bytes, Index, edges_of
 from lumen_store.storage import journal, system
 from lumen_store.storage.draft import overlay
 from lumen_store.storage.system import PAGE, FileMap

@@ -6,8 +6,8 @@ import pytest
 
 from lumen_store.converters.source import Skipped, SourceInfo
 from lumen_store.converters.tables import CsvSource, blocks
-from lumen_store.ragged import Ragged, to_strings
-from lumen_store.schema import dtype_name, is_string
+from lumen_store.core.ragged import Ragged, to_strings
+from lumen_store.core.schema import dtype_name, is_string
 
 
 @dataclass

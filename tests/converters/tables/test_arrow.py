@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from lumen_store.converters.tables import ArrowSource, ParquetSource
-from lumen_store.errors import InputError, LumenStoreWarning
-from lumen_store.schema import Column
+from lumen_store.core.errors import InputError, LumenStoreWarning
+from lumen_store.core.schema import Column
 
 pytestmark = pytest.mark.usefixtures("block_sizes")
 

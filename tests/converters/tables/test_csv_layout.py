@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lumen_store.converters.tables import CsvSource, blocks
-from lumen_store.errors import FormatError, InputError, NotFoundError
+from lumen_store.core.errors import FormatError, InputError, NotFoundError
 
 pytestmark = pytest.mark.usefixtures("block_sizes")
 

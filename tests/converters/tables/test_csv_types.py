@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from lumen_store.converters.tables.forms import form_of, profile_of
 from lumen_store.converters.tables.messages import Place
-from lumen_store.errors import InputError, LumenStoreWarning
+from lumen_store.core.errors import InputError, LumenStoreWarning
 
 LONG = 2**53 + 1
 MANY = [str(n) for n in range(30)]

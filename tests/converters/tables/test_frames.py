@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from lumen_store.converters.tables import ArrowSource, ParquetSource
-from lumen_store.errors import LumenStoreWarning
+from lumen_store.core.errors import LumenStoreWarning
 
 pytestmark = pytest.mark.usefixtures("block_sizes")
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from lumen_store.converters.tables import IrisSource
-from lumen_store.errors import InputError
-from lumen_store.schema import Column
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import Column
 
 SPECIES = ["setosa", "versicolor", "virginica"]
 UCI, FISHER = [876.5, 458.1, 563.8, 179.8], [876.5, 458.6, 563.7, 179.9]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from lumen_store.converters.tables import JsonLinesSource, blocks
 from lumen_store.converters.tables import json as driver
-from lumen_store.errors import InputError, LumenStoreWarning
+from lumen_store.core.errors import InputError, LumenStoreWarning
 
 LONG = 2**53 + 1
 

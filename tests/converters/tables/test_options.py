@@ -1,8 +1,8 @@
 import pytest
 
 from lumen_store.converters.tables import survey
-from lumen_store.errors import ColumnNotFoundError, InputError
-from lumen_store.schema import Column
+from lumen_store.core.errors import ColumnNotFoundError, InputError
+from lumen_store.core.schema import Column
 
 pytestmark = pytest.mark.usefixtures("block_sizes")
 

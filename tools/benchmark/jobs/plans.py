@@ -7,7 +7,7 @@ import numpy as np
 from benchmark import system
 from benchmark.rows import BATCH, Rows
 from benchmark.worker import Metrics
-from lumen_store.formats.chunking import rows_per_chunk
+from lumen_store.format.chunking import rows_per_chunk
 from lumen_store.plan.budget import Budget, Geometry, parse_bytes
 from lumen_store.plan.order import Batching, Grid, SpreadOrder
 from lumen_store.plan.share import Share, Spans

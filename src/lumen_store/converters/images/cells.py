@@ -11,13 +11,13 @@ import numpy as np
 from PIL import Image
 
 from lumen_store.converters.archives import Blob
-from lumen_store.errors import InputError
+from lumen_store.core.errors import InputError
+from lumen_store.core.ragged import Ragged
+from lumen_store.core.schema import Column, listing, whole_number
+from lumen_store.core.spans import Array
+from lumen_store.images import pixels
+from lumen_store.images.boxes import Box, Size
 from lumen_store.images.resampling import nearest
-from lumen_store.pictures import pixels
-from lumen_store.pictures.boxes import Box, Size
-from lumen_store.ragged import Ragged
-from lumen_store.schema import Column, listing, whole_number
-from lumen_store.spans import Array
 
 ONE_CHANNEL_MODES = frozenset(("1", "L", "P", "I", "I;16"))
 

@@ -8,9 +8,9 @@ from itertools import permutations
 from lumen_store.converters.archives import Member
 from lumen_store.converters.images import layouts
 from lumen_store.converters.images.cells import ONE_CHANNEL_MODES, stored_mode
-from lumen_store.errors import InputError
-from lumen_store.formats.splits import split_in, words_of
-from lumen_store.schema import listing
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import listing
+from lumen_store.format.split_names import split_in, words_of
 
 _TABLES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
 _METADATA = (".json", ".mat")  # Beside real classes, these mostly hold their names.

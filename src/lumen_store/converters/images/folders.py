@@ -16,9 +16,9 @@ from lumen_store.converters.images.layouts import Folder, Place
 from lumen_store.converters.images.templates import Template
 from lumen_store.converters.images.unpacking import Unpacked, unpacked
 from lumen_store.converters.source import Skipped
-from lumen_store.errors import InputError
-from lumen_store.formats.address import natural
-from lumen_store.pictures.pixels import has_image_suffix, is_image
+from lumen_store.core.errors import InputError
+from lumen_store.format.address import natural
+from lumen_store.images.pixels import has_image_suffix, is_image
 
 _LOOSE = "not in a class folder"
 

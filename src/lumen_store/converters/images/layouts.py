@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from lumen_store.converters.files import printable
-from lumen_store.errors import InputError
-from lumen_store.formats.splits import split_in, split_name, words_of
-from lumen_store.schema import listing
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import listing
+from lumen_store.format.split_names import split_in, split_name, words_of
 
 LAYOUTS = ("class", "split/class", "class/split", "split", "flat")
 

@@ -24,10 +24,10 @@ from lumen_store.converters.images.cells import (
     stored_mode,
 )
 from lumen_store.converters.source import Output, Piece, Skipped, SourceInfo, WrongGuess
-from lumen_store.dataset.batch import take_rows
-from lumen_store.errors import InputError
-from lumen_store.pictures import pixels
-from lumen_store.schema import Batch, Column, cell_bytes, listing
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import Batch, Column, cell_bytes, listing
+from lumen_store.engine.batch import take_rows
+from lumen_store.images import pixels
 
 _SAMPLES = 32
 _PIECE_ROWS = 256

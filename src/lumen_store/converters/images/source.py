@@ -18,9 +18,9 @@ from lumen_store.converters.images.layouts import check_layout
 from lumen_store.converters.images.rows import Block, File, FileRows
 from lumen_store.converters.images.templates import Locator, Template, require_seekable, roles_of
 from lumen_store.converters.source import Skipped, SourceInfo
-from lumen_store.errors import InputError
-from lumen_store.formats.splits import split_column
-from lumen_store.schema import MISSING_CLASS, Column, listing
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import MISSING_CLASS, Column, listing
+from lumen_store.format.split_names import split_column
 
 _FIELDS = ("stem", "name", "folder", "split", "label")
 _BLOCK_ROWS = 4096

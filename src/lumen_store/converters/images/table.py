@@ -21,9 +21,9 @@ from lumen_store.converters.images.templates import Locator, Template, roles_of
 from lumen_store.converters.names import folded, names_of
 from lumen_store.converters.source import Skipped, SourceInfo
 from lumen_store.converters.tables import CsvSource
-from lumen_store.dataset.conform import handed_out
-from lumen_store.errors import ColumnNotFoundError, InputError
-from lumen_store.schema import Column, listing
+from lumen_store.core.errors import ColumnNotFoundError, InputError
+from lumen_store.core.schema import Column, listing
+from lumen_store.engine.conform import handed_out
 
 _SHAPING = ("label", "categorical", "pack", "columns", "dtypes")
 

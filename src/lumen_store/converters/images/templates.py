@@ -13,7 +13,7 @@ from string import Formatter
 from typing import Any
 
 from lumen_store.converters.archives import Absent, Blob, InCompressedTar, OnDisk, is_archive, members
-from lumen_store.errors import InputError
+from lumen_store.core.errors import InputError
 
 ROLES = ("images", "masks", "files")
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lumen_store.converters.archives import Member
 from lumen_store.converters.images import layouts
-from lumen_store.formats.splits import split_in
+from lumen_store.format.split_names import split_in
 
 
 class Unpacked(NamedTuple):

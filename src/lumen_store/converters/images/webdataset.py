@@ -20,11 +20,11 @@ from lumen_store.converters.images.rows import Block, File, FileRows
 from lumen_store.converters.images.templates import roles_of
 from lumen_store.converters.source import Skipped, SourceInfo
 from lumen_store.converters.tables.classes import MAX_CLASSES
-from lumen_store.errors import InputError
-from lumen_store.formats.splits import Splits, split_column, split_in, splits_of
-from lumen_store.limits import MAX_COLUMNS
-from lumen_store.pictures.pixels import has_image_suffix
-from lumen_store.schema import MISSING_CLASS, Column, listing
+from lumen_store.core.errors import InputError
+from lumen_store.core.limits import MAX_COLUMNS
+from lumen_store.core.schema import MISSING_CLASS, Column, listing
+from lumen_store.format.split_names import Splits, split_column, split_in, splits_of
+from lumen_store.images.pixels import has_image_suffix
 
 _TEXTS = {"txt": "text", "text": "text", "json": "json"}
 _LABELS = ("cls", "class")

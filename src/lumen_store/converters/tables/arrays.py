@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lumen_store.converters.tables.messages import CHOOSE_COLUMNS, Place
-from lumen_store.spans import Array, Bytes, Index
+from lumen_store.core.spans import Array, Bytes, Index
 
 Arrow: TypeAlias = Any  # An Arrow array; pyarrow ships no types.
 

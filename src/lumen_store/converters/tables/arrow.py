@@ -22,8 +22,8 @@ from lumen_store.converters.tables.frames import class_names, exported, flat_col
 from lumen_store.converters.tables.messages import NO_NAME, Place
 from lumen_store.converters.tables.survey import Summary, Survey, require_few_columns
 from lumen_store.converters.tables.table import Chunk, Part, Table, reading
-from lumen_store.errors import InputError
-from lumen_store.schema import Batch, listing
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import Batch, listing
 
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")

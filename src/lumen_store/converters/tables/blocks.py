@@ -15,8 +15,8 @@ import pyarrow.csv
 from lumen_store.converters.files import unpacked
 from lumen_store.converters.tables.arrays import Arrow
 from lumen_store.converters.tables.messages import option
-from lumen_store.errors import FormatError, InputError
-from lumen_store.spans import Index
+from lumen_store.core.errors import FormatError, InputError
+from lumen_store.core.spans import Index
 
 BLOCK_BYTES = 4 << 20
 MAX_ROW_BYTES = 128 << 20

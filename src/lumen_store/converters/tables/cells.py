@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from lumen_store.converters.tables.arrays import Arrow, Block, as_text, buffers, dtype_of, row_of, unnest
 from lumen_store.converters.tables.messages import Place, keep_as_text, option, refusal
 from lumen_store.converters.tables.readings import Reading
-from lumen_store.errors import InputError
-from lumen_store.ragged import Ragged
-from lumen_store.schema import MISSING_CLASS, Batch, Cells, Column, is_string
-from lumen_store.spans import Array, Index, edges_of
+from lumen_store.core.errors import InputError
+from lumen_store.core.ragged import Ragged
+from lumen_store.core.schema import MISSING_CLASS, Batch, Cells, Column, is_string
+from lumen_store.core.spans import Array, Index, edges_of
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from lumen_store.classes import caseless, class_name, is_plain_words
 from lumen_store.converters.names import spaced
 from lumen_store.converters.tables.forms import form_of
 from lumen_store.converters.tables.messages import option
-from lumen_store.errors import InputError
-from lumen_store.schema import MISSING_CLASS, listing
+from lumen_store.core.classes import caseless, class_name, is_plain_words
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import MISSING_CLASS, listing
 
 MAX_CLASSES = 500_000
 

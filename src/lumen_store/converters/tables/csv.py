@@ -18,7 +18,7 @@ from lumen_store.converters.tables.options import CsvOptions
 from lumen_store.converters.tables.readings import Spelling
 from lumen_store.converters.tables.survey import Survey
 from lumen_store.converters.tables.table import Chunk, Part, Table
-from lumen_store.errors import InputError
+from lumen_store.core.errors import InputError
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe:?|gesamt:?", re.IGNORECASE)
 

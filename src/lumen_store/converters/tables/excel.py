@@ -18,9 +18,9 @@ from lumen_store.converters.tables.csv import CsvSource
 from lumen_store.converters.tables.messages import option
 from lumen_store.converters.tables.options import CsvOptions, GridOptions
 from lumen_store.converters.tables.table import Part, reading
-from lumen_store.errors import InputError
-from lumen_store.extras import require
-from lumen_store.schema import listing
+from lumen_store.core.errors import InputError
+from lumen_store.core.extras import require
+from lumen_store.core.schema import listing
 
 
 @dataclass(kw_only=True)

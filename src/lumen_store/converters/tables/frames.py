@@ -12,7 +12,7 @@ import pyarrow as pa
 from lumen_store.converters.tables.arrays import INTERVALS, Arrow, from_values, is_one_kind, spelled, unnest
 from lumen_store.converters.tables.messages import NO_NAME
 from lumen_store.converters.tables.options import distinct_names
-from lumen_store.errors import InputError
+from lumen_store.core.errors import InputError
 
 _BRACKETS = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}
 

@@ -9,9 +9,9 @@ import numpy as np
 from lumen_store.converters.files import unpacked
 from lumen_store.converters.source import Output, Piece, Skipped, SourceInfo
 from lumen_store.converters.tables.csv import CsvSource
-from lumen_store.errors import FormatError, InputError
-from lumen_store.ragged import Ragged, to_strings
-from lumen_store.schema import Batch, Column, listing
+from lumen_store.core.errors import FormatError, InputError
+from lumen_store.core.ragged import Ragged, to_strings
+from lumen_store.core.schema import Batch, Column, listing
 
 _SPECIES = ("setosa", "versicolor", "virginica")
 _MEASURES = ("sepal.*len", "sepal.*wid", "petal.*len", "petal.*wid")

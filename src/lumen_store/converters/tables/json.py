@@ -23,7 +23,7 @@ from lumen_store.converters.tables.options import Options
 from lumen_store.converters.tables.readings import Spelling
 from lumen_store.converters.tables.survey import Survey, require_few_columns
 from lumen_store.converters.tables.table import Chunk, Part, Table
-from lumen_store.errors import InputError
+from lumen_store.core.errors import InputError
 
 _Records: TypeAlias = Iterable[tuple[int, Any]]  # Each with the number of its row.
 

@@ -18,8 +18,8 @@ from lumen_store.converters.tables.header import (
 from lumen_store.converters.tables.messages import Remarks, option
 from lumen_store.converters.tables.options import CsvOptions, distinct_names
 from lumen_store.converters.tables.survey import require_few_columns
-from lumen_store.errors import FormatError, InputError
-from lumen_store.limits import MAX_COLUMNS, MAX_ROWS
+from lumen_store.core.errors import FormatError, InputError
+from lumen_store.core.limits import MAX_COLUMNS, MAX_ROWS
 
 _DELIMITERS = "\t;|, "  # A tie goes to the one that is rarer inside cells.
 _COMMENT = re.compile(r"#\s(?!of )")

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lumen_store.errors import InputError, warn
-from lumen_store.spans import Index
+from lumen_store.core.errors import InputError, warn
+from lumen_store.core.spans import Index
 
 NO_NAME = "(no name)"  # A store's column must have one.
 CHOOSE_COLUMNS = "columns=[...] (--columns)"

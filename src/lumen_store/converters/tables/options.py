@@ -10,8 +10,8 @@ from typing import Any
 
 from lumen_store.converters.names import folded, names_of
 from lumen_store.converters.tables.messages import CHOOSE_COLUMNS, option
-from lumen_store.errors import ColumnNotFoundError, InputError
-from lumen_store.schema import Column, is_identifier, listing, whole_number
+from lumen_store.core.errors import ColumnNotFoundError, InputError
+from lumen_store.core.schema import Column, is_identifier, listing, whole_number
 
 _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lumen_store.classes import OWN_NUMBERS, caseless, own_numbers
 from lumen_store.converters.source import SourceInfo
 from lumen_store.converters.tables.arrays import dtype_of
 from lumen_store.converters.tables.cells import Plan, Recipe
@@ -20,8 +19,9 @@ from lumen_store.converters.tables.messages import Remarks, option
 from lumen_store.converters.tables.options import Choice
 from lumen_store.converters.tables.readings import MARKS, Judge, Reading, Spelling, too_long
 from lumen_store.converters.tables.survey import Survey
-from lumen_store.errors import InputError
-from lumen_store.schema import MISSING_CLASS, Column, Meaning, is_variable, listing, with_meaning
+from lumen_store.core.classes import OWN_NUMBERS, caseless, own_numbers
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import MISSING_CLASS, Column, Meaning, is_variable, listing, with_meaning
 from lumen_store.storage.codecs import checksum
 
 _FLOAT = np.dtype(np.float64)

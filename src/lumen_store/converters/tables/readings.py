@@ -13,8 +13,8 @@ from lumen_store.converters.tables import forms
 from lumen_store.converters.tables.arrays import Arrow, first_failure
 from lumen_store.converters.tables.forms import ABSENT, ISO_DATES, LONG, NUMBERS, WHOLE, Profile
 from lumen_store.converters.tables.messages import Place, Remarks, keep_as_text, option
-from lumen_store.errors import InputError
-from lumen_store.schema import listing
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import listing
 
 MARKS = {".": "point", ",": "comma"}
 _OTHER = {".": ",", ",": "."}

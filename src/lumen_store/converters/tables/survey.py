@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lumen_store.classes import class_name
 from lumen_store.converters.tables import arrays
 from lumen_store.converters.tables.arrays import FLOAT_EXACT, Arrow, Block, dtype_of, row_of, unnest
 from lumen_store.converters.tables.classes import MAX_CLASSES
@@ -18,9 +17,10 @@ from lumen_store.converters.tables.forms import Profile, profile_of
 from lumen_store.converters.tables.messages import Place
 from lumen_store.converters.tables.options import Options
 from lumen_store.converters.tables.readings import Spelling
-from lumen_store.errors import FormatError
-from lumen_store.limits import MAX_CELL_BYTES, MAX_COLUMNS
-from lumen_store.spans import Index
+from lumen_store.core.classes import class_name
+from lumen_store.core.errors import FormatError
+from lumen_store.core.limits import MAX_CELL_BYTES, MAX_COLUMNS
+from lumen_store.core.spans import Index
 
 
 @dataclass

@@ -24,9 +24,9 @@ from lumen_store.converters.tables.options import Options
 from lumen_store.converters.tables.planning import Planner
 from lumen_store.converters.tables.readings import Spelling
 from lumen_store.converters.tables.survey import Summary, Survey
-from lumen_store.errors import InputError, LumenStoreError, NotFoundError
-from lumen_store.formats.splits import JOIN_AS_ONE, Splits, split_column, splits_of
-from lumen_store.schema import Batch, listing
+from lumen_store.core.errors import InputError, LumenStoreError, NotFoundError
+from lumen_store.core.schema import Batch, listing
+from lumen_store.format.split_names import JOIN_AS_ONE, Splits, split_column, splits_of
 from lumen_store.storage.system import cores
 
 T = TypeVar("T")

@@ -1,0 +1,1 @@
+"""Views as plain data, and the reading and gathering of their rows."""

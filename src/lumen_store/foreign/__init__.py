@@ -1,0 +1,1 @@
+"""Other tools' Zarr stores and HDF5 files, as columns."""

@@ -1,5 +1,0 @@
-"""Zarr and HDF5 behind one protocol. A format only says where the bytes are."""
-
-from lumen_store.formats.address import detect
-
-__all__ = ["detect"]

@@ -1,0 +1,67 @@
+"""The leaks of a store's marks, as the findings of an audit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lumen_store.marks.findings import Finding, disagreeing
+from lumen_store.views.leaks import Leak, LinkedRows, cure, group_leak, leaks
+
+
+@dataclass
+class LinkAudit:
+    """Collects findings, mark by mark. Every mark must keep the column `group` together, if one is given."""
+
+    rows: LinkedRows
+    group: str | None
+    leaks: list[Finding] = field(default_factory=list)
+    straddling: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for link in self.rows.links.columns:
+            if not self.rows.has(link):
+                self.notes.append(
+                    f"The rows are linked by {link!r}, which the store lacks, so that is not checked."
+                )
+
+    def check(self, name: str) -> None:
+        """Check one mark."""
+        sides, mark = self.rows.sides(name), self.rows.marks.get(name)
+        if mark and mark.rows < len(sides.codes):
+            new = len(sides.codes) - mark.rows
+            self.notes.append(
+                f"{new:,} rows were appended after {name!r} was marked. Mark again with extend=True."
+            )
+        found = list(leaks(self.rows, name))
+        if found:
+            self.notes.append(f"The mark {found[0]}. {cure(found[0], mark)}")
+        broken = {leak.column for leak in found if leak.kind == "group"}
+        for group in dict.fromkeys(filter(None, (*self.rows.links.groups, self.group))):
+            if group in broken or not self.rows.has(group):
+                continue
+            leak = group_leak(self.rows, name, sides, group)
+            if leak and group == self.group:
+                found.append(leak)
+            elif leak:
+                self.notes.append(
+                    f"The mark {leak}. It was made so on purpose, so this is no leak in itself."
+                )
+        for leak in found:
+            self._add(leak)
+
+    def _add(self, leak: Leak) -> None:
+        if leak.kind == "group":
+            members = self.rows.keys(leak.column)
+            rows = np.flatnonzero(np.append(leak.flags, False)[members.codes])
+            rows = rows[np.argsort(members.codes[rows], kind="stable")]
+            self.straddling += disagreeing(leak.mark, rows, members.codes[rows], leak.sides, members.labels)
+            return
+        rows = np.flatnonzero(leak.flags)
+        values = [leak.sides.labels[code] for code in np.unique(leak.sides.codes[rows])]
+        if leak.kind == "part":
+            self.leaks.append(Finding(f"{leak.mark} and {leak.column}", rows.tolist(), values))
+        else:
+            self.leaks.append(Finding(leak.mark, rows.tolist(), values, problem=str(leak)))

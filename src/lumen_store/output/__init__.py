@@ -1,0 +1,1 @@
+"""A view as Arrow, pandas, a file, HTML or text."""

@@ -1,0 +1,98 @@
+"""A dataset as HTML: its columns, its first rows, and the classes in each part of its marks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from lumen_store.core.errors import LumenStoreError
+from lumen_store.core.schema import Column, cell_bytes, is_variable
+from lumen_store.engine.batch import rows_of
+from lumen_store.engine.node import Node
+from lumen_store.engine.reading import take
+from lumen_store.output import markup
+from lumen_store.output.head import cell_text, named_cells
+from lumen_store.output.markup import MOST_COLUMNS, Html, element
+from lumen_store.views.stats import scan_stats
+
+FIRST_ROWS = 5
+_MOST_ROWS = 100
+_MOST_CELL_BYTES = 16 << 20
+_MOST_COUNTED_ROWS = 200_000
+
+
+def dataset_html(title: str, node: Node, *, count_all: bool = False) -> Html:
+    """Return the view of a dataset. Unless it may `count_all`, a large one has only its first rows read."""
+    try:
+        parts = [element("h4", "First rows"), rows_html(node, FIRST_ROWS), *_balances(node, count_all)]
+    except LumenStoreError as error:
+        parts = [markup.verdict(str(error), is_good=False)]
+    return markup.fragment(f"{title}: {len(node):,} rows", markup.column_table(node.columns), *parts)
+
+
+def rows_html(node: Node, count: int) -> Html:
+    """Return the first rows, with class names and thumbnails."""
+    columns = dict(list(node.columns.items())[:MOST_COLUMNS])
+    read = [name for name, column in columns.items() if _is_small(node, name, column)]
+    positions = np.arange(min(count, len(node), _MOST_ROWS) if read or not columns else 0)
+    batch = take(node, positions, tuple(read) or None) if len(positions) else []
+    rows = [named_cells(row) for row in rows_of(batch)]
+    names = list(columns or dict.fromkeys(name for row in rows for name in row))[:MOST_COLUMNS]
+    cells = (
+        [number, *(_cell(row[name], columns.get(name)) if name in row else "" for name in names)]
+        for number, row in enumerate(rows)
+    )
+    return markup.table(["", *names], cells)
+
+
+def _is_small(node: Node, name: str, column: Column) -> bool:
+    size = node.geometry((name,)).row_bytes if is_variable(column) else cell_bytes(column)
+    return size <= _MOST_CELL_BYTES
+
+
+def _cell(value: Any, column: Column | None) -> object:
+    if isinstance(value, bytes) or (isinstance(value, np.ndarray) and value.ndim > 1):
+        from lumen_store.output.thumbnails import thumbnail_url  # Pillow is slow to import.
+
+        if url := thumbnail_url(value, column.channel_axis if column else None):
+            return element("img", src=url, alt=(text := cell_text(value, column)), title=text)
+    return cell_text(value, column)
+
+
+def _balances(node: Node, count_all: bool) -> Iterator[Html]:
+    labels = [
+        name for name, one in node.columns.items() if one.classes and not one.shape and name not in node.marks
+    ]
+    label = "label" if "label" in labels else next(iter(labels), None)
+    if not (node.is_plain and (label or node.marks)):  # A map would run on every row.
+        return
+    yield element("h4", "Rows in each part" if label is None else f"Balance of {label}")
+    if len(node) > _MOST_COUNTED_ROWS and not count_all:
+        yield markup.note("Counting would read many rows. `lumen-store info --html FILE` does that.")
+        return
+    classes = node.columns[label].classes or () if label else ()
+    totals = scan_stats(node, label).counts if label else None
+    present = set() if totals is None else set(compress(classes, totals))
+
+    def by_class(stats: Any) -> Mapping[str, int]:
+        return {
+            name: count
+            for name, count in zip(classes, stats.counts.tolist(), strict=False)
+            if name in present
+        }
+
+    for mark in node.marks:
+        with suppress(LumenStoreError):  # A view of windows, for one, has no mark for each item.
+            sizes = {
+                part: int(one.count) for part, one in scan_stats(node.with_column(mark), mark, mark).items()
+            }
+            counts = (
+                {part: by_class(one) for part, one in scan_stats(node, label, mark).items()} if label else {}
+            )
+            yield markup.balance(mark, {part: size for part, size in sizes.items() if size}, counts)
+    if label and not node.marks:
+        yield markup.balance("", {"all": len(node)}, {"all": by_class(scan_stats(node, label))})

@@ -1,0 +1,98 @@
+"""What Hugging Face's accelerate expects of a loader that it has not wrapped."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from lumen_store.core.errors import InputError
+from lumen_store.loader.state import Cursor
+from lumen_store.plan.share import Share
+
+
+@dataclass(eq=False)
+class _Progress:
+    """Stands for the loader in accelerate's `GradientState`.
+
+    Attributes:
+        remainder: How many of the last step's rows, over all ranks, `gather_for_metrics` keeps; 0 keeps all.
+        is_shared: The loader has divided its rows among accelerate's processes.
+        may_be_uneven: The ranks' batches of this step may differ in size.
+    """
+
+    remainder: int
+    is_shared: bool
+    end_of_dataloader: bool = False
+    may_be_uneven: bool = False
+
+
+def is_active() -> bool:
+    """Say whether this process has made an `Accelerator`."""
+    return "accelerate.state" in sys.modules and bool(sys.modules["accelerate.state"].is_initialized())
+
+
+def reported(batches: Generator[Any, None, None], cursor: Cursor, share: Share) -> Generator[Any, None, None]:
+    """Yield an epoch's batches, and keep accelerate told where it is."""
+    states = sys.modules["accelerate.state"]
+    on_all_ranks = cursor.world_size == states.PartialState().num_processes
+    is_shared, state = on_all_ranks and cursor.world_size > 1, states.GradientState()
+    progress = _Progress(share.real_rows_in_last_step if on_all_ranks else 0, is_shared)
+    if is_shared:
+        _step_schedules_once()
+    if can_differ := is_shared and not share.has_only_full_batches:
+        _refuse_uneven_gathers()
+    state._add_dataloader(progress)
+    try:
+        with closing(batches):
+            for batch in batches:
+                progress.end_of_dataloader = cursor.step == share.steps
+                progress.may_be_uneven = can_differ and cursor.step >= share.steps - 1
+                yield batch
+    finally:
+        state._remove_dataloader(progress)
+
+
+@functools.cache
+def _step_schedules_once() -> None:
+    """Wrap the `step` of accelerate's schedulers, which has no hook.
+
+    It steps once for each process, since `len` of a torch loader counts all ranks' batches. Ours counts one rank's.
+    """
+    scheduler = sys.modules["accelerate.scheduler"].AcceleratedScheduler
+    step = scheduler.step
+
+    @functools.wraps(step)
+    def once(self: Any, *arguments: Any, **options: Any) -> None:
+        if getattr(self.gradient_state.active_dataloader, "is_shared", False):
+            self.split_batches = True
+        step(self, *arguments, **options)
+
+    scheduler.step = once
+
+
+@functools.cache
+def _refuse_uneven_gathers() -> None:
+    """Wrap `Accelerator.gather`, which has no hook, and gives garbage or aborts on tensors of unequal length."""
+    accelerator, operations = (
+        sys.modules["accelerate"].Accelerator,
+        sys.modules["accelerate.utils.operations"],
+    )
+    gather = accelerator.gather
+
+    @functools.wraps(gather)
+    def checked(self: Any, tensor: Any) -> Any:
+        if getattr(self.gradient_state.active_dataloader, "may_be_uneven", False):
+            shapes = operations.gather_object([operations.get_shape(tensor)])
+            if any(shape != shapes[0] for shape in shapes):
+                raise InputError(
+                    f"The ranks have tensors of different shapes to gather, {shapes}, since their last batches are "
+                    'short. Make the loader with real_key="real": every batch is then full, and gather_for_metrics '
+                    "drops the rows that were added."
+                )
+        return gather(self, tensor)
+
+    accelerator.gather = checked

@@ -1,0 +1,46 @@
+"""The arrays anywhere in a batch, as tensors."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from lumen_store.core.ragged import Ragged
+from lumen_store.engine.csr import canonical, from_sparse, is_sparse, to_csr
+
+# Torch says once, on whichever thread makes the first, that these are in beta. A loader's user can't act on that.
+with warnings.catch_warnings(action="ignore"):
+    torch.zeros(1, 1, device="cpu").to_sparse_csr()
+
+
+def as_tensor(leaf: Any) -> Any:
+    """Return an array of numbers as a tensor that shares its memory where it can, and anything else as it is."""
+    if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc":
+        shareable = leaf.flags.writeable and leaf.dtype.isnative and min(leaf.strides, default=0) >= 0
+        return torch.from_numpy(leaf if shareable else leaf.astype(leaf.dtype.newbyteorder("="), order="C"))
+    return leaf
+
+
+def each_leaf(function: Callable[[Any], Any], batch: Any) -> Any:
+    """Return a batch of the same form, with each array or other value passed through `function`."""
+    if is_sparse(batch) and batch.ndim == 2:
+        matrix = to_csr(canonical(from_sparse(batch)))  # Torch takes no other order.
+        parts = function(matrix.indptr), function(matrix.indices), function(matrix.data)
+        return torch.sparse_csr_tensor(
+            *parts, size=matrix.shape, device=parts[2].device, check_invariants=False
+        )
+    if isinstance(batch, Mapping):
+        return {name: each_leaf(function, value) for name, value in batch.items()}
+    if isinstance(batch, Ragged):
+        values = function(batch.values)
+        if isinstance(values, np.ndarray):
+            return batch
+        return Ragged(values, function(batch.offsets), function(batch.shapes))
+    if isinstance(batch, list | tuple):
+        members = [each_leaf(function, member) for member in batch]
+        return type(batch)(*members) if hasattr(batch, "_fields") else type(batch)(members)
+    return function(batch)

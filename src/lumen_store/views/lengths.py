@@ -1,0 +1,67 @@
+"""How long cells are: from their offsets where those are stored, and otherwise by reading them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lumen_store.core.errors import InputError
+from lumen_store.core.ragged import Ragged
+from lumen_store.core.schema import is_variable
+from lumen_store.core.spans import Array, Index
+from lumen_store.engine.batch import collate
+from lumen_store.engine.csr import from_sparse, is_sparse
+from lumen_store.engine.node import Node
+from lumen_store.engine.reading import by_segment, take
+from lumen_store.engine.resolved import Resolved
+from lumen_store.storage.context import STREAMING
+from lumen_store.storage.sources import FlatCells
+from lumen_store.views.column import column_named
+
+CELLS_AT_ONCE = 1024
+
+
+def check_has_lengths(node: Node, name: str) -> None:
+    """Raise unless a column has variable cells, or one number a row that stands for a length."""
+    if len(node) or node.columns:
+        column = column_named(node, name)
+        is_number = not column.shape and column.classes is None and np.dtype(column.dtype).kind in "iuf"
+        # The first rows of an undeclared column may happen to have one shape.
+        if not (is_variable(column) or is_number or (column.shape and not node.columns)):
+            raise InputError(
+                f"bucket_by={name!r} needs cells of varied length, or a number that is each row's length. "
+                f"That column is {column!r}."
+            )
+
+
+def flat_cells(node: Node, view: Resolved, name: str) -> list[FlatCells] | None:
+    """Return a column in each segment of a node's view, if its cells reach the user as they lie there."""
+    if not node.is_plain or name in node.part_keys:
+        return None
+    if any(segment.table.columns.get(name) != node.columns.get(name) for segment in view.segments):
+        return None  # A join has given its classes other numbers.
+    found = [segment.table.flat_cells(name) for segment in view.segments]
+    return None if None in found else [one for one in found if one is not None]
+
+
+def lengths_at(node: Node, name: str, positions: Index) -> Array:
+    """Return the elements in each of some cells, or the values of a column of one number a row."""
+    view = node.resolve((name,))
+    if flat := flat_cells(node, view, name):
+        lengths = np.empty_like(positions)
+        for number, places, own in by_segment(view.segments, view.rows.lookup(positions)):
+            lengths[places] = flat[number].spans(own, STREAMING)[1]
+        return lengths
+    step = CELLS_AT_ONCE if not node.is_plain or is_variable(node.columns[name]) else max(len(positions), 1)
+    parts = (take(node, positions[i : i + step], (name,), STREAMING) for i in range(0, len(positions), step))
+    return np.concatenate([positions[:0], *(_lengths_of(collate(batch)[name]) for batch in parts)])
+
+
+def _lengths_of(cells: Any) -> Array:
+    cells = from_sparse(cells) if is_sparse(cells) else cells
+    if isinstance(cells, Ragged):
+        return np.diff(np.asarray(cells.offsets))
+    if cells.dtype.kind in "OT":
+        return np.array([len(cell.encode() if isinstance(cell, str) else cell) for cell in cells.tolist()])
+    return np.asarray(cells) if cells.ndim == 1 else np.full(len(cells), cells[0].size)

@@ -1,0 +1,102 @@
+"""A view that passes rows through a function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import Bounds, Column
+from lumen_store.core.spans import Index
+from lumen_store.engine.batch import collate, restack, rows_of, sizes_in
+from lumen_store.engine.conform import as_declared, handed_out, no_cells
+from lumen_store.engine.node import Derived, Identity, Node
+from lumen_store.engine.resolved import Names, Resolved, Step
+from lumen_store.engine.transforms import BadCell, Bindable, bind
+from lumen_store.plan.budget import Geometry
+from lumen_store.views.stats import scan_bounds
+
+
+def checked_declaration(columns: Any, argument: str) -> dict[str, Column]:
+    """Return the columns that a user has declared, which may be none."""
+    if columns is not None and not (
+        isinstance(columns, Mapping) and all(isinstance(one, Column) for one in columns.values())
+    ):
+        raise InputError(f"{argument} declares what the function returns: a dict of name to Column.")
+    return dict(columns or {})
+
+
+@dataclass(frozen=True, eq=False)
+class Map(Step):
+    """Passes each row, or the batch, through a function whose result may be `declared`."""
+
+    function: Callable[[Any], Any]
+    batched: bool
+    declared: Mapping[str, Column]
+    needs_one_thread: bool = True
+
+    def apply(self, batch: Any, rows: Index) -> Any:
+        if not len(rows) and self.declared:
+            return {name: handed_out(column, no_cells(column)) for name, column in self.declared.items()}
+        if self.batched:
+            try:
+                result = self.function(batch)
+            except BadCell as bad:
+                raise bad.in_rows(rows) from bad.__cause__
+            if sizes_in(result) != {len(rows)}:
+                raise InputError(
+                    f"A batched map must return as many rows as it gets ({len(rows)}), in every column."
+                )
+        else:
+            results = [self.function(row) for row in rows_of(batch)]
+            result = results if self.declared else restack(batch, results)
+        return as_declared(collate(result), self.declared, "The result of map") if self.declared else result
+
+
+class Mapped(Derived):
+    """See `Dataset.map`."""
+
+    def __init__(
+        self,
+        parent: Node,
+        function: Callable[[Any], Any],
+        batched: bool,
+        columns: Mapping[str, Column] | None,
+    ) -> None:
+        if not callable(function):
+            raise InputError(f"map needs a function, not a {type(function).__name__}.")
+        super().__init__(parent)
+        declared, bound = checked_declaration(columns, "columns= of map"), bind(function, parent)
+        # A function of ours is readied into another, unless a user's subclass has overridden its call.
+        is_ours = function is collate or (
+            isinstance(function, Bindable) and not isinstance(bound.function, Bindable)
+        )
+        self._step = Map(bound.function, batched or bound.batched, declared, needs_one_thread=not is_ours)
+        self._inputs = bound.inputs
+        self.columns = declared or dict(bound.columns or {})
+        self._touched = None if declared else bound.touched
+
+    def _passes_through(self, columns: Names) -> bool:
+        return columns is not None and self._touched is not None and set(columns).isdisjoint(self._touched)
+
+    def __len__(self) -> int:
+        return len(self.parent)
+
+    def resolve(self, columns: Names) -> Resolved:
+        if self._passes_through(columns):
+            return self.parent.resolve(columns)
+        return self.parent.resolve(self._inputs).then(self._step)
+
+    def geometry(self, columns: Names) -> Geometry:
+        return self.parent.geometry(columns if self._passes_through(columns) else self._inputs)
+
+    def identity(self, columns: Names) -> Identity:
+        return self.parent.identity(self._inputs)
+
+    def bounds(self, column: str) -> Bounds:
+        return self.parent.bounds(column) if self._passes_through((column,)) else scan_bounds(self, column)
+
+    def with_column(self, name: str) -> Node:
+        is_own = name in self.columns and name not in (*self.marks, *self.links.columns)
+        return self if is_own else self.parent.with_column(name)
