@@ -12,7 +12,7 @@ import lumen_store as ls
 torch = pytest.importorskip("torch")
 DataLoader = pytest.importorskip("lumen_store.torch").DataLoader
 
-EXAMPLE = Path(__file__).parents[1] / "docs/examples/train_distributed.py"
+EXAMPLE = Path(__file__).parents[2] / "docs/examples/train_distributed.py"
 
 
 def test_batches_are_the_plain_loaders_as_tensors(path):
