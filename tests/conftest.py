@@ -1,9 +1,12 @@
 import os
+from dataclasses import asdict
 from pathlib import Path
 from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from lumen_store.core.sizes import SIZES
 
 settings.register_profile(
     "quick",
@@ -29,6 +32,15 @@ def no_waiting_for_the_disk():
     """Only a loss of power would show that a file was not synced, and the tests model that."""
     with mock.patch("os.fsync", lambda descriptor: None):
         yield
+
+
+@pytest.fixture
+def sizes():
+    """The sizes at which the library cuts its work into pieces. A test may change them, as in `sizes.batch_bytes = 9`."""
+    before = asdict(SIZES)
+    yield SIZES
+    for name, value in before.items():
+        setattr(SIZES, name, value)
 
 
 @pytest.fixture(params=[".zarr", ".h5"])

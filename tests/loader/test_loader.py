@@ -353,7 +353,7 @@ def test_a_bad_argument_is_quoted(options):
 
 
 def test_memory_is_reused_only_once_its_batch_is_gone(path, monkeypatch):
-    monkeypatch.setattr("lumen_store.storage.memory.RECYCLED_FROM", 0)
+    monkeypatch.setattr("lumen_store.core.sizes.SIZES.recycled_from_bytes", 0)
     store = ls.open(
         write(path, {"x": np.arange(60, dtype="u1").repeat(40_000).reshape(60, -1), "id": np.arange(60)})
     )

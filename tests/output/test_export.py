@@ -8,7 +8,6 @@ import pytest
 from support.stores import numbered, write
 
 import lumen_store as ls
-from lumen_store.output import npz
 
 pd = pytest.importorskip("pandas")
 
@@ -83,8 +82,8 @@ def test_a_column_that_a_format_cannot_hold_is_named_with_a_way_out(every_kind, 
         (".xlsx", {"x": [1]}, "ends in .parquet"),
     ],
 )
-def test_values_that_would_change_are_refused(tmp_path, monkeypatch, kind, cells, message):
-    monkeypatch.setattr(npz, "_ALWAYS_PADDED_BYTES", 10**6)
+def test_values_that_would_change_are_refused(tmp_path, sizes, kind, cells, message):
+    sizes.always_padded_bytes = 10**6
     with pytest.raises(ls.InputError, match=message):
         ls.export(ls.Dataset.from_arrays(cells), tmp_path / f"a{kind}")
     assert not list(tmp_path.iterdir())

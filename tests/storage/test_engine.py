@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from support.stores import CODECS, assert_numbered, numbered, write
 
 import lumen_store as ls
+from lumen_store.core.sizes import SIZES
 from lumen_store.dataset.base import node_of
 from lumen_store.engine.reading import take
 from lumen_store.storage import codecs, mapped, system
@@ -86,7 +87,7 @@ def test_reads_go_on_without_a_feature_of_the_system(path, missing, monkeypatch)
     elif missing == "direct":
         monkeypatch.setattr(os, "open", no_direct)
     else:
-        monkeypatch.setattr(mapped, "_MAX_MAPS", 0)
+        monkeypatch.setattr(SIZES, "most_maps", 0)
     for access in ("auto", "direct"):
         assert_numbered(ls.open(path, access=access)[::3])
 

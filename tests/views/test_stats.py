@@ -3,12 +3,11 @@ import pytest
 from support.stores import write
 
 import lumen_store as ls
-from lumen_store.views import stats as module
 
 
 @pytest.fixture(autouse=True)
-def small_blocks(monkeypatch):
-    monkeypatch.setattr(module, "_BLOCK_ELEMENTS", 200)
+def small_blocks(sizes):
+    sizes.stats_block_elements = 200
 
 
 @pytest.mark.parametrize("axis", [None, (), 0, -1, (0, 1)])

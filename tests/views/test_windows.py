@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support.stores import flat, plain, served, write
 
 import lumen_store as ls
+from lumen_store.core.sizes import SIZES
 from lumen_store.storage import system
-from lumen_store.views import series as series_module
 
 pytestmark = pytest.mark.filterwarnings("ignore:memory=.* too small", "ignore:Windows of .* hold only")
 
@@ -55,7 +55,7 @@ def test_no_window_leaves_its_series_or_holds_or_skips_a_row_that_is_left_out(
         "name": [f"s{one}" for one in series],
     }
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(series_module, "_BLOCK_ROWS", block)
+        patch.setattr(SIZES, "series_block_rows", block)
         data = ls.Dataset.from_arrays(columns)
         if how.startswith("."):
             data = ls.open(

@@ -19,8 +19,8 @@ import lumen_store as ls
 
 
 @pytest.mark.parametrize("codec", CODECS)
-def test_deleting_keeps_the_other_rows_in_order(path, codec, monkeypatch):
-    monkeypatch.setattr("lumen_store.write.blocks._BLOCK_BYTES", 200)
+def test_deleting_keeps_the_other_rows_in_order(path, codec, sizes):
+    sizes.rewritten_block_bytes = 200
     write(path, numbered(300), chunk_rows=8, compression=codec)
     erased = [299, 0, 0, *range(40, 130), *range(150, 200, 3)]
     ls.delete_rows(path, erased)

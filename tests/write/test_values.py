@@ -37,8 +37,8 @@ def test_bounds_shrink_with_an_update(study):
     assert (ls.open(study).bounds("x").min, ls.open(study).bounds("x").max) == (1, 38)
 
 
-def test_cells_of_any_length_are_updated_across_blocks(path, monkeypatch):
-    monkeypatch.setattr("lumen_store.write.blocks._BLOCK_BYTES", 64)
+def test_cells_of_any_length_are_updated_across_blocks(path, sizes):
+    sizes.rewritten_block_bytes = 64
     rows = numbered(50)
     write(path, rows, chunk_rows=4, compression="lz4")
     ls.update(path, [49, 3, 20], {"text": ["", "é" * 500, "b"], "tokens": [[1] * 90, [], [2]]})

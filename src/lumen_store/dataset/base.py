@@ -28,7 +28,7 @@ from lumen_store.views.concat import concatenate
 from lumen_store.views.folds import FoldSplitter
 from lumen_store.views.mapping import Mapped
 from lumen_store.views.memory import Arrays, Items, load
-from lumen_store.views.packing import Packed
+from lumen_store.views.packing import PackedSequences
 from lumen_store.views.series import Series
 from lumen_store.views.stats import Stats, scan_bounds, scan_stats
 from lumen_store.views.times import Gap
@@ -323,7 +323,7 @@ class Dataset(ABC, Generic[T]):
             array([[1, 2, 0, 3],
                    [4, 5, 6, 0]])
         """
-        return View(Packed(node_of(self), column, length, separator))
+        return View(PackedSequences(node_of(self), column, length, separator))
 
     def windows(
         self,

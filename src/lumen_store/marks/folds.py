@@ -16,7 +16,7 @@ from lumen_store.format.address import Address, Addresses
 from lumen_store.marks.marking import MarkedStore, Marking, marking
 from lumen_store.marks.report import BalanceReport
 from lumen_store.plan.randomness import Use
-from lumen_store.views.dividing.assignment import Task, no_marks
+from lumen_store.views.dividing.assignment import Assignment, no_marks
 from lumen_store.views.dividing.design import checked_design
 from lumen_store.views.keys import Keys
 from lumen_store.views.times import Gap
@@ -144,7 +144,9 @@ def _fill(job: Marking, folds: Folds, marks: Array, first_row: int, seed: int) -
     todo[:first_row] = todo[folds.rows :] = False
     is_nested = isinstance(job.data.marks.get(folds.split or ""), Folds)
     outer_folds = folds.split if is_nested and len(folds.within) > 1 and cut.method != "ordered" else None
-    task = Task(marks, todo, np.full(folds.k, 1 / folds.k), cut, job.asked, (seed, Use.FOLDS), outer_folds)
+    task = Assignment(
+        marks, todo, np.full(folds.k, 1 / folds.k), cut, job.asked, (seed, Use.FOLDS), outer_folds
+    )
     return job.write(replace(folds, cut=job.assigner.assign(task)), Keys(marks, list(range(folds.k))))
 
 

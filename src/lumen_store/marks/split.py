@@ -16,7 +16,7 @@ from lumen_store.marks.marking import MarkedStore, Marking, marking
 from lumen_store.marks.report import BalanceReport
 from lumen_store.plan.quotas import checked_fractions
 from lumen_store.plan.randomness import Use
-from lumen_store.views.dividing.assignment import Task, no_marks
+from lumen_store.views.dividing.assignment import Assignment, no_marks
 from lumen_store.views.dividing.design import checked_design
 from lumen_store.views.dividing.timeline import Timeline
 from lumen_store.views.keys import Keys
@@ -219,7 +219,7 @@ class _Parts:
             # Rows that were divided off a part later still count towards its share.
             marks[self._rows_in(self.split.family(part, cut)) & ~todo] = number
         key = (self.seed, Use.SPLIT, draw)
-        done = self.job.assigner.assign(Task(marks, todo, shares, cut, self.job.asked, key))
+        done = self.job.assigner.assign(Assignment(marks, todo, shares, cut, self.job.asked, key))
         self.codes[todo] = -1
         for number, part in enumerate(parts):
             chosen = todo & (marks == number)

@@ -15,6 +15,7 @@ import numpy as np
 
 from lumen_store.core.ragged import Ragged, from_strings, to_strings
 from lumen_store.core.schema import Column, fixed_shape, is_string
+from lumen_store.core.sizes import SIZES
 from lumen_store.core.spans import Array
 from lumen_store.engine.node import Node
 from lumen_store.engine.reading import scan
@@ -22,8 +23,7 @@ from lumen_store.output.refusal import refusal
 from lumen_store.output.typed import has_names, kind_of
 
 _BLOCK_BYTES = 8 << 20
-_MOST_PADDING = 100  # Times the text's own size, once an array passes `_ALWAYS_PADDED_BYTES`.
-_ALWAYS_PADDED_BYTES = 256 << 20
+_MOST_PADDING = 100  # Times the text's own size, once an array passes `SIZES.always_padded_bytes`.
 _ESCAPING_NAME = re.compile(r"^/|^\w:|[\\\0]|(^|/)\.\./")
 
 
@@ -82,7 +82,7 @@ class _Member:
         if is_string(self._column) or self._names is not None:
             dtype = np.dtype(f"{'S' if kind_of(self._column) == 'S' else 'U'}{self._width}")
             if (
-                rows * dtype.itemsize > _ALWAYS_PADDED_BYTES
+                rows * dtype.itemsize > SIZES.always_padded_bytes
                 and rows * self._width > _MOST_PADDING * self._letters
             ):
                 what = f"a few cells so long that all would be padded to {rows * dtype.itemsize:,} bytes"

@@ -10,6 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
+from lumen_store.core.sizes import SIZES
 from lumen_store.core.spans import (
     Array,
     Bytes,
@@ -29,8 +30,6 @@ from lumen_store.storage.system import FileMap
 WIDE_ROW_BYTES = 32 << 10
 """A row this long is worth a copy or a read of its own, straight to its place in the batch."""
 
-# Linux allows a process 65,530 maps. Past this many, arrays are read instead.
-_MAX_MAPS = 20_000
 _alive: weakref.WeakSet[FileMap] = weakref.WeakSet()
 
 _SMALLEST_UNIT_BYTES = 1024
@@ -88,7 +87,7 @@ class MappedArray:
     @classmethod
     def of(cls, spec: ArraySpec, layout: Layout) -> MappedArray | None:
         """Map an array, unless a chunk is missing or the system has no room. Reads then take over."""
-        if not layout.lengths.all() or len(_alive) + len(layout.names) > _MAX_MAPS:
+        if not layout.lengths.all() or len(_alive) + len(layout.names) > SIZES.most_maps:
             return None
         maps = []
         try:

@@ -11,11 +11,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from lumen_store.core.sizes import SIZES
 from lumen_store.core.spans import Bytes
 from lumen_store.storage import system
 from lumen_store.storage.system import PAGE
 
-RECYCLED_FROM = 1 << 20
 """The system's allocator keeps smaller blocks by itself."""
 
 
@@ -70,7 +70,7 @@ class Recycler:
         smallest: int | None = None,
     ) -> None:
         self._most_bytes, self._new_block = most_bytes, new_block
-        self._smallest = RECYCLED_FROM if smallest is None else smallest
+        self._smallest = SIZES.recycled_from_bytes if smallest is None else smallest
         self._lent: dict[int, deque[tuple[weakref.ref[_Lease], Bytes]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -85,7 +85,7 @@ class Items(Leaf):
 
 
 @dataclass(frozen=True, eq=False)
-class _Loaded:
+class _LoadedRows:
     """What a view knew of its rows before they were loaded."""
 
     row_numbers: Index
@@ -106,7 +106,7 @@ class Arrays(Leaf):
         self._bounded: Node | None = None
         """The view that was loaded, which knows the whole store's bounds."""
         self._bounds: dict[str, Bounds] = {}
-        self._loaded: _Loaded | None = None
+        self._loaded: _LoadedRows | None = None
         self._masks: dict[str, tuple[str, ...]] = {}
 
     @classmethod
@@ -134,7 +134,9 @@ class Arrays(Leaf):
         loaded.follow(node)
         rows = view.rows.lookup(positions)
         copies = Copies(view).numbers(positions, rows)
-        loaded._loaded = _Loaded(row_numbers_in_store(view.segments, rows), copies if copies.any() else None)
+        loaded._loaded = _LoadedRows(
+            row_numbers_in_store(view.segments, rows), copies if copies.any() else None
+        )
         tables = [segment.table for segment in view.segments]
         loaded.is_excerpt = len(node) < view.segments.edges[-1] or any(table.is_excerpt for table in tables)
         loaded._masks = {

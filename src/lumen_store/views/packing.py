@@ -25,7 +25,7 @@ from lumen_store.views.elements import Elements, cell_edges, elements_of
 _SEPARATED_AT_ONCE_BYTES = 2 << 20
 
 
-class Packed(Leaf, RowSource):
+class PackedSequences(Leaf, RowSource):
     """See `Dataset.pack_sequences`."""
 
     is_plain = True
@@ -43,11 +43,11 @@ class Packed(Leaf, RowSource):
         self.columns, self.attrs, self.links = {name: self._column}, dict(parent.attrs), parent.links
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Packed, (self._parent, self._name, self._length, self._separator)
+        return PackedSequences, (self._parent, self._name, self._length, self._separator)
 
-    def verified(self) -> Packed:
+    def verified(self) -> PackedSequences:
         """See `Verifiable`."""
-        return Packed(Verified(self._parent), self._name, self._length, self._separator)
+        return PackedSequences(Verified(self._parent), self._name, self._length, self._separator)
 
     @cached_property
     def _elements(self) -> Elements:

@@ -13,6 +13,7 @@ import numpy as np
 from lumen_store.core.errors import InputError
 from lumen_store.core.marks import LinkChoice
 from lumen_store.core.schema import Bounds, listing
+from lumen_store.core.sizes import SIZES
 from lumen_store.core.spans import Array, Index, group_edges
 from lumen_store.engine.copies import row_numbers_in_store
 from lumen_store.engine.node import Derived, Identity, Node
@@ -23,7 +24,6 @@ from lumen_store.views.keys import Keys, keys_of
 from lumen_store.views.selection import scalars
 from lumen_store.views.times import Gap, Ticks, Times, checked_gap, time_columns
 
-_BLOCK_ROWS = 1 << 16
 _MOSTLY = 0.45
 # Wide enough for calendar months, for the rounding of floats and for the jitter of a logger.
 _STEP_TOLERANCE = 0.1
@@ -92,7 +92,7 @@ class _Steps:
         )
 
 
-class Listing(Protocol):
+class SeriesListing(Protocol):
     """All rows of some tables, listed series by series. `stride` is about how far apart a series' rows lie."""
 
     @property
@@ -133,7 +133,7 @@ class _Listed:
         self._rows = rows.astype(np.min_scalar_type(len(rows)))
         self._places = np.empty_like(self._rows)
         self._places[rows] = np.arange(len(rows))
-        self.stride = max(1, int(np.median(np.abs(np.diff(rows[:_BLOCK_ROWS], append=0)))))
+        self.stride = max(1, int(np.median(np.abs(np.diff(rows[: SIZES.series_block_rows], append=0)))))
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -174,7 +174,7 @@ class Starts:
     """The first rows of all windows, in rising order, and how many rows those windows hold between them."""
 
     rows: RowSet
-    listing: Listing
+    listing: SeriesListing
     covered_rows: int
 
 
@@ -201,13 +201,18 @@ def window_starts(node: Node, span: int, step: int, how: Series) -> Starts:
         )
     is_start = np.zeros(total, bool)
     for (first, _), count in zip(stretches, counts, strict=True):
-        for done in range(0, count, _BLOCK_ROWS):
-            is_start[order.rows_at(first + np.arange(done, min(done + _BLOCK_ROWS, count)) * step)] = True
+        for done in range(0, count, SIZES.series_block_rows):
+            is_start[
+                order.rows_at(first + np.arange(done, min(done + SIZES.series_block_rows, count)) * step)
+            ] = True
     return Starts(RowMask([is_start]), order, covered)
 
 
 def _blocks(count: int) -> Iterator[Index]:
-    return (np.arange(start, min(start + _BLOCK_ROWS, count)) for start in range(0, count, _BLOCK_ROWS))
+    return (
+        np.arange(start, min(start + SIZES.series_block_rows, count))
+        for start in range(0, count, SIZES.series_block_rows)
+    )
 
 
 def _whole_column(node: Node, name: str) -> Node:
@@ -245,7 +250,9 @@ def _selected(view: Resolved, total: int) -> Array:
     return flags
 
 
-def _listing(node: Node, view: Resolved, total: int, series: Keys | None, order_by: str | None) -> Listing:
+def _listing(
+    node: Node, view: Resolved, total: int, series: Keys | None, order_by: str | None
+) -> SeriesListing:
     codes = None if series is None else series.codes
     if not view.rows.rising:
         if order_by:
@@ -271,7 +278,7 @@ def _listing(node: Node, view: Resolved, total: int, series: Keys | None, order_
 def _stretches(
     view: Resolved,
     selected: Array,
-    listing: Listing,
+    listing: SeriesListing,
     series: Keys | None,
     passed: Array | None,
     steps: _Steps | None,

@@ -20,6 +20,7 @@ from lumen_store.core.schema import (
     is_string,
     widened,
 )
+from lumen_store.core.sizes import SIZES
 from lumen_store.core.spans import Array
 from lumen_store.engine.batch import collate
 from lumen_store.engine.conform import conform, no_cells
@@ -28,9 +29,6 @@ from lumen_store.engine.node import Node
 from lumen_store.engine.reading import scan, take
 from lumen_store.storage.context import STREAMING
 from lumen_store.views.column import column_named
-
-# Blocks of this many elements stay in the processor's cache as float64.
-_BLOCK_ELEMENTS = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,7 +190,7 @@ def _kept_axes(name: str, column: Column, axis: int | Iterable[int] | None) -> t
 
 
 def _blocks(node: Node, name: str, column: Column) -> Iterator[tuple[int, Cells]]:
-    for start, batch in scan(node, [name], _BLOCK_ELEMENTS * element_dtype(column).itemsize):
+    for start, batch in scan(node, [name], SIZES.stats_block_elements * element_dtype(column).itemsize):
         cells = collate(batch)[name]
         yield start, canonical(from_sparse(cells)) if is_sparse(cells) else cells
 

@@ -20,6 +20,7 @@ from lumen_store.core.schema import (
     is_string,
     is_variable,
 )
+from lumen_store.core.sizes import SIZES
 from lumen_store.core.spans import Index, edges_of, group_edges, merge
 from lumen_store.engine.batch import bytes_of, join_batches
 from lumen_store.engine.conform import conform
@@ -28,7 +29,6 @@ from lumen_store.format.columns import StoredColumn
 from lumen_store.storage.context import STREAMING
 from lumen_store.storage.sources import FlatCells
 
-_BLOCK_BYTES = 8 << 20
 _MOST_BLOCK_ROWS = 1 << 18
 _NO_ROWS = np.empty(0, np.int64)
 
@@ -48,7 +48,9 @@ def stored_blocks(
 
 def _block_rows(stored: StoredColumn, count: int, without: Index) -> Iterator[Index]:
     facts = stored.facts
-    chunks = int(min(_BLOCK_BYTES / max(facts.row_bytes, 1), _MOST_BLOCK_ROWS)) // facts.chunk_rows
+    chunks = (
+        int(min(SIZES.rewritten_block_bytes / max(facts.row_bytes, 1), _MOST_BLOCK_ROWS)) // facts.chunk_rows
+    )
     step = max(chunks, 1) * facts.chunk_rows
     for start in range(0, count, step):
         low, high = np.searchsorted(without, [start, start + step])
@@ -56,7 +58,7 @@ def _block_rows(stored: StoredColumn, count: int, without: Index) -> Iterator[In
             continue
         if isinstance(stored, FlatCells):  # These cells may be far larger than the mean.
             places = edges_of(stored.spans(rows, STREAMING)[1])[:-1] * element_bytes(facts.column)
-            edges = group_edges(np.diff(places // (2 * _BLOCK_BYTES)) != 0)
+            edges = group_edges(np.diff(places // (2 * SIZES.rewritten_block_bytes)) != 0)
             yield from (rows[first:stop] for first, stop in pairwise(edges.tolist()))
         else:
             yield rows
@@ -88,7 +90,7 @@ def repeated(name: str, column: Column, value: Any, count: int, where: str) -> C
 def filled_blocks(name: str, column: Column, value: Any, count: int) -> Iterator[Cells]:
     """Yield `count` cells that all have one value."""
     size = bytes_of(repeated(name, column, value, 1, "fill"))
-    step = max(1, _BLOCK_BYTES // max(size, 1024 if is_variable(column) else 8))
+    step = max(1, SIZES.rewritten_block_bytes // max(size, 1024 if is_variable(column) else 8))
     return (
         repeated(name, column, value, min(step, count - start), "fill") for start in range(0, count, step)
     )

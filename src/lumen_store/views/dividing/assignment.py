@@ -26,7 +26,7 @@ _RUNS_A_FOLD = 20
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class Assignment:
     """Rows to be given parts.
 
     Attributes:
@@ -67,7 +67,7 @@ class Assigner:
     notes: list[str] = field(default_factory=list)
     rows_in_gap: int = 0
 
-    def assign(self, task: Task) -> Cut:
+    def assign(self, task: Assignment) -> Cut:
         """Fill in a task's marks, and return the record of that."""
         is_fresh = bool(task.marks.max(initial=-1) < 0)
         if order_by := task.cut.design.order_by:
@@ -92,10 +92,10 @@ class Assigner:
         self.advance(1)
         return replace(task.cut, binned=binned)
 
-    def _refuse(self, task: Task, problem: str) -> NoReturn:
+    def _refuse(self, task: Assignment, problem: str) -> NoReturn:
         raise InputError(f"{self.address}: {problem}{choices(task.asked, task.cut.design)}")
 
-    def _require_enough(self, task: Task, groups: Array | None) -> None:
+    def _require_enough(self, task: Assignment, groups: Array | None) -> None:
         count = np.count_nonzero(task.todo if groups is None else np.bincount(groups[task.todo]))
         if count < len(task.shares):
             group = task.cut.design.group
@@ -103,7 +103,7 @@ class Assigner:
             problem = f"{len(task.shares):,} {self.what} can't be made of {found} without an empty one."
             self._refuse(task, f"{problem} Ask for fewer.")
 
-    def _place(self, task: Task, groups: Array | None) -> None:
+    def _place(self, task: Assignment, groups: Array | None) -> None:
         marks, todo, shares = task.marks, task.todo, task.shares
         strata, is_ordered = self._all_strata(task), task.cut.method == "ordered"
         if groups is not None and is_ordered:
@@ -115,7 +115,7 @@ class Assigner:
         else:
             deal_several(marks, todo, strata, shares, task.key)
 
-    def _read_strata(self, task: Task, is_fresh: bool) -> tuple[str, ...]:
+    def _read_strata(self, task: Assignment, is_fresh: bool) -> tuple[str, ...]:
         """Read the columns, and return those of whole numbers that count as numbers."""
         self.strata, binned = {}, []
         for name in task.cut.design.stratify:
@@ -127,13 +127,13 @@ class Assigner:
                 binned.append(name)
         return tuple(binned)
 
-    def _all_strata(self, task: Task) -> Strata:
+    def _all_strata(self, task: Assignment) -> Strata:
         columns = list(self.strata.values())
         if task.outer_folds and task.outer_folds not in self.strata:
             columns.append(OneOf(self.rows.keys(task.outer_folds)))
         return Strata(columns) if columns else Strata.of_codes(np.zeros(len(task.marks), np.int8), 1)
 
-    def _groups(self, task: Task) -> Array | None:
+    def _groups(self, task: Assignment) -> Array | None:
         """Return the number of what each row must stay with, if some must."""
         name = task.cut.design.group
         if not name:
@@ -147,7 +147,7 @@ class Assigner:
             self.notes.append(f"{count:,} rows have no value in {name!r}; each is a group of its own.")
         return groups
 
-    def _runs(self, task: Task, groups: Array | None) -> Array:
+    def _runs(self, task: Assignment, groups: Array | None) -> Array:
         """Return each row's run: a chunk, or less where there are few. A group goes with its first row."""
         rows = np.arange(len(task.todo))
         if groups is not None:
@@ -158,7 +158,7 @@ class Assigner:
             size //= 2
         return rows // size
 
-    def _by_time(self, task: Task, ticks: Ticks, is_fresh: bool) -> tuple[float, ...]:
+    def _by_time(self, task: Assignment, ticks: Ticks, is_fresh: bool) -> tuple[float, ...]:
         """Mark stretches of time, and return where they start."""
         design = task.cut.design
         if design.stratify or task.cut.method == "runs":
@@ -184,7 +184,7 @@ class Assigner:
         task.marks[rows] = parts
         return tuple(timeline.starts)
 
-    def _new_timeline(self, task: Task, ticks: Ticks, values: Array) -> Timeline:
+    def _new_timeline(self, task: Assignment, ticks: Ticks, values: Array) -> Timeline:
         timeline = Timeline.cut(values, task.shares, ticks.times.ticks_in(task.cut.design.gap))
         if timeline is None:
             found = f"{len(np.unique(values)):,} different values of {ticks.times.name!r}"
@@ -192,7 +192,7 @@ class Assigner:
             self._refuse(task, f"{problem} Ask for fewer.")
         return timeline
 
-    def _old_timeline(self, task: Task, ticks: Ticks) -> Timeline:
+    def _old_timeline(self, task: Assignment, ticks: Ticks) -> Timeline:
         """Return the stretches as they were cut or, in a copy that has no record of that, as its rows show them."""
         gap = ticks.times.ticks_in(task.cut.design.gap)
         if task.cut.starts is not None:
@@ -204,7 +204,7 @@ class Assigner:
             )
         return Timeline([one.min().item() for one in later], gap)
 
-    def _with_their_group(self, task: Task, rows: Array, parts: Array) -> Array:
+    def _with_their_group(self, task: Assignment, rows: Array, parts: Array) -> Array:
         """Flag the rows that lie in the stretch of time that their group belongs to."""
         groups, design = self._groups(task), task.cut.design
         assert groups is not None

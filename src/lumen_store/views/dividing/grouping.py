@@ -5,8 +5,8 @@ import numpy as np
 from lumen_store.core.spans import Array, Index
 from lumen_store.plan.randomness import permutation, raw
 from lumen_store.views.dividing.dealing import deal
-from lumen_store.views.dividing.items import Items
 from lumen_store.views.dividing.strata import Strata, blocks_of
+from lumen_store.views.dividing.traits import Traits
 
 _PLACED_WITH_CARE = 2048
 _EXCHANGED = 256
@@ -44,7 +44,7 @@ def place_groups(
     found = [np.empty((3, 0))]
     for places in blocks_of(slots[members] >= 0):
         owners, traits = strata.traits(rows[places])
-        counted = Items.of(
+        counted = Traits.of(
             slots[members[places[owners]]].astype(np.int64), traits, np.ones(len(traits)), len(careful)
         )
         found.append(np.stack((counted.owners(), counted.traits, counted.amounts)))
@@ -62,7 +62,7 @@ def _numbered(groups: Array) -> tuple[Index, Index]:
     return (np.cumsum(sizes > 0) - 1).astype(groups.dtype)[groups], sizes[sizes > 0]
 
 
-def _as_fractions(contents: Array, sizes: Index, held: Index) -> tuple[Items, Array]:
+def _as_fractions(contents: Array, sizes: Index, held: Index) -> tuple[Traits, Array]:
     """Return groups, and what the parts hold, as fractions of each trait. A last trait stands for all rows.
 
     Args:
@@ -79,10 +79,10 @@ def _as_fractions(contents: Array, sizes: Index, held: Index) -> tuple[Items, Ar
         / np.sqrt(width)
         * (totals[width] / max(counts[traits < width].sum() + held[:, :width].sum(), 1))
     )
-    return Items.of(owners.astype(np.int64), traits, counts / totals[traits], len(sizes)), held / totals
+    return Traits.of(owners.astype(np.int64), traits, counts / totals[traits], len(sizes)), held / totals
 
 
-def _balance(items: Items, loads: Array, shares: Array, key: tuple[int, ...]) -> Index:
+def _balance(items: Traits, loads: Array, shares: Array, key: tuple[int, ...]) -> Index:
     """Return each group's part: greedily, then by the best moves and swaps while they help.
 
     The cost is the squared gap between a part's share and its fraction of each trait.

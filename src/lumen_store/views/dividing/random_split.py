@@ -17,7 +17,7 @@ from lumen_store.engine.node import Node
 from lumen_store.engine.rowsets import Picked, RowMask
 from lumen_store.plan.quotas import checked_fractions, quotas
 from lumen_store.plan.randomness import Permutation, Use
-from lumen_store.views.dividing.assignment import Assigner, Task, no_marks
+from lumen_store.views.dividing.assignment import Assigner, Assignment, no_marks
 from lumen_store.views.dividing.design import with_links
 from lumen_store.views.keys import Keys
 from lumen_store.views.leaks import LinkedRows, leaks
@@ -62,7 +62,7 @@ def _linked(
 ) -> dict[str, Picked]:
     names = in_order_of_time(cut.fractions)
     marks, shares = no_marks(len(node), len(names)), np.array([cut.fractions[name] for name in names])
-    task = Task(marks, marks < 0, shares, cut, asked, (seed, Use.RANDOM_SPLIT), units=units)
+    task = Assignment(marks, marks < 0, shares, cut, asked, (seed, Use.RANDOM_SPLIT), units=units)
     Assigner(node, rows, _NAME, "parts").assign(task)
     rows.put(_NAME, Split(cut), Keys(marks, names))
     if leak := next(leaks(rows, _NAME), None):

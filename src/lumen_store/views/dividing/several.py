@@ -12,8 +12,8 @@ from lumen_store.core.spans import Array, Index, edges_of
 from lumen_store.plan.quotas import quotas
 from lumen_store.plan.randomness import as_fractions, permutation, raw
 from lumen_store.views.dividing.dealing import deal, tally
-from lumen_store.views.dividing.items import Items
 from lumen_store.views.dividing.strata import OneOf, Strata, blocks_of
+from lumen_store.views.dividing.traits import Traits
 
 _PLACED_WITH_CARE = 50_000
 _CANDIDATES = 128
@@ -41,7 +41,7 @@ def deal_several(marks: Array, todo: Array, strata: Strata, shares: Array, key: 
         more = _COMBINATION * (placed - np.outer(shares, placed.sum(axis=0) + np.bincount(own)))
         owners, traits = np.append(owners, np.arange(len(rows))), np.append(traits, own + strata.width)
         gaps, amounts = np.hstack((gaps, more)), np.append(amounts, np.full(len(rows), _COMBINATION))
-    items = Items.of(owners, traits, amounts, len(rows))
+    items = Traits.of(owners, traits, amounts, len(rows))
     free = np.maximum(wanted - np.bincount(marks[marks >= 0], minlength=parts), 0)
     places = _placed_in_turn(items, gaps, free, shares, key)
     _swap(items, places, gaps, key)
@@ -68,7 +68,7 @@ def _rarest_first(rows: Index, strata: Strata, totals: Index) -> Index:
     return rows[np.argsort(rarest, kind="stable")]
 
 
-def _placed_in_turn(items: Items, gaps: Array, free: Index, shares: Array, key: tuple[int, ...]) -> Index:
+def _placed_in_turn(items: Traits, gaps: Array, free: Index, shares: Array, key: tuple[int, ...]) -> Index:
     """Put each item where its traits are most lacking, in a part that has room. `gaps` follows."""
     places, turn = np.empty(len(items), np.int64), permutation(len(shares), *key, 9)
     for item in range(len(items)):
@@ -81,7 +81,7 @@ def _placed_in_turn(items: Items, gaps: Array, free: Index, shares: Array, key: 
     return places
 
 
-def _swap(items: Items, places: Index, gaps: Array, key: tuple[int, ...]) -> None:
+def _swap(items: Traits, places: Index, gaps: Array, key: tuple[int, ...]) -> None:
     parts, idle_sweeps, improved = len(gaps), 0, False
     pairs = [(first, (first + step) % parts) for step in range(1, parts // 2 + 1) for first in range(parts)]
     for number in range(_ROUNDS):
@@ -93,7 +93,7 @@ def _swap(items: Items, places: Index, gaps: Array, key: tuple[int, ...]) -> Non
 
 
 def _swap_between(
-    first: int, second: int, items: Items, places: Index, gaps: Array, key: tuple[int, ...]
+    first: int, second: int, items: Traits, places: Index, gaps: Array, key: tuple[int, ...]
 ) -> bool:
     """Make the best swaps among the items that each of two parts would most gladly lose. Say whether any helped."""
     difference, chosen = gaps[first] - gaps[second], []

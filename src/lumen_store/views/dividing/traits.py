@@ -12,7 +12,7 @@ _TRAITS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
-class Items:
+class Traits:
     """Item i has the `amounts` of the `traits` from `edges[i]` to `edges[i + 1]`."""
 
     edges: Index
@@ -20,7 +20,7 @@ class Items:
     amounts: Array
 
     @classmethod
-    def of(cls, owners: Index, traits: Index, amounts: Array, count: int) -> Items:
+    def of(cls, owners: Index, traits: Index, amounts: Array, count: int) -> Traits:
         """Sum entries that are in any order, for `count` items."""
         width = int(traits.max(initial=0)) + 1
         cells, places = np.unique(owners * width + traits, return_inverse=True)
@@ -41,11 +41,11 @@ class Items:
         """Return the item of each entry."""
         return np.repeat(np.arange(len(self)), np.diff(self.edges))
 
-    def take(self, items: Index) -> Items:
+    def take(self, items: Index) -> Traits:
         """Return some of the items."""
         lengths = self.edges[items + 1] - self.edges[items]
         places = expand(self.edges[items], lengths)
-        return Items(edges_of(lengths), self.traits[places], self.amounts[places])
+        return Traits(edges_of(lengths), self.traits[places], self.amounts[places])
 
     def dot(self, vector: Array) -> Array:
         """Return each item's product with a dense vector."""
