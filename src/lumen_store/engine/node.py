@@ -13,7 +13,7 @@ from lumen_store.core.links import Links
 from lumen_store.core.marks import Cut, Mark
 from lumen_store.core.schema import Bounds, Column, require_columns
 from lumen_store.core.spans import Array, Index
-from lumen_store.engine.resolved import Names, Resolved, Table
+from lumen_store.engine.resolved import BaseTable, Names, Resolved
 from lumen_store.plan.budget import Geometry
 from lumen_store.storage.array import Part
 
@@ -128,7 +128,7 @@ class Node(ABC):
         return None
 
 
-class Leaf(Node, Table):
+class Leaf(Node, BaseTable):
     """A node that is all of one table."""
 
     def resolve(self, columns: Names) -> Resolved:

@@ -36,7 +36,7 @@ class Held:
     address: str = ""
 
 
-class Table(ABC):
+class BaseTable(ABC):
     """What rows finally come from: a store, arrays or a user's class. `rows` are always in range.
 
     Attributes:
@@ -109,7 +109,7 @@ class Step(ABC):
 class Segment:
     """A table, the columns to read from it, and the steps that only its rows pass."""
 
-    table: Table
+    table: BaseTable
     columns: Names
     steps: tuple[Step, ...] = ()
 
@@ -165,7 +165,7 @@ class Resolved:
     steps: tuple[Step, ...] = ()
 
     @classmethod
-    def whole(cls, table: Table, columns: Names) -> Resolved:
+    def whole(cls, table: BaseTable, columns: Names) -> Resolved:
         """Return all rows of a table."""
         return cls(Segments([Segment(table, columns)]), RowRange(range(len(table))))
 
@@ -212,3 +212,6 @@ class Resolved:
         if self.rows.rising:
             return None
         return np.argsort(self.rows.lookup(np.arange(len(self.rows))), kind="stable")
+
+
+Table = BaseTable
