@@ -1,1 +1,1 @@
-"""Measures lumen-store against its peers and the limits of the machine. Needs Linux."""
+"""The benchmark. `python tools/benchmark --help` says how to run it, and `topics` how to add to it."""

@@ -3,9 +3,7 @@
 import sys
 from pathlib import Path
 
-# The S3 server is shared with the tests.
-root = Path(__file__).resolve().parents[2]
-sys.path[:1] = [str(root / "tools"), str(root / "tests")]
+sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from benchmark.cli import main  # noqa: E402
 

@@ -1,137 +1,126 @@
-"""Measure lumen-store: `benchmark [CASE ...]`. `benchmark report --json FILE` makes tables and a chart."""
+"""Measures lumen-store against yardsticks and peers, on Linux. It needs the machine to itself."""
 
 import argparse
-import json
-import platform
-import subprocess
-import sys
+import os
+import shutil
+import tempfile
 import time
 import traceback
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+import lumen_store as ls
+from benchmark import machine, results, runner, topics
+from benchmark.race import Bench, Case
 
-from benchmark import environments, manual, report, system
-from benchmark.bench import FORMATS, Bench
-from benchmark.cases import CASES
+ROOT = Path(__file__).parents[2]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "lumen-store-benchmark")
+DATA = "benchmark-data"  # A folder of our own within the user's, so that `clean` deletes nothing else.
+PUBLISHED = ROOT / "docs/performance.json"
+PAGES = [ROOT / "README.md", ROOT / "docs/performance.md"]
 
-QUICK_SCALE = 0.1
 
-
-def parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("python tools/benchmark", description=__doc__)
-    add = parser.add_argument
-    add("cases", nargs="*", metavar="CASE", help="cases to run (default: all), or `report`")
-    add("--list", action="store_true", help="list the cases")
-    add("--quick", action="store_true", help="the main cases at a tenth of the size, once, without peers")
-    add("--scale", type=float, help="the factor on every size (default: 1)")
-    add("--repeats", type=int, help="runs of each contender (default: 3)")
-    add("--format", choices=FORMATS, help="measure one format only")
-    add("--no-peers", action="store_true", help="neither install nor run other libraries")
-    add(
-        "--dir",
+def _parser() -> argparse.ArgumentParser:
+    data = argparse.ArgumentParser(add_help=False)
+    data.add_argument(
+        "--data",
         type=Path,
-        default=environments.CACHE,
-        help="where to put data; a full run needs 1.4 times RAM",
+        default=os.environ.get("LUMEN_BENCHMARK_DATA", CACHE),
+        help="where generated data is kept between runs (LUMEN_BENCHMARK_DATA)",
     )
-    add("--keep", action="store_true", help="keep the data, and reuse what an earlier run kept")
-    add(
-        "--idx",
+    parser = argparse.ArgumentParser(prog="python tools/benchmark", description=__doc__)
+    commands = parser.add_subparsers(required=True)
+    run = commands.add_parser("run", parents=[data], help="run cases")
+    run.add_argument("names", nargs="+", help='cases, topics, "published", or "all" but the optional cases')
+    run.add_argument("--quick", action="store_true", help="tiny sizes, which show only that a case works")
+    run.add_argument("--peers", action="store_true", help="also run the peers that need environments")
+    run.add_argument(
+        "--environments",
         type=Path,
-        default="/usr/share/datasets/fashion-mnist",
-        help="a folder of MNIST-like IDX files",
+        default=os.environ.get("LUMEN_BENCHMARK_ENVIRONMENTS", CACHE / "environments"),
+        help="where those are installed (LUMEN_BENCHMARK_ENVIRONMENTS)",
     )
-    add("--json", type=Path, metavar="FILE", help="merge each finished case into this file")
-    add("--chart", type=Path, metavar="FILE", help="for `report`: draw the chart to this .png or .svg")
-    add("--fill", type=Path, nargs="+", default=[], metavar="PAGE", help="for `report`: remake their tables")
-    args = parser.parse_args()
-    if args.cases == ["report"]:
-        if not (args.json and args.json.exists()):
-            parser.error("report needs --json, with the file of an earlier run")
-    elif unknown := set(args.cases) - set(CASES):
-        parser.error(f"no such case: {', '.join(sorted(unknown))}; see --list")
-    elif not args.list and not any(args.idx.glob("train-images*")):
-        parser.error(
-            f"{args.idx} has no train-images file; install Debian's dataset-fashion-mnist, or pass --idx"
-        )
-    return args
+    run.add_argument("--json", type=Path, help="put the results in this file, which keeps its other cases")
+    run.set_defaults(command=_run)
+    commands.add_parser("list", help="name the topics and their cases").set_defaults(command=_list)
+    commands.add_parser("report", help="rewrite the manual's tables from its JSON").set_defaults(
+        command=_report
+    )
+    commands.add_parser("clean", parents=[data], help="delete the generated data").set_defaults(
+        command=_clean
+    )
+    return parser
 
 
-def main() -> int:
-    args = parse()
-    if args.list:
-        print(*(f"{name:15}{case.about}" for name, case in CASES.items()), sep="\n")
-        return 0
-    if args.cases == ["report"]:
-        results = json.loads(args.json.read_text())
-        print(report.machines(results), report.targets(results), report.rates(results), sep="\n\n")
-        for page in args.fill:
-            page.write_text(manual.filled(page.read_text(), results))
-        if args.chart:
-            from benchmark.chart import draw  # Needs matplotlib, which measuring does not.
-
-            draw(results, args.chart)
-        return 0
-    results = {}
-    for name in args.cases or [name for name, case in CASES.items() if case.quick or not args.quick]:
-        results[name] = run(name, args)
-        if args.json:
-            merge(args.json, name, results[name])
-    print(report.targets(results))
-    return int(any(result["errors"] for result in results.values()))
+def main() -> int | None:
+    arguments = _parser().parse_args()
+    return arguments.command(arguments)
 
 
-def run(name: str, args: argparse.Namespace) -> dict[str, Any]:
-    # A folder of its own, since all in it is deleted.
-    folder = args.dir.resolve() / "lumen-store-benchmark-data"
+def _chosen(names: list[str]) -> list[Case]:
+    by_topic = topics.cases()
+    cases = [case for own in by_topic.values() for case in own]
+    sets = {topic: [case for case in own if not case.optional] for topic, own in by_topic.items()}
+    sets["all"] = [case for case in cases if not case.optional]
+    sets["published"] = [case for case in cases if case.published]
+    sets |= {case.name: [case] for case in cases}
+    for name in names:
+        if name not in sets:
+            raise SystemExit(f"No case or topic is named {name!r}. `python tools/benchmark list` names them.")
+    return [case for case in cases if any(case in sets[name] for name in names)]
+
+
+def _measure(case: Case, arguments: argparse.Namespace) -> results.Result:
+    folder = (arguments.data / DATA / ("quick" if arguments.quick else "full")).resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    bench = Bench(
-        folder,
-        source=args.idx.resolve(),
-        formats=[args.format] if args.format else list(FORMATS),
-        scale=args.scale or (QUICK_SCALE if args.quick else 1),
-        repeats=args.repeats or (1 if args.quick else 3),
-        peers=not (args.no_peers or args.quick),
-        keep=args.keep,
-        title=name,
-    )
-    print(name, file=sys.stderr)
-    start = time.perf_counter()
-    try:
-        bench.clear()
-        CASES[name].run(bench)
-    except Exception as error:
-        traceback.print_exc()
-        bench.errors["the case"] = f"{type(error).__name__}: {error}"
-    finally:
-        bench.clear()
-    seconds = round(time.perf_counter() - start)
-    print(f"  took {seconds} s", file=sys.stderr)
-    describe = ["git", "-C", Path(__file__).parent, "describe", "--always", "--dirty"]
-    return {
-        "title": bench.title,
-        "machine": machine(),
-        "commit": subprocess.run(describe, capture_output=True, text=True).stdout.strip(),
-        "source": bench.source.name,
-        "scale": bench.scale,
-        "seconds": seconds,
-        "findings": bench.findings,
-        "runs": bench.runs,
-        "errors": bench.errors,
-    }
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        bench = Bench(folder, Path(scratch), arguments.quick)
+        with bench.stack:
+            race = case.prepare(bench)
+            if arguments.quick:
+                race = replace(race, rounds=1, warm_up=False)
+            outcome = runner.run(race, arguments.environments.resolve() if arguments.peers else None)
+    return results.Result(case.work, case.published, ls.__version__, machine.description(), outcome)
 
 
-def machine() -> str:
-    return (
-        f"{system.cores()} cores of {system.proc('cpuinfo', 'model name') or platform.machine()}, "
-        f"{system.ram_bytes() / 1e9:.0f} GB of RAM, Linux {platform.release().split('-')[0]}, "
-        f"Python {platform.python_version()}, NumPy {np.__version__}"
-    )
+def _run(arguments: argparse.Namespace) -> int:
+    cases, path = _chosen(arguments.names), arguments.json
+    if path and path.resolve() == PUBLISHED and (arguments.quick or not arguments.peers):
+        raise SystemExit("The manual's figures come from a run with --peers and without --quick.")
+    print(f"lumen-store {ls.__version__} in {Path(ls.__file__).parent}")
+    found = results.load(path) if path and path.exists() else {}
+    failed = []
+    for case in cases:
+        start = time.perf_counter()
+        try:
+            found[case.name] = _measure(case, arguments)
+        except Exception:  # The other cases are still worth their time.
+            traceback.print_exc()
+            failed.append(case.name)
+            continue
+        print(f"{case.name}: {case.work} [{time.perf_counter() - start:.0f} s]")
+        print(results.summary(found[case.name].outcome), flush=True)
+        if path:
+            names = [one.name for own in topics.cases().values() for one in own]
+            results.save(path, {name: found[name] for name in names if name in found})
+    if failed:
+        print(f"FAILED: {' '.join(failed)}")
+    return 1 if failed else 0
 
 
-def merge(file: Path, name: str, result: dict[str, Any]) -> None:
-    results = (json.loads(file.read_text()) if file.exists() else {}) | {name: result}
-    draft = file.with_suffix(".partial")
-    draft.write_text(json.dumps({name: results[name] for name in CASES if name in results}, indent=1) + "\n")
-    draft.replace(file)
+def _list(_: argparse.Namespace) -> None:
+    for topic, cases in topics.cases().items():
+        print(topic)
+        for case in cases:
+            kind = "published" if case.published else "optional" if case.optional else ""
+            print(f"  {case.name:18} {kind:10} {case.work}")
+
+
+def _report(_: argparse.Namespace) -> None:
+    for page in PAGES:
+        page.write_text(results.filled(page.read_text(), results.load(PUBLISHED)))
+
+
+def _clean(arguments: argparse.Namespace) -> None:
+    if (arguments.data / DATA).exists():
+        shutil.rmtree(arguments.data / DATA)

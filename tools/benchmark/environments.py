@@ -1,23 +1,21 @@
-"""Installs the peers from PyPI, apart from the project's own packages."""
+"""Installs the heavy peers from PyPI, apart from the project's own packages."""
 
-import json
-import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
-
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "lumen-store-benchmark")
 
 # The arguments of each `pip install`, in order.
 STEPS = {
     "annbatch": ["annbatch==0.3.1 zarrs==0.2.3"],
     "arrow": ["datasets==5.2.0 pylance==15.0.0"],
-    "torch": [
-        "torch==2.13.0",
-        "tensordict==0.15.7 h5py==3.16.0 zarr==3.1.6",
-        # LitData asks for torchvision, which it uses for media only, and which would replace torch.
-        "boto3 lightning-utilities obstore requests tifffile tqdm",
+    # It runs without a GPU. What it asks for beyond these serves only a GPU.
+    "dali": [
+        "numpy astunparse gast six dm-tree packaging nvtx makefun optree",
+        "--no-deps --only-binary=:all: nvidia-dali-cuda120==2.4.0 nvidia-nvimgcodec-cu12==0.9.*",
+    ],
+    "litdata": [
+        "torch==2.13.0 numpy boto3 lightning-utilities obstore requests tifffile tqdm",
+        # It asks for torchvision, which it uses for media only, and which would replace torch.
         "--no-deps litdata==0.2.76",
     ],
 }
@@ -27,30 +25,18 @@ OFFLINE = dict.fromkeys(
 )
 
 
-def python(name: str | None) -> str:
+def python(folder: Path, name: str) -> str:
     """Return the interpreter of an environment, which is installed on first use."""
-    if name is None:
-        return sys.executable
-    folder = CACHE / "envs" / name
-    interpreter, record = folder / "bin" / "python", folder / "installed.json"
-    if not record.exists() or json.loads(record.read_text()) != STEPS[name]:
-        print(f"Installing {folder}", file=sys.stderr)
-        if not interpreter.exists():
-            too_old = name == "annbatch" and sys.version_info < (3, 12)
-            subprocess.run(["python3.12" if too_old else sys.executable, "-m", "venv", folder], check=True)
+    interpreter = folder / name / "bin" / "python"
+    record = folder / name / "installed.txt"
+    wanted = "\n".join(STEPS[name])
+    if not record.exists() or record.read_text() != wanted:
+        print(f"Installing {folder / name}", file=sys.stderr)
+        too_old = name == "annbatch" and sys.version_info < (3, 12)
+        subprocess.run(["python3.12" if too_old else sys.executable, "-m", "venv", folder / name], check=True)
         for step in STEPS[name]:
-            subprocess.run([interpreter, "-m", "pip", "install", "-qq", *step.split()], check=True)
-        record.write_text(json.dumps(STEPS[name]))
+            subprocess.run(
+                [interpreter, "-m", "pip", "install", "-qq", "--no-compile", *step.split()], check=True
+            )
+        record.write_text(wanted)
     return str(interpreter)
-
-
-def weed() -> str:
-    """Return the SeaweedFS program: the one on the PATH, or else conda-forge's."""
-    if found := shutil.which("weed"):
-        return found
-    folder = CACHE / "envs" / "seaweedfs"
-    if not (folder / "bin" / "weed").exists():
-        subprocess.run(
-            ["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", "seaweedfs"], check=True
-        )
-    return str(folder / "bin" / "weed")

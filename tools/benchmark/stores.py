@@ -1,69 +1,48 @@
-"""The jobs that write, check and read one contender's copy of some rows."""
+"""Our stores of the common rows, and the contender that most cases enter."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from benchmark.bench import FORMATS, Bench
-from benchmark.rows import Rows
-from benchmark.worker import Job
+import lumen_store as ls
+from benchmark import machine, timing
+from benchmark.race import BATCH, FORMATS, Bench
+from benchmark.rows import CLASSES, Rows
 
-# Name: module under `contenders/`, and environment.
-PEERS = {
-    "annbatch": ("annbatch", "annbatch"),
-    "TensorDict": ("tensordict", "torch"),
-    "Hugging Face datasets": ("datasets", "arrow"),
-    "Lance": ("lance", "arrow"),
-    "LitData": ("litdata", "torch"),
-    "h5py + DataLoader": ("h5py", "torch"),
-    "zarr + DataLoader": ("zarr", "torch"),
-}
+CACHED_BYTES = 1_000_000_000  # Twice a loader's default `memory`, and far more than a processor's cache.
 
 
-@dataclass(frozen=True)
-class Store:
-    """Rows as one contender keeps them.
-
-    Attributes:
-        cap: Seconds after which a run stops, for those too slow to finish an epoch.
-        options: For the contender's `write`.
-    """
-
-    contender: str
-    path: Path
-    rows: Rows
-    environment: str | None = None
-    cap: float = float("inf")
-    options: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def writing(self) -> Job:
-        return Job("streams:write", {"store": self}, self.environment)
-
-    def job(self, function: str, *needs: Job, **arguments: Any) -> Job:
-        """Return a job on this store, which is written first if it isn't there."""
-        return Job(function, {"store": self, **arguments}, self.environment, [self.writing, *needs])
-
-    def checked(self, function: str, *needs: Job, **options: Any) -> Job:
-        """Return a job whose batches are first checked in another process, so as not to add to its memory."""
-        return self.job(function, self.job("streams:check", *needs, **options), **options)
+def sized(bench: Bench, kind: str, size: int = CACHED_BYTES) -> Rows:
+    return Rows(kind, bench.size(size // Rows(kind, 0).cell_bytes))
 
 
-def ours(bench: Bench, rows: Rows, form: str, compression: str | None = None) -> Store:
-    store = Store("lumen", bench.path(rows, FORMATS[form]), rows)
-    if compression is None:
-        return store
-    path = bench.path(rows, f"-{compression}{FORMATS[form]}")
-    return replace(store, path=path, options={"compression": compression})
+def write(path: Path, rows: Rows, blocks: Iterable[Mapping] | None = None, **options) -> None:
+    columns = {"data": ls.Column(rows.dtype, rows.shape), "label": ls.Column("int64", classes=CLASSES)}
+    with ls.Writer(path, columns, **options) as writer:
+        for block in blocks or rows.blocks():
+            writer.extend(block)
 
 
-def peer(bench: Bench, rows: Rows, name: str, *, cap: float = 1) -> Store:
-    contender, environment = PEERS[name]
-    return Store(contender, bench.path(rows, f"-{contender}"), rows, environment, bench.seconds(cap))
+def in_each_format(bench: Bench, name: str, make: Callable[[Path], object]) -> dict[str, Path]:
+    """Return a kept store in each format, in the page cache."""
+    return {form: machine.warm(bench.kept(name + suffix, make)) for form, suffix in FORMATS.items()}
 
 
-def label(form: str, variant: str = "") -> str:
-    """Return the name that lumen-store runs under."""
-    return f"lumen-store {form}, {variant}" if variant else f"lumen-store {form}"
+def cached(bench: Bench, rows: Rows, compression: str | None = None) -> dict[str, Path]:
+    make = partial(write, rows=rows, compression=compression)
+    return in_each_format(bench, f"{rows}-{compression or 'raw'}", make)
+
+
+def shuffled(path: Path, rows: Rows, shuffle: bool | str = True) -> Iterator[float]:
+    return served(ls.open(path), rows, shuffle)
+
+
+def served(dataset: ls.Dataset, rows: Rows, shuffle: bool | str = True) -> Iterator[float]:
+    loader = ls.DataLoader(dataset, BATCH, shuffle=shuffle)
+    rows.check(next(iter(loader)))
+
+    def epoch() -> int:
+        assert timing.count(loader) == rows.count, "An epoch lost or repeated rows."
+        return rows.count
+
+    return timing.repeated(epoch)

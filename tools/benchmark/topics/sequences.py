@@ -1,0 +1,47 @@
+"""Documents of 50 to 500 tokens. A score is tokens a second."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import lumen_store as ls
+from benchmark import stores, timing
+from benchmark.race import BATCH, MOST_MB, Bench, Case, Race, Rival, each
+
+PACKED_LENGTH = 1024
+DOCUMENTS_A_BLOCK = 50_000
+
+
+def write(path: Path, count: int) -> None:
+    rng = np.random.default_rng(0)
+    with ls.Writer(path, {"tokens": ls.Column("int32", (None,))}) as writer:
+        for left in range(count, 0, -DOCUMENTS_A_BLOCK):
+            lengths = rng.integers(50, 501, min(left, DOCUMENTS_A_BLOCK))
+            offsets = np.append(0, lengths.cumsum())
+            writer.extend({"tokens": ls.Ragged(rng.integers(1, 50_000, offsets[-1], np.int32), offsets)})
+
+
+def documents(bench: Bench) -> dict[str, Path]:
+    count = bench.size(900_000)  # About 1 GB.
+    return stores.in_each_format(bench, f"documents-{count}", partial(write, count=count))
+
+
+def packed(path: Path, separator: int | None) -> Iterator[float]:
+    view = ls.open(path).pack_sequences("tokens", PACKED_LENGTH, separator=separator)
+    rates = timing.epochs(ls.DataLoader(view, BATCH, shuffle=True), "tokens")
+    return (rate * PACKED_LENGTH for rate in rates)
+
+
+def separated(bench: Bench) -> Race:
+    paths = documents(bench)
+    return Race(
+        each(paths, packed, 0),
+        [Rival("packing without one", each(paths, packed, None), 0.8)],
+        MOST_MB,
+        rounds=3,
+    )
+
+
+CASES = [Case("separator", "`pack_sequences` with a separator", separated)]
