@@ -8,7 +8,7 @@ from pathlib import Path
 STEPS = {
     "annbatch": ["annbatch==0.3.1 zarrs==0.2.3"],
     "arrow": ["datasets==5.2.0 pylance==15.0.0"],
-    # It runs without a GPU. What it asks for beyond these serves only a GPU.
+    # It runs without a GPU. It then prints that the GPU's decoders are missing, which does no harm.
     "dali": [
         "numpy astunparse gast six dm-tree packaging nvtx makefun optree",
         "--no-deps --only-binary=:all: nvidia-dali-cuda120==2.4.0 nvidia-nvimgcodec-cu12==0.9.*",

@@ -90,8 +90,8 @@ def journal(store: Path):
 
 def root(store: Path):
     document = json.loads((store / "zarr.json").read_text())
-    real = manifest._checksum
-    manifest._checksum = lambda known: Anything(real(known))
+    real = manifest.checksum
+    manifest.checksum = lambda known: Anything(real(known))
 
     def check(data: bytes) -> None:
         (store / "zarr.json").write_bytes(
