@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import pickle
 import select
@@ -128,8 +127,6 @@ def _serve() -> None:
     scores = pickle.load(sys.stdin.buffer)()
     while sys.stdin.buffer.readline():
         print(next(scores), file=answers, flush=True)
-    del scores
-    gc.collect()  # Some peers' loaders print errors if they are left until Python shuts down.
 
 
 if __name__ == "__main__":

@@ -1,16 +1,16 @@
-"""Converting and writing. Ours is timed until the store is synced to the disk."""
+"""Converting. Ours is timed until the store is synced to the disk."""
 
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import lumen_store as ls
-from benchmark import machine, pictures, stores, timing
+from benchmark import machine, pictures, timing
 from benchmark.race import FORMATS, Bench, Case, Race, Rival, each
 from benchmark.rows import CLASSES, Rows
 
@@ -21,20 +21,16 @@ def _destinations(bench: Bench) -> dict[str, Path]:
     return {form: bench.scratch / form / f"store{suffix}" for form, suffix in FORMATS.items()}
 
 
-def _written(path: Path, write: Callable[[], int]) -> Iterator[float]:
-    while True:
-        shutil.rmtree(path.parent, ignore_errors=True)
-        path.parent.mkdir()
-        os.sync()  # Or this turn would pay for the last one's deletion.
-        yield timing.once(write)
-
-
 def converted(path: Path, source: Path, count: int, **options) -> Iterator[float]:
     def convert() -> int:
         ls.convert(source, path, **options)
         return count
 
-    for rate in _written(path, convert):
+    while True:
+        shutil.rmtree(path.parent, ignore_errors=True)
+        path.parent.mkdir()
+        os.sync()  # Or this turn would pay for the last one's deletion.
+        rate = timing.once(convert)
         with ls.open(path) as dataset:
             assert len(dataset) == count, f"{len(dataset):,} rows came of {count:,}."
         yield rate
@@ -115,35 +111,8 @@ def jpeg_to_pixels(bench: Bench) -> Race:
     return Race(each(_destinations(bench), converted, folder, count), rivals, rounds=3)
 
 
-def extended(path: Path, rows: Rows, plain: bool = False) -> Iterator[float]:
-    """Write rows that are in memory: to a store, or with `plain` end to end in one file."""
-    blocks = list(rows.blocks())
-
-    def to_store() -> int:
-        stores.write(path, rows, blocks)
-        return rows.count
-
-    def to_file() -> int:
-        with path.open("wb") as file:
-            file.writelines(values for block in blocks for values in block.values())
-            file.flush()
-            os.fsync(file.fileno())
-        return rows.count
-
-    return _written(path, to_file if plain else to_store)
-
-
-def write(bench: Bench) -> Race:
-    rows = stores.sized(bench, "image", 500_000_000)
-    limit = Rival(
-        "a plain write with fsync", partial(extended, bench.scratch / "plain/rows", rows, plain=True)
-    )
-    return Race(each(_destinations(bench), extended, rows), [limit], rounds=3)
-
-
 CASES = [
     Case("csv", "Converting CSV", csv, published=True),
     Case("json-array", "Converting a JSON array", json_array),
     Case("jpeg-to-pixels", "Converting JPEG to pixels", jpeg_to_pixels, published=True),
-    Case("write", "Writing 28 × 28 images", write),
 ]
