@@ -36,7 +36,7 @@ def no_waiting_for_the_disk():
 
 @pytest.fixture
 def sizes():
-    """The sizes at which the library cuts its work into pieces. A test may change them, as in `sizes.batch_bytes = 9`."""
+    """The sizes at which the library cuts its work into pieces. A test may set them."""
     before = asdict(SIZES)
     yield SIZES
     for name, value in before.items():

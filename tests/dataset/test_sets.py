@@ -160,7 +160,7 @@ def test_more_files_than_may_be_open_or_mapped_are_streamed(tmp_path):
         with h5py.File(tmp_path / f"{number}.h5", "w") as file:
             file["x"] = np.arange(3) + 3 * number
     code = (
-        "import sys, lumen_store as ls, lumen_store.storage.mapped as m; m._MAX_MAPS = 100; "
+        "import sys, lumen_store as ls, lumen_store.storage.mapped as m; m.SIZES.most_maps = 100; "
         "rows = [r for b in ls.DataLoader(ls.open(sys.argv[1]), 64, shuffle=True) for r in b['x'].tolist()]; "
         "assert sorted(rows) == list(range(900)) and len(m._alive) <= 100"
     )

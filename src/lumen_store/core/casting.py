@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.core.spans import Array
+from lumen_store.core.spans import Array, DType
 
 
 class Misfit(Exception):
     """The element at the flat position `index` can't be held by the type."""
 
-    def __init__(self, index: int, value: Any) -> None:
+    def __init__(self, index: int, value: object) -> None:
         super().__init__(index, value)
         self.index = index
         self.value = value.item() if isinstance(value, np.number | np.str_ | np.bytes_) else value
 
 
-def cast_exactly(given: Any, dtype: np.dtype[Any]) -> Array:
+def cast_exactly(given: Any, dtype: DType) -> Array:
     """Return `given` as an array of `dtype`, or raise `Misfit`. Only floats may be rounded, to floats."""
     if hasattr(given, "filled") and np.ma.is_masked(given):
         raise Misfit(int(np.ma.getmaskarray(given).argmax()), np.ma.masked)
@@ -32,33 +32,36 @@ def cast_exactly(given: Any, dtype: np.dtype[Any]) -> Array:
     if values.dtype == object or (dtype.kind == "M" and values.dtype.kind in "UT"):
         return _one_by_one(values, dtype)
 
-    source, target = values.dtype.kind, dtype.kind
-    if source not in {"M": "M", "m": "m", "c": "biufc"}.get(target, "biuf"):
+    if values.dtype.kind not in {"M": "M", "m": "m", "c": "biufc"}.get(dtype.kind, "biuf"):
         raise Misfit(0, values.flat[0])
     with np.errstate(all="ignore"):
         try:
             cast = values.astype(dtype)
         except OverflowError as error:  # Units of time too far apart.
             raise Misfit(0, values.flat[0]) from error
-        if target in "Mm":
-            fits = (cast.astype(values.dtype) == values) | np.isnat(values)
-        elif source in "fc" and target in "fc":
-            fits = np.isfinite(cast) | ~np.isfinite(values)
-        elif source == "b":
-            return cast
-        elif target in "fc":
-            fits = _same_integers(cast.real, values)
-        else:
-            fits = _same_integers(values, cast) if source == "f" and target != "b" else cast == values
+        fits = np.True_ if values.dtype == bool else _are_kept(values, cast)
     if not fits.all():
-        raise Misfit(index := int(fits.argmin()), values.flat[index])
+        index = int(fits.argmin())
+        raise Misfit(index, values.flat[index])
     return cast
 
 
-def _may_have_changed(values: Array, dtype: np.dtype[Any]) -> bool:
+def _are_kept(values: Array, cast: Array) -> Array:
+    """Flag the values that a cast has not changed."""
+    source, target = values.dtype.kind, cast.dtype.kind
+    if target in "Mm":
+        return np.asarray((cast.astype(values.dtype) == values) | np.isnat(values))
+    if source in "fc" and target in "fc":
+        return np.logical_or(np.isfinite(cast), ~np.isfinite(values))
+    if target in "fc":
+        return _same_integers(cast.real, values)
+    return _same_integers(values, cast) if source == "f" and target != "b" else np.equal(cast, values)
+
+
+def _may_have_changed(values: Array, dtype: DType) -> bool:
     """Say whether making one array of a list may have rounded long integers, or wrapped far dates."""
     if values.dtype.kind == "f" and dtype.kind in "iuf":
-        exact = 2.0 ** (np.finfo(dtype if dtype.kind == "f" else np.float64).nmant + 1)
+        exact = 2.0 ** (np.finfo(dtype.name if dtype.kind == "f" else "float64").nmant + 1)
         return bool((np.isfinite(values) & (np.abs(values) >= np.float64(exact))).any())
     return values.dtype.kind in "Mm" and values.ndim == 1
 
@@ -70,7 +73,7 @@ def _same_integers(floats: Array, integers: Array) -> Array:
     return same
 
 
-def _one_by_one(values: Array, dtype: np.dtype[Any]) -> Array:
+def _one_by_one(values: Array, dtype: DType) -> Array:
     out = np.empty(values.size, dtype)
     for index, value in enumerate(values.reshape(-1).tolist()):
         try:

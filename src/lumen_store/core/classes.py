@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from typing import Any
 from weakref import finalize
 
 import numpy as np
@@ -59,7 +58,7 @@ def spelled_integer(name: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def class_name(value: Any) -> str:
+def class_name(value: object) -> str:
     """Return what a value is called as a class."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
@@ -88,7 +87,7 @@ def is_plain_words(name: str) -> bool:
     )
 
 
-def class_numbers(name: str, column: Column, values: Any) -> Array:
+def class_numbers(name: str, column: Column, values: object) -> Array:
     """Return the `int64` numbers of classes, in the shape of `values`.
 
     Text is a class's name, and an integer is its number unless it could be a name. `None` and -1 are a missing value.
@@ -119,7 +118,7 @@ def class_numbers(name: str, column: Column, values: Any) -> Array:
     return numbers.reshape(given.shape)
 
 
-def refuse_ambiguous(name: str, column: Column, numbers: Any) -> None:
+def refuse_ambiguous(name: str, column: Column, numbers: object) -> None:
     """Refuse `numbers`, which are to be taken as classes' numbers, if one may be meant as a name.
 
     That is so for any integer among the numerals, also one that names no class: patient 3 may have left the store.
@@ -141,5 +140,5 @@ def refuse_ambiguous(name: str, column: Column, numbers: Any) -> None:
         )
 
 
-def _unknown(name: str, classes: tuple[str, ...], value: Any) -> InputError:
+def _unknown(name: str, classes: tuple[str, ...], value: object) -> InputError:
     return InputError(f"Column {name!r} has no class {value!r:.80}. Its classes are {listing(classes)}.")

@@ -1,7 +1,7 @@
 """Errors and warnings. Each error also derives from the built-in that a caller would catch."""
 
+import inspect
 import os
-import sys
 import warnings
 from types import FrameType
 
@@ -160,7 +160,7 @@ class LumenStoreWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Issue a `LumenStoreWarning` at the nearest line of the user's own code."""
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = inspect.currentframe()
     level, ours = 1, os.path.dirname(os.path.dirname(__file__)) + os.sep
     while frame and (
         frame.f_code.co_filename.startswith(ours) or frame.f_globals.get("__name__") in _GO_BETWEENS

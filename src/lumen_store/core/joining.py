@@ -10,6 +10,7 @@ from enum import Enum, auto
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lumen_store.core.classes import (
     caseless,
@@ -54,9 +55,9 @@ class Schema:
 
     name: str
     columns: Mapping[str, Column]
-    attrs: Mapping[str, Any] = field(default_factory=dict)
+    attrs: Mapping[str, object] = field(default_factory=dict)
     is_mapped: bool = False
-    stated: Mapping[str, Any] = field(default_factory=dict)
+    stated: Mapping[str, object] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +159,7 @@ def recoded(name: str, cells: Any, source: Column, target: Column, case: Case = 
     return cells if found is None else found.apply(cells)
 
 
-def as_given(name: str, cells: Any, column: Column) -> Any:
+def as_given(name: str, cells: Any, column: Column) -> object:
     """Return a user's cells for a column that exists: matched by name if a dataset gave them, or else unambiguous."""
     source = origin_of(cells)
     if source is not None and (source.classes is None or column.classes is not None):
@@ -184,7 +185,7 @@ def as_classes(name: str, cells: Any) -> tuple[Any, Column]:
     return np.array(numbers, np.int64).reshape(given.shape), Column(np.int64, classes=places)
 
 
-def with_classes(column: Column, classes: Iterable[str] | None, dtype: Any = None) -> Column:
+def with_classes(column: Column, classes: Iterable[str] | None, dtype: DTypeLike | None = None) -> Column:
     """Return a column like this one, with other classes and perhaps another type."""
     dtype = column.dtype if dtype is None else dtype
     new = Column(dtype, column.shape, classes=classes, channel_axis=column.channel_axis)
@@ -325,7 +326,7 @@ def _member_order(name: str, target: Column, source: Column) -> Index | None:
     return np.array([places[member] for member in wanted])
 
 
-def defining_attributes(attrs: Mapping[str, Any]) -> dict[str, Any]:
+def defining_attributes(attrs: Mapping[str, object]) -> dict[str, object]:
     """Return the attributes that must agree in a join, as far as JSON holds them."""
     return {
         key: value
@@ -335,7 +336,7 @@ def defining_attributes(attrs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _require_same_attributes(
-    ours: Mapping[str, Any], theirs: Mapping[str, Any], columns: Mapping[str, Column]
+    ours: Mapping[str, object], theirs: Mapping[str, object], columns: Mapping[str, Column]
 ) -> None:
     # AnnData names its variables in attributes. The widths of two matrices alone don't tell that they agree.
     matrices = [name for name, column in columns.items() if column.shape and not name.startswith("obsm/")]
@@ -354,7 +355,7 @@ def _require_same_attributes(
             )
 
 
-def _differ(one: Any, other: Any) -> bool:
+def _differ(one: object, other: object) -> bool:
     return (
         one is not other and bool(np.any(one != other)) and repr(one) != repr(other)
     )  # NaN differs from itself.

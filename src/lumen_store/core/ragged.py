@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from lumen_store.core.errors import InputError, RowIndexError
 from lumen_store.core.extras import require
-from lumen_store.core.spans import Array, Index, as_bytes, copy_spans, edges_of, expand, gather_spans
+from lumen_store.core.spans import Array, DType, Index, as_bytes, copy_spans, edges_of, expand, gather_spans
 
 SomeRagged = TypeVar("SomeRagged", bound="Ragged")
 
@@ -77,24 +77,19 @@ class Ragged:
         if isinstance(index, slice):
             start, stop, step = index.indices(len(self))
             if step != 1:
-                return self._take(np.arange(start, stop, step))
+                return _gathered(self, np.arange(start, stop, step))
             offsets = self.offsets[start : max(start, stop) + 1]
             values = self.values[offsets[0] : offsets[-1]]
             return Ragged(values, offsets - offsets[0], self.shapes[start:stop])
         if np.ndim(index):
-            return self._take(np.arange(len(self))[np.asarray(index) if np.size(index) else []])
+            return _gathered(self, np.arange(len(self))[np.asarray(index) if np.size(index) else []])
         i = operator.index(index)  # type: ignore[arg-type]
         if not -len(self) <= i < len(self):
             raise RowIndexError(f"Cell {i} is out of range for {len(self)} cells.")
         i %= len(self)
         return self.values[self.offsets[i] : self.offsets[i + 1]].reshape(self.shapes[i].tolist())
 
-    def _take(self, rows: Index) -> Ragged:
-        starts = self.offsets[rows]
-        values, offsets = gather_spans(self.values, starts, self.offsets[rows + 1] - starts)
-        return Ragged(values, offsets, self.shapes[rows])
-
-    def pad(self, value: Any = 0) -> Any:
+    def pad(self, value: object = 0) -> Any:
         """Return one array of the largest shape, with `value` after the end of each cell on each axis.
 
         Examples:
@@ -168,23 +163,28 @@ class SparseRows(Ragged):
         """Return some rows; also for one, since its values alone would mean nothing."""
         rows = range(len(self))[index] if isinstance(index, slice) else None
         if rows is None or rows.step != 1:
-            return self._take(np.atleast_1d(np.arange(len(self))[index]))  # type: ignore[index]
+            return _gathered(self, np.atleast_1d(np.arange(len(self))[index]))  # type: ignore[index]
         offsets = self.offsets[rows.start : rows.start + len(rows) + 1]
         part = slice(offsets[0], offsets[-1])
         return SparseRows(self.values[part], offsets - offsets[0], self.indices[part], self.width)
 
-    def _take(self, rows: Index) -> SparseRows:
-        starts, lengths = self.offsets[rows], self.shapes[rows, 0]
-        values, offsets = gather_spans(self.values, starts, lengths)
-        return SparseRows(values, offsets, gather_spans(self.indices, starts, lengths)[0], self.width)
+
+def _gathered(cells: SomeRagged, rows: Index) -> SomeRagged:
+    starts = cells.offsets[rows]
+    lengths = cells.offsets[rows + 1] - starts
+    values, offsets = gather_spans(cells.values, starts, lengths)
+    if not isinstance(cells, SparseRows):
+        return cast(SomeRagged, Ragged(values, offsets, cells.shapes[rows]))
+    indices, _ = gather_spans(cells.indices, starts, lengths)
+    return cast(SomeRagged, SparseRows(values, offsets, indices, cells.width))
 
 
-def index_dtype(largest: int) -> np.dtype[Any]:
+def index_dtype(largest: int) -> DType:
     """Return the type that SciPy gives to indices and offsets of up to this size."""
     return np.dtype(np.int32 if largest < 1 << 31 else np.int64)
 
 
-def padded(cells: Ragged, shape: Sequence[int], value: Any) -> Array:
+def padded(cells: Ragged, shape: Sequence[int], value: object) -> Array:
     """Lay each cell in the corner of an array of `shape` that is filled with `value`."""
     try:
         with np.errstate(invalid="ignore"):
@@ -213,7 +213,7 @@ def padded(cells: Ragged, shape: Sequence[int], value: Any) -> Array:
 def pick(cells: Array | Ragged, rows: Index) -> Array | Ragged:
     """Copy rows, which must be in range, out of cells in memory."""
     if isinstance(cells, Ragged):
-        return cells._take(rows)
+        return _gathered(cells, rows)
     # `take` is the faster, but would first copy all of an array that isn't contiguous.
     return cells.take(rows, axis=0) if cells.flags.c_contiguous else cells[rows]
 
@@ -238,7 +238,7 @@ def interleave(parts: Sequence[Any], places: Sequence[slice | Index]) -> Array |
     if isinstance(parts[0], Ragged):
         order = interleaving(places)
         joined: Ragged = join(parts)
-        return joined if order is None else joined._take(order)
+        return joined if order is None else _gathered(joined, order)
     out = np.empty(
         (sum(map(len, parts)), *parts[0].shape[1:]), np.result_type(*{part.dtype for part in parts})
     )

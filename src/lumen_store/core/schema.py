@@ -15,10 +15,13 @@ import numpy as np
 from lumen_store.core.errors import ColumnNotFoundError, InputError
 from lumen_store.core.limits import MAX_CELL_BYTES, MAX_RANK
 from lumen_store.core.ragged import Ragged, SparseRows, index_dtype
-from lumen_store.core.spans import Array
+from lumen_store.core.spans import Array, DType
 
 Cells: TypeAlias = Array | Ragged
 Batch: TypeAlias = dict[str, Any]
+
+StorageOptions: TypeAlias = Mapping[str, object]
+"""Keyword arguments of `obstore.store.from_url`."""
 
 MISSING_CLASS = -1
 
@@ -43,7 +46,7 @@ class Meaning:
         """Return this meaning, completed by another."""
         return Meaning(**{key: value or vars(other)[key] for key, value in vars(self).items()})
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         """Return what is known."""
         return {key: value for key, value in (vars(self) | {"members": list(self.members)}).items() if value}
 
@@ -91,7 +94,7 @@ class Column:
         dtype: Any,
         shape: Iterable[int | None] | int = (),
         *,
-        classes: Iterable[Any] | None = None,
+        classes: Iterable[object] | None = None,
         channel_axis: int | None = None,
         sparse: bool = False,
     ) -> None:
@@ -138,7 +141,7 @@ class Column:
         found = [None if one == MISSING_CLASS else self.classes[one] for one in given.reshape(-1).tolist()]
         return np.array(found, object).reshape(given.shape)[()]
 
-    def _key(self) -> tuple[Any, ...]:
+    def _key(self) -> tuple[object, ...]:
         return dtype_name(self), self.shape, self.classes, self.channel_axis, self.sparse
 
     def __eq__(self, other: object) -> bool:
@@ -189,7 +192,7 @@ def _checked_shape(shape: Iterable[int | None] | int) -> tuple[int | None, ...]:
     return axes
 
 
-def _checked_classes(classes: Iterable[Any], dtype: Any) -> tuple[str, ...]:
+def _checked_classes(classes: Iterable[object], dtype: Any) -> tuple[str, ...]:
     if isinstance(classes, str) or not isinstance(classes, Iterable):
         raise InputError(f"classes={classes!r} must be a list of names.")
     names = tuple(str(name) for name in classes)
@@ -233,7 +236,7 @@ def text_grid(shape: tuple[int, ...]) -> Column:
     return column
 
 
-def foreign_column(dtype: Any, shape: tuple[int, ...]) -> Column:
+def foreign_column(dtype: object, shape: tuple[int, ...]) -> Column:
     """Return a column whose cells may be too large to read whole, as those of other tools' files may be."""
     column = Column(dtype)
     vars(column)["shape"] = _checked_shape(shape)
@@ -256,7 +259,7 @@ def is_variable(column: Column) -> bool:
     return is_string(column) or column.sparse or None in column.shape
 
 
-def element_dtype(column: Column) -> np.dtype[Any]:
+def element_dtype(column: Column) -> DType:
     """Return the type of the stored elements."""
     return np.dtype(np.uint8 if is_string(column) else column.dtype)
 
@@ -293,7 +296,7 @@ def type_name(column: Column) -> str:
     return f"sparse {dtype_name(column)}" if column.sparse else dtype_name(column)
 
 
-def column_to_json(column: Column) -> dict[str, Any]:
+def column_to_json(column: Column) -> dict[str, object]:
     """Return the arguments of `Column` as JSON."""
     return {
         "dtype": dtype_name(column),
@@ -315,7 +318,7 @@ def column_of(cells: Cells) -> Column:
     return Column(cells.dtype, cells.shape[1:])
 
 
-def listing(names: Iterable[Any], *, most: int = 12, brackets: bool = False) -> str:
+def listing(names: Iterable[object], *, most: int = 12, brackets: bool = False) -> str:
     """Return the first few names, quoted, for a message."""
     shown = list(names)
     text = ", ".join(map(repr, shown[:most])) + (
@@ -325,7 +328,7 @@ def listing(names: Iterable[Any], *, most: int = 12, brackets: bool = False) -> 
 
 
 def require_columns(
-    names: Iterable[str] | str, available: Mapping[str, Any], where: str = ""
+    names: Iterable[str] | str, available: Mapping[str, object], where: str = ""
 ) -> tuple[str, ...]:
     """Return `names` without repeats, having checked that each is in `available`."""
     wanted = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
@@ -342,7 +345,7 @@ def require_columns(
     return tuple(dict.fromkeys(wanted))
 
 
-def whole_number(name: str, value: Any, least: int) -> int:
+def whole_number(name: str, value: object, least: int) -> int:
     """Return the argument `name` as an `int`, having checked it."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise InputError(f"{name}={value!r} must be a whole number, {least} or more.")

@@ -3,9 +3,12 @@
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[np.generic]
+RowChoice: TypeAlias = slice | ArrayLike
+"""Rows as users pick them: a slice, a mask or numbers."""
 Index: TypeAlias = NDArray[np.int64]
 Bytes: TypeAlias = NDArray[np.uint8]
 

@@ -10,18 +10,18 @@ def _refuse(*_: object, **__: object) -> NoReturn:
     )
 
 
-class _ReadOnlyDict(dict[str, Any]):
+class _ReadOnlyDict(dict[str, object]):
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return dict, (dict(self),)
 
 
-class _ReadOnlyList(list[Any]):
+class _ReadOnlyList(list[object]):
     __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
     append = clear = extend = insert = pop = remove = reverse = sort = _refuse
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return list, (list(self),)
 
 

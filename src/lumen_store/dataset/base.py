@@ -13,7 +13,7 @@ from lumen_store.core.errors import InputError, RowIndexError
 from lumen_store.core.marks import LinkChoice
 from lumen_store.core.origins import Rows
 from lumen_store.core.schema import Batch, Bounds, Column, listing, whole_number
-from lumen_store.core.spans import Array, Index
+from lumen_store.core.spans import Array, Index, RowChoice
 from lumen_store.engine import reading
 from lumen_store.engine.batch import rows_of
 from lumen_store.engine.node import Node
@@ -92,7 +92,7 @@ class Dataset(ABC, Generic[T]):
 
     @staticmethod
     def from_arrays(
-        arrays: Mapping[str, Any], *, columns: Mapping[str, Column] | None = None
+        arrays: Mapping[str, object], *, columns: Mapping[str, Column] | None = None
     ) -> Dataset[Batch]:
         """Wrap arrays of one length, without copying them. `columns` may declare some, to name classes.
 
@@ -125,7 +125,7 @@ class Dataset(ABC, Generic[T]):
         (row,) = one_row(index)
         return self[row % len(self)] if -len(self) <= row < len(self) else None
 
-    def take(self, rows: Any, *, mode: Literal["raise", "wrap"] = "raise") -> Any:
+    def take(self, rows: RowChoice, *, mode: Literal["raise", "wrap"] = "raise") -> Any:
         """Return a batch: a dict of arrays from a dataset of columns, otherwise a list.
 
         The arrays are yours to change. Text is a NumPy string array, bytes are an array of objects, and cells
@@ -154,7 +154,7 @@ class Dataset(ABC, Generic[T]):
         node = node_of(self)
         return Rows(rows_of(reading.take(node, row_numbers(rows, len(self)))), node.columns)
 
-    def select(self, rows: Any = None, *, columns: Iterable[str] | None = None) -> Dataset[T]:
+    def select(self, rows: RowChoice | None = None, *, columns: Iterable[str] | None = None) -> Dataset[T]:
         """Return a view of some rows (a slice, a mask or numbers), some columns, or both.
 
         Examples:
@@ -165,7 +165,7 @@ class Dataset(ABC, Generic[T]):
         """
         return View(selection.select(node_of(self), rows, columns))
 
-    def where(self, column: str, values: Any) -> Dataset[T]:
+    def where(self, column: str, values: object) -> Dataset[T]:
         """Return a view of the rows whose `column` is one of `values`.
 
         Among classes, text is a name and an integer is a number. An integer that could be a name is refused. `None`
@@ -445,6 +445,10 @@ class Dataset(ABC, Generic[T]):
 
         return record_batches(node_of(self)).__arrow_c_stream__(requested_schema)
 
+    def __node__(self) -> Node:
+        # Its name can't clash with one of a user's subclass.
+        return _UsersDataset(self)
+
     def __repr__(self) -> str:
         return summary(type(self).__name__, node_of(self))
 
@@ -459,13 +463,16 @@ class View(Dataset[T]):
         self._node = node
         self.columns, self.attrs = node.columns, node.attrs
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self._node,)
+
+    def __node__(self) -> Node:
+        return self._node
 
     def __len__(self) -> int:
         return len(self._node)
 
-    def take(self, rows: Any, *, mode: Literal["raise", "wrap"] = "raise") -> Any:
+    def take(self, rows: RowChoice, *, mode: Literal["raise", "wrap"] = "raise") -> Any:
         return reading.take(self._node, _checked_rows(rows, len(self), mode))
 
     def bounds(self, column: str) -> Bounds:
@@ -513,7 +520,7 @@ class _Head(View[T]):
 class _UsersDataset(Items):
     """An instance of a user's subclass, in which any name may stand for something else."""
 
-    def __init__(self, dataset: Dataset[Any]) -> None:
+    def __init__(self, dataset: Dataset[object]) -> None:
         super().__init__(dataset)
         columns: object = dataset.columns
         if isinstance(columns, Mapping) and isinstance(next(iter(columns.values()), None), Column):
@@ -529,9 +536,9 @@ class _UsersDataset(Items):
         return found
 
 
-def node_of(dataset: Dataset[Any]) -> Node:
+def node_of(dataset: Dataset[object]) -> Node:
     """Return the node behind any dataset."""
-    return dataset._node if isinstance(dataset, View) else _UsersDataset(dataset)
+    return dataset.__node__()
 
 
 def concat(
@@ -568,7 +575,7 @@ def summary(title: str, node: Node) -> str:
     return "\n  ".join([f"<{title}: {len(node):,} rows", *shown]) + ">"
 
 
-def _checked_rows(rows: Any, count: int, mode: str) -> Index:
+def _checked_rows(rows: RowChoice, count: int, mode: str) -> Index:
     if mode not in ("raise", "wrap"):
         raise InputError(f'mode={mode!r} must be "raise" or "wrap".')
     return row_numbers(rows, count, wrap=mode == "wrap")

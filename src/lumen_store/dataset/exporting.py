@@ -4,7 +4,6 @@ import importlib
 import os
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from lumen_store.core.errors import ExistsError, InputError
 from lumen_store.dataset.base import Dataset, node_of
@@ -16,7 +15,7 @@ _SUFFIXES = (".parquet", ".csv", ".npz")
 
 
 def export(
-    dataset: Dataset[Any],
+    dataset: Dataset[object],
     path: str | os.PathLike[str],
     *,
     overwrite: bool = False,

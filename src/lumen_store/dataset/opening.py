@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from lumen_store.core.errors import FormatError, InputError, NotFoundError, StoreChangedError
 from lumen_store.core.marks import Split
-from lumen_store.core.schema import listing
+from lumen_store.core.schema import StorageOptions, listing
 from lumen_store.dataset.sets import are_coded_apart, joined_table
+from lumen_store.dataset.sidecars import attach
 from lumen_store.dataset.split_files import add_splits
 from lumen_store.dataset.table import Table, location_of, table_of
 from lumen_store.format.address import (
@@ -47,7 +47,7 @@ def format_named(name: str) -> Format:
     return hdf5
 
 
-def open_volume(address: Address, storage_options: Mapping[str, Any] | None) -> tuple[Volume, Format]:
+def open_volume(address: Address, storage_options: StorageOptions | None) -> tuple[Volume, Format]:
     """Return the files and the format of the store at a path or URL."""
     shown = os.fspath(address) if isinstance(address, os.PathLike) else address
     if is_remote(address):
@@ -71,7 +71,7 @@ def open_volume(address: Address, storage_options: Mapping[str, Any] | None) -> 
     return LocalVolume(shown, path), format_named(name)
 
 
-def members(addresses: Addresses, storage_options: Mapping[str, Any] | None) -> list[str]:
+def members(addresses: Addresses, storage_options: StorageOptions | None) -> list[str]:
     """Return the stores that a pattern matches, in natural order, or those of a list."""
     if (one := one_store(addresses)) is not None:
         local_path(one)  # It refuses what is no path.
@@ -89,7 +89,7 @@ def members(addresses: Addresses, storage_options: Mapping[str, Any] | None) -> 
     return found
 
 
-def _remote_matches(pattern: str, storage_options: Mapping[str, Any] | None) -> list[str]:
+def _remote_matches(pattern: str, storage_options: StorageOptions | None) -> list[str]:
     from lumen_store.storage.remote import RemoteVolume
 
     folder, _, name = pattern.rstrip("/").rpartition("/")
@@ -105,7 +105,7 @@ def open_table(
     *,
     columns: Iterable[str] | None = None,
     verify: bool = False,
-    storage_options: Mapping[str, Any] | None = None,
+    storage_options: StorageOptions | None = None,
     sidecar: Address | None = None,
     tag: str | None = None,
     decode_cf: bool | None = None,
@@ -133,7 +133,7 @@ def open_table(
     else:
         table = opener.one(one, own, side.rows if side else None)
     if side:
-        table.attach(side, check=not (states and table.manifests))
+        attach(table, side, check=not (states and table.manifests))
     if tag is not None and tag not in table.tags and not states:
         raise InputError(f"{table.address} has no tag {tag!r}. Its tags are: {listing(table.tags)}.")
     return table.showing(names)
@@ -144,7 +144,7 @@ class _Opener:
     """Opens each store of a table. `states` are used up: the first by the first store, the last by the sidecar."""
 
     verify: bool
-    storage_options: Mapping[str, Any] | None
+    storage_options: StorageOptions | None
     tag: str | None
     decode_cf: bool | None
     splits: Splits

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from lumen_store.core.errors import InputError
-from lumen_store.core.schema import Batch
+from lumen_store.core.schema import Batch, StorageOptions
 from lumen_store.dataset.attrs import read_only
 from lumen_store.dataset.base import View, summary
 from lumen_store.dataset.opening import open_table
@@ -23,7 +23,7 @@ def open(
     columns: Iterable[str] | None = None,
     access: Literal["auto", "mmap", "read", "direct"] = "auto",
     verify: bool = False,
-    storage_options: Mapping[str, Any] | None = None,
+    storage_options: StorageOptions | None = None,
     sidecar: Address | None = None,
     tag: str | None = None,
     decode_cf: bool | None = None,

@@ -8,10 +8,17 @@ from typing import Any
 import numpy as np
 
 from lumen_store.core.errors import InputError, StoreChangedError, warn
-from lumen_store.core.schema import Bounds, Meaning, element_bytes, is_variable, require_columns
+from lumen_store.core.schema import (
+    Bounds,
+    Meaning,
+    element_bytes,
+    is_variable,
+    require_columns,
+)
 from lumen_store.core.spans import Array, Index, distinct, expand, merge
 from lumen_store.dataset.meanings import meanings_of
 from lumen_store.dataset.opening import open_table
+from lumen_store.dataset.samples import sample_digest
 from lumen_store.dataset.seals import seal_of
 from lumen_store.dataset.table import Table
 from lumen_store.engine.node import Identity, Leaf
@@ -38,7 +45,9 @@ class StoreNode(Leaf):
 
     is_plain = True
 
-    def __init__(self, table: Table, access: str = "auto", options: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, table: Table, access: str = "auto", options: Mapping[str, object] | None = None
+    ) -> None:
         table.configure(access)
         self.table, self._access, self.options = table, access, dict(options or {})
         self._scanned: dict[str, Bounds] = {}
@@ -54,7 +63,7 @@ class StoreNode(Leaf):
     def __len__(self) -> int:
         return self._rows
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _reopen, self._reference(self.options)
 
     def _reference(self, options: dict[str, Any]) -> tuple[Any, ...]:
@@ -111,7 +120,7 @@ class StoreNode(Leaf):
 
     def identity(self, columns: Names) -> Identity:
         digests = {name: one.facts.digest for name, one in self._stored(columns).items()}
-        values = {name: self.table.sample_digest(name) if d is None else d for name, d in digests.items()}
+        values = {name: sample_digest(self.table, name) if d is None else d for name, d in digests.items()}
         return Identity(values, self._rows)
 
     def unmarked_rows(self, name: str) -> int:

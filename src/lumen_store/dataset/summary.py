@@ -67,7 +67,7 @@ def _parts(store: StoreNode, mark: str, labels: dict[str, dict[str, int]]) -> di
     sizes = scan_stats(store.with_column(mark), mark, mark)
     counts = {name: scan_stats(store, name, mark) for name in labels}
 
-    def classes_in(part: Any, name: str) -> dict[str, int]:
+    def classes_in(part: object, name: str) -> dict[str, int]:
         found = _by_class(store.columns[name], counts[name][part])
         return {one: found[one] for one in labels[name]}
 

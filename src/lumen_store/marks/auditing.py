@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 from lumen_store.core.errors import InputError
 from lumen_store.core.progress import progress_bar
 from lumen_store.core.ragged import Ragged
-from lumen_store.core.schema import Column, is_identifier, listing, require_columns
+from lumen_store.core.schema import Column, StorageOptions, is_identifier, listing, require_columns
 from lumen_store.core.spans import Array, Index, as_bytes, group_edges
 from lumen_store.dataset.opening import open_table
 from lumen_store.dataset.store import StoreNode
@@ -112,7 +112,7 @@ def audit(
     label: str | None = None,
     group: str | None = None,
     sidecar: Address | None = None,
-    storage_options: Mapping[str, Any] | None = None,
+    storage_options: StorageOptions | None = None,
     progress: bool = False,
     tag: str | None = None,
 ) -> AuditReport:

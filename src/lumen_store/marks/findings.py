@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -34,8 +33,8 @@ class Finding:
 
     column: str
     rows: Sequence[int]
-    values: Sequence[Any]
-    group: Any = None
+    values: Sequence[Hashable]
+    group: Hashable = None
     paths: Sequence[str] = ()
     problem: str = ""
 
@@ -47,7 +46,7 @@ class Finding:
 
 
 def disagreeing(
-    column: str, rows: Index, sets: Array, keys: Keys, names: Sequence[Any] | None
+    column: str, rows: Index, sets: Array, keys: Keys, names: Sequence[Hashable] | None
 ) -> Iterator[Finding]:
     """Yield the sets whose rows differ in `keys`. `sets` is sorted, and rows with no key don't count."""
     present = keys.codes[rows] >= 0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from lumen_store.core.errors import ExistsError, InputError
 from lumen_store.core.marks import TRAIN, Folds, LinkChoice, Split
-from lumen_store.core.schema import listing, whole_number
+from lumen_store.core.schema import StorageOptions, listing, whole_number
 from lumen_store.core.spans import Array
 from lumen_store.format.address import Address, Addresses
 from lumen_store.marks.marking import MarkedStore, Marking, marking
@@ -41,7 +41,7 @@ def mark_folds(
     split: str | None = None,
     sidecar: Address | None = None,
     columns: Iterable[str] | None = None,
-    storage_options: Mapping[str, object] | None = None,
+    storage_options: StorageOptions | None = None,
     progress: bool = False,
 ) -> BalanceReport:
     """Divide a store's rows, or the training rows of its split, into `k` folds, in place. Return a `BalanceReport`.

@@ -10,7 +10,7 @@ from typing import NoReturn, TypeVar
 from lumen_store.core.errors import InputError
 from lumen_store.core.marks import Cut, Design, LinkChoice, Mark, Split
 from lumen_store.core.progress import progress_bar
-from lumen_store.core.schema import Column, listing
+from lumen_store.core.schema import Column, StorageOptions, listing
 from lumen_store.core.spans import Array
 from lumen_store.dataset.store import StoreNode
 from lumen_store.dataset.table import Table
@@ -40,7 +40,7 @@ class MarkedStore:
     path: Addresses
     sidecar: Address | None
     columns: Iterable[str] | None
-    storage_options: Mapping[str, object] | None
+    storage_options: StorageOptions | None
 
 
 @contextmanager

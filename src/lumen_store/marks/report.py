@@ -1,6 +1,6 @@
 """How a mark came out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ from lumen_store.views.dividing.strata import Stratum
 
 _SHOWN_CLASSES = 12
 
-Counts = Mapping[Any, Mapping[Any, int]]
+Counts = Mapping[Hashable, Mapping[Hashable, int]]
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class BalanceReport:
 def balance_report(
     name: str,
     marks: Array,
-    parts: Sequence[Any],
+    parts: Sequence[Hashable],
     strata: Mapping[str, Stratum],
     in_gap: int,
     warnings: list[str],

@@ -9,7 +9,7 @@ import numpy as np
 
 from lumen_store.core.errors import ExistsError, InputError
 from lumen_store.core.marks import Cut, Design, LinkChoice, Split, in_order_of_time, nesting
-from lumen_store.core.schema import listing, whole_number
+from lumen_store.core.schema import StorageOptions, listing, whole_number
 from lumen_store.core.spans import Array
 from lumen_store.format.address import Address, Addresses
 from lumen_store.marks.marking import MarkedStore, Marking, marking
@@ -40,7 +40,7 @@ def mark_split(
     drop_folds: bool = False,
     sidecar: Address | None = None,
     columns: Iterable[str] | None = None,
-    storage_options: Mapping[str, object] | None = None,
+    storage_options: StorageOptions | None = None,
     progress: bool = False,
 ) -> BalanceReport:
     """Divide a store's rows into named parts, in place. Return a `BalanceReport`.

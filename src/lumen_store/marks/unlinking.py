@@ -1,10 +1,10 @@
 """`unlink`: a store forgets a link."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 
 from lumen_store.core.errors import InputError
-from lumen_store.core.schema import listing
+from lumen_store.core.schema import StorageOptions, listing
 from lumen_store.format.address import Address, Addresses
 from lumen_store.write.adding import editing
 
@@ -15,7 +15,7 @@ def unlink(
     *,
     sidecar: Address | None = None,
     columns: Iterable[str] | None = None,
-    storage_options: Mapping[str, object] | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> None:
     """Let a store forget that a column links its rows, as a `group` or an `order_by`. Its marks stay as they are.
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import Column, is_string, sparse_width
-from lumen_store.core.spans import edges_of
+from lumen_store.core.spans import DType, edges_of
 from lumen_store.engine.batch import as_ragged, collate
 from lumen_store.engine.conform import handed_out, no_cells
 from lumen_store.engine.csr import canonical, from_sparse
@@ -17,10 +17,10 @@ from lumen_store.engine.reading import scan
 from lumen_store.output.typed import has_names, in_common_units
 
 # Arrow counts days in 32 bits, and Parquet turns seconds into milliseconds.
-_FARTHEST: dict[Any, int] = {np.dtype("M8[D]"): 2**31 - 1, np.dtype("M8[s]"): 2**63 // 1000}
+_FARTHEST: dict[DType, int] = {np.dtype("M8[D]"): 2**31 - 1, np.dtype("M8[s]"): 2**63 // 1000}
 
 
-def record_batches(node: Node, *, named: bool = False) -> Any:
+def record_batches(node: Node, *, named: bool = False) -> pa.RecordBatchReader:
     """Return a reader. Cells become nested lists, and class names the field metadata `classes`.
 
     A sparse row becomes a struct of the lists `indices` and `values`, with the field metadata `width`.
@@ -34,7 +34,7 @@ def record_batches(node: Node, *, named: bool = False) -> Any:
         name: pa.array(one.classes, pa.string()) for name, one in columns.items() if named and has_names(one)
     }
 
-    def array(name: str, cells: Any) -> Any:
+    def array(name: str, cells: Any) -> pa.Array:
         if name in names:
             return pa.DictionaryArray.from_arrays(
                 pa.array(cells.astype(np.int32), mask=cells < 0), names[name]
@@ -68,7 +68,7 @@ def has_arrow_type(column: Column) -> bool:
     return not column.shape if is_string(column) else bool(column.dtype.kind != "c")
 
 
-def _array(name: str, column: Column, cells: Any) -> Any:
+def _array(name: str, column: Column, cells: Any) -> pa.Array:
     if not has_arrow_type(column):
         raise InputError(
             f"Arrow has no type for column {name!r}, {column!r}. Leave it out with select(columns=...)."

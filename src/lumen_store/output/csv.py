@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -39,7 +39,7 @@ def write(node: Node, file: BinaryIO, *, escape_formulas: bool | None) -> None:
         file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
 
 
-def _lines(cells: dict[str, Any], columns: Mapping[str, Column], start: int) -> Any:
+def _lines(cells: dict[str, pa.Array], columns: Mapping[str, Column], start: int) -> pa.Array:
     """Join the columns' text. Readers skip a row of empty cells, so in such a row one missing value is spelled out."""
     lines = _joined(",", *cells.values())
     blank = pc.match_substring_regex(lines, _BLANK)
@@ -77,7 +77,7 @@ def _header(columns: Mapping[str, Column]) -> list[str]:
     return names
 
 
-def _text(name: str, column: Column, cells: Array, escape_formulas: bool | None) -> Any:
+def _text(name: str, column: Column, cells: Array, escape_formulas: bool | None) -> pa.Array:
     """Return one string for each row, with commas between the values of an array."""
     values = cells.reshape(-1)
     if has_names(column):
@@ -95,7 +95,7 @@ def _text(name: str, column: Column, cells: Array, escape_formulas: bool | None)
     return pc.binary_join(rows, pa.scalar(",", _TEXT))
 
 
-def _numbers(values: Array) -> Any:
+def _numbers(values: Array) -> pa.Array:
     if values.dtype.kind == "M":
         return pa.array(np.datetime_as_string(values), pa.string(), mask=np.isnat(values)).cast(_TEXT)
     if values.dtype.kind != "f":
@@ -107,7 +107,7 @@ def _numbers(values: Array) -> Any:
     return pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")), _joined("", text, ".0"), text)
 
 
-def _quoted(text: Any, where: str, escape_formulas: bool | None) -> Any:
+def _quoted(text: pa.Array, where: str, escape_formulas: bool | None) -> pa.Array:
     formulas = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
     if formulas.true_count and escape_formulas is None:
         raise InputError(
@@ -119,7 +119,7 @@ def _quoted(text: Any, where: str, escape_formulas: bool | None) -> Any:
     return _joined("", opening, pc.replace_substring(text, '"', '""'), '"')
 
 
-def _joined(separator: str, *parts: Any) -> Any:
+def _joined(separator: str, *parts: pa.Array | str) -> pa.Array:
     return pc.binary_join_element_wise(
         *(pa.scalar(part, _TEXT) if isinstance(part, str) else part for part in (*parts, separator))
     )

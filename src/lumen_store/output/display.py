@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import compress
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from lumen_store.engine.reading import take
 from lumen_store.output import markup
 from lumen_store.output.head import cell_text, named_cells
 from lumen_store.output.markup import MOST_COLUMNS, Html, element
-from lumen_store.views.stats import scan_stats
+from lumen_store.views.stats import Stats, scan_stats
 
 FIRST_ROWS = 5
 _MOST_ROWS = 100
@@ -54,7 +53,7 @@ def _is_small(node: Node, name: str, column: Column) -> bool:
     return size <= _MOST_CELL_BYTES
 
 
-def _cell(value: Any, column: Column | None) -> object:
+def _cell(value: object, column: Column | None) -> object:
     if isinstance(value, bytes) or (isinstance(value, np.ndarray) and value.ndim > 1):
         from lumen_store.output.thumbnails import thumbnail_url  # Pillow is slow to import.
 
@@ -78,10 +77,10 @@ def _balances(node: Node, count_all: bool) -> Iterator[Html]:
     totals = scan_stats(node, label).counts if label else None
     present = set() if totals is None else set(compress(classes, totals))
 
-    def by_class(stats: Any) -> Mapping[str, int]:
+    def by_class(stats: Stats) -> Mapping[str, int]:
         return {
             name: count
-            for name, count in zip(classes, stats.counts.tolist(), strict=False)
+            for name, count in zip(classes, np.asarray(stats.counts).tolist(), strict=False)
             if name in present
         }
 

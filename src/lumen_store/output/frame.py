@@ -1,5 +1,6 @@
 """A dataset as a pandas frame."""
 
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from lumen_store.output.typed import has_names, in_common_units, typed
 from lumen_store.storage.context import STREAMING
 
 
-def to_pandas(node: Node) -> Any:
+def to_pandas(node: Node) -> object:
     """See `Dataset.to_pandas`."""
     pandas, node = require("pandas", "pandas", "to_pandas"), typed(node)
     batch = take(node, np.arange(len(node)), None, STREAMING)
@@ -22,7 +23,7 @@ def to_pandas(node: Node) -> Any:
     )
 
 
-def _series(pandas: Any, name: str, column: Column, cells: Any) -> Any:
+def _series(pandas: ModuleType, name: str, column: Column, cells: Any) -> object:
     if has_names(column):
         return pandas.Categorical.from_codes(cells.astype(np.int64), column.classes)
     if column.shape or column.dtype is bytes:

@@ -31,11 +31,11 @@ def table_of(node: Node) -> str:
     return tabulated(lines[0], lines[1:])
 
 
-def _cells(row: Any, columns: Mapping[str, Column]) -> dict[str, str]:
+def _cells(row: object, columns: Mapping[str, Column]) -> dict[str, str]:
     return {name: cell_text(value, columns.get(name)) for name, value in named_cells(row).items()}
 
 
-def named_cells(row: Any) -> dict[str, Any]:
+def named_cells(row: object) -> dict[str, object]:
     """Return any item as a dict of cells."""
     if isinstance(row, Mapping):
         return {str(name): value for name, value in row.items()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import colorsys
 import html
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TypeVar
 
 from lumen_store.core.schema import Column, dtype_name, listing
 from lumen_store.core.terminal import plain, shortened
@@ -39,6 +39,9 @@ _PAGE = """<!doctype html>
 <meta name="color-scheme" content="light dark">{title}</head>
 <body style="margin: 24px">{body}</body></html>
 """
+
+Part = TypeVar("Part")
+Label = TypeVar("Label")
 
 
 class Html(str):
@@ -112,12 +115,12 @@ def colour(number: int) -> tuple[int, ...]:
     return tuple(round(255 * channel) for channel in channels)
 
 
-def balance(name: str, sizes: Mapping[Any, int], counts: Mapping[Any, Mapping[Any, int]]) -> Html:
+def balance(name: str, sizes: Mapping[Part, int], counts: Mapping[Part, Mapping[Label, int]]) -> Html:
     """Return a bar of class shares for each part of a mark, given its rows and those of each class."""
     classes = list(dict.fromkeys(one for own in counts.values() for one in own))
     paints = {one: f"background: rgb{colour(number)}" for number, one in enumerate(classes[:_DRAWN_CLASSES])}
 
-    def bar(part: Any) -> Html:
+    def bar(part: Part) -> Html:
         own = counts.get(part, {})
         whole = max(sizes[part], sum(own.values()), 1)  # A row may have several labels.
         pieces = (

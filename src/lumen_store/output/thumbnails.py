@@ -3,11 +3,11 @@
 import base64
 import io
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from lumen_store.core.spans import Array
 from lumen_store.images import pixels
 from lumen_store.output.markup import colour
 
@@ -19,7 +19,7 @@ _SMALLEST_SIDE = 8  # A smaller array is more likely a few numbers than a pictur
 _UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
-def thumbnail_url(cell: Any, channel_axis: int | None) -> str | None:
+def thumbnail_url(cell: Array | bytes, channel_axis: int | None) -> str | None:
     """Return a picture as a `data:` URL, or `None` if the cell looks like none."""
     if not (
         pixels.is_image(io.BytesIO(cell))
@@ -31,18 +31,18 @@ def thumbnail_url(cell: Any, channel_axis: int | None) -> str | None:
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def _looks_like_pixels(cell: Any, channel_axis: int | None) -> bool:
+def _looks_like_pixels(cell: Array, channel_axis: int | None) -> bool:
     sides = list(cell.shape)
     if cell.ndim == 3 and sides.pop(_channel_axis(cell, channel_axis)) not in (1, 2, 3, 4):
         return False
     return len(sides) == 2 and min(sides) >= _SMALLEST_SIDE and cell.dtype.kind in "biuf"
 
 
-def _channel_axis(cell: Any, declared: int | None) -> int:
+def _channel_axis(cell: Array, declared: int | None) -> int:
     return (2 if cell.shape[2] <= 4 else 0) if declared is None else declared
 
 
-def tile(cell: Any, channel_axis: int | None, mask: Any = None) -> Image.Image:
+def tile(cell: Array | bytes, channel_axis: int | None, mask: Array | bytes | None = None) -> Image.Image:
     """Return a cell as a small square picture, which is blank where the cell holds none. A mask goes over it."""
     square = Image.new("RGB", (TILE, TILE), BLANK)
     if isinstance(cell, bytes):
@@ -71,7 +71,7 @@ def tile(cell: Any, channel_axis: int | None, mask: Any = None) -> Image.Image:
     return square
 
 
-def _coloured(mask: Any) -> Image.Image:
+def _coloured(mask: Array | bytes) -> Image.Image:
     """Return a mask with a half-clear colour for each number, and none for 0."""
     values = np.atleast_3d(pixels.mask_numbers(mask) if isinstance(mask, bytes) else mask)[..., :3]
     numbers = np.nan_to_num(values).astype(np.int64) @ (257 ** np.arange(values.shape[2]))

@@ -1,14 +1,13 @@
 """Any view as batches of known columns, for the ways out of the library."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 
 from lumen_store.core.casting import Misfit, cast_exactly
 from lumen_store.core.errors import InputError
 from lumen_store.core.ragged import Ragged
-from lumen_store.core.schema import Column
+from lumen_store.core.schema import Cells, Column
 from lumen_store.core.spans import Array
 from lumen_store.engine.batch import as_ragged, collate, size_of
 from lumen_store.engine.conform import infer_column
@@ -58,7 +57,7 @@ class PassedClasses:
         """The columns that have not been found changed."""
         return {name: source.columns[name] for name, source in self._stored.items()}
 
-    def changed(self, start: int, batch: Mapping[str, Any]) -> list[str]:
+    def changed(self, start: int, batch: Mapping[str, object]) -> list[str]:
         """Return the columns in which a batch, whose first row is `start`, differs from the stored rows."""
         rows = np.arange(start, start + size_of(batch))
         return [
@@ -73,7 +72,7 @@ class PassedClasses:
             self._stored.pop(name, None)
 
 
-def _are_same(cells: Any, stored: Any) -> bool:
+def _are_same(cells: object, stored: Cells) -> bool:
     if not isinstance(cells, np.ndarray | Ragged) or cells.dtype.kind not in "iu":
         return False
     ours, theirs = as_ragged(cells), as_ragged(stored)
@@ -108,7 +107,7 @@ def in_common_units(name: str, values: Array) -> Array:
     unit = np.datetime_data(values.dtype)[0]
     common = {"ms": "ms", "us": "us"}.get(unit, "ns" if unit in ("ns", "ps", "fs", "as") else "s")
     dtype = np.dtype("M8[D]" if kind == "M" and unit in ("Y", "M", "W", "D") else f"{kind}8[{common}]")
-    found: Any = "months and years, which have no one length"
+    found: object = "months and years, which have no one length"
     try:
         if kind == "M" or unit not in ("Y", "M"):
             return cast_exactly(values, dtype)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from lumen_store.core.errors import InputError
 from lumen_store.core.spans import Array, Index
 
 
-def checked_fractions(fractions: Iterable[Any], given: object) -> Array:
+def checked_fractions(fractions: Iterable[object], given: object) -> Array:
     """Return positive fractions that add up to 1 as an array, or say what is wrong with `given`."""
     try:
         shares = np.array(list(fractions), np.float64)

@@ -79,7 +79,7 @@ def _inflated(codec: str, data: Bytes, size: int) -> Bytes:
     return np.frombuffer(b"".join(members), np.uint8)
 
 
-_LIBRARIES: dict[str, Any] = {}
+_LIBRARIES: dict[str, object] = {}
 
 
 def _library(name: str) -> Any:

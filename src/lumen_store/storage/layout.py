@@ -10,7 +10,7 @@ import numpy as np
 
 from lumen_store.core.errors import FormatError
 from lumen_store.core.limits import MAX_CHUNK_BYTES, MAX_CHUNKS, MAX_ROWS
-from lumen_store.core.spans import Array, Index, ceil_div
+from lumen_store.core.spans import Array, DType, Index, ceil_div
 from lumen_store.storage.volume import Volume
 
 
@@ -39,7 +39,7 @@ class ArraySpec:
 
     @classmethod
     def chunked(
-        cls, dtype: np.dtype[Any], shape: tuple[int, ...], chunk: tuple[int, ...], codec: str | None
+        cls, dtype: DType, shape: tuple[int, ...], chunk: tuple[int, ...], codec: str | None
     ) -> "ArraySpec":
         """Describe an array with chunks of any shape. Where they split its rows, each counts as a row."""
         if chunk[1:] == shape[1:]:

@@ -79,7 +79,7 @@ class MappedArray:
     """
 
     def __init__(self, spec: ArraySpec, span: Span, starts: Index) -> None:
-        self.spec, self._span, self._starts = spec, span, starts
+        self.spec, self.span, self.starts = spec, span, starts
         self._memory: Bytes = np.asarray(span)
         # Row r of chunk c is at `_origins[c] + r * row_bytes`, with r counted from the array's first row.
         self._origins = starts - np.arange(len(starts)) * spec.chunk_bytes
@@ -113,9 +113,9 @@ class MappedArray:
     @classmethod
     def joined(cls, arrays: Sequence[MappedArray]) -> tuple[MappedArray, Index]:
         """Return arrays of one type and chunking as one, and the row of it at which each starts."""
-        span, spec = Span([array._span for array in arrays]), arrays[0].spec
+        span, spec = Span([array.span for array in arrays]), arrays[0].spec
         chunks = np.array([ceil_div(array.spec.rows, spec.chunk_rows) for array in arrays])
-        starts = np.concatenate([array._starts for array in arrays]) + np.repeat(span.starts, chunks)
+        starts = np.concatenate([array.starts for array in arrays]) + np.repeat(span.starts, chunks)
         first_rows = edges_of(chunks) * spec.chunk_rows
         rows = int(first_rows[-2]) + arrays[-1].spec.rows
         return cls(replace(spec, rows=rows), span, starts), first_rows[:-1]
@@ -197,7 +197,7 @@ class MappedArray:
     @cached_property
     def _unit_bytes(self) -> int:
         """The largest size of which every row's place and length are multiples."""
-        return int(np.gcd.reduce(self._starts, initial=self.spec.row_bytes))
+        return int(np.gcd.reduce(self.starts, initial=self.spec.row_bytes))
 
     @cached_property
     def _rows(self) -> Array:

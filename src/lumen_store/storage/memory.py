@@ -7,7 +7,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -73,7 +73,7 @@ class Recycler:
         self._smallest = SIZES.recycled_from_bytes if smallest is None else smallest
         self._lent: dict[int, deque[tuple[weakref.ref[_Lease], Bytes]]] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Recycler, (self._most_bytes, self._new_block, self._smallest)
 
     def allocate(self, size: int) -> Bytes:

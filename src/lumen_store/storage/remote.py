@@ -10,6 +10,7 @@ import numpy as np
 
 from lumen_store.core.errors import InputError, StorageError, StoreChangedError
 from lumen_store.core.extras import require
+from lumen_store.core.schema import StorageOptions
 from lumen_store.core.spans import Bytes, Index
 from lumen_store.core.threads import Pool, running
 from lumen_store.storage.volume import Volume
@@ -29,7 +30,7 @@ class RemoteVolume(Volume):
     gap = 64 << 10
     pins_files = True
 
-    def __init__(self, address: str, options: Mapping[str, Any] | None) -> None:
+    def __init__(self, address: str, options: StorageOptions | None) -> None:
         super().__init__(address)
         self._obstore = require("obstore", "remote", f"Reading {address}")
         self._tags: dict[str, str | None] = {}

@@ -150,15 +150,6 @@ def read_ranges(
     got = np.zeros(len(files), np.int64)
     with ExitStack() as stack:
 
-        def opened(flags: int) -> Index:
-            fds = []
-            for path in paths:
-                fds.append(os.open(path, os.O_RDONLY | BINARY | flags))
-                stack.callback(os.close, fds[-1])
-                if sys.platform == "linux" and not flags:
-                    linux.expect_scattered(fds[-1])
-            return np.array(fds, np.int64)[files]
-
         def one_by_one(fds: Index) -> None:
             for i in np.flatnonzero(got < lengths).tolist():
                 got[i] = read_at(int(fds[i]), out[places[i] : places[i] + lengths[i]], int(offsets[i]))
@@ -170,18 +161,28 @@ def read_ranges(
 
         if direct and sys.platform == "linux":
             try:
-                fds = opened(linux.DIRECT)
+                fds = _opened(paths, linux.DIRECT, stack)[files]
                 batched(fds, wait=True)
                 one_by_one(fds)
                 return got
             except OSError as error:
                 if error.errno != errno.EINVAL:  # The file system wants another alignment, or none.
                     raise
-        fds = opened(0)
+        fds = _opened(paths, 0, stack)[files]
         batched(fds, wait=False)
         batched(fds, wait=True)
         one_by_one(fds)
     return got
+
+
+def _opened(paths: Sequence[str], flags: int, stack: ExitStack) -> Index:
+    fds = []
+    for path in paths:
+        fds.append(os.open(path, os.O_RDONLY | BINARY | flags))
+        stack.callback(os.close, fds[-1])
+        if sys.platform == "linux" and not flags:
+            linux.expect_scattered(fds[-1])
+    return np.array(fds, np.int64)
 
 
 def start_writeback(fd: int, offset: int, length: int) -> None:

@@ -149,17 +149,20 @@ class LocalVolume(Volume):
         return type(self)(self.address, self.path, self._work)
 
     def version(self, root: str) -> bytes:
-        latest = self.current()
+        return self.current().first_page(root)
 
-        def first_page() -> bytes:
-            with open(latest._locate(root), "rb", buffering=0) as file:
+    def first_page(self, name: str) -> bytes:
+        """Return the start of a file, or nothing if there is no such file."""
+
+        def read() -> bytes:
+            with open(self._locate(name), "rb", buffering=0) as file:
                 return file.read(PAGE)
 
         try:
-            page = bytearray(latest._despite_moves(first_page))
+            page = bytearray(self._despite_moves(read))
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return b""
-        latest._patch(root, 0, memoryview(page))
+        self._patch(name, 0, memoryview(page))
         return bytes(page)
 
     def size(self, name: str) -> int | None:

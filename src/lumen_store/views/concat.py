@@ -153,7 +153,7 @@ class Concatenation(Node):
         self.rows_overlap = any(part.rows_overlap for part in parts)
         self.is_plain = only_key or all(part.is_plain for part in parts)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_resolved": {}}
 
     def __len__(self) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from lumen_store.core.schema import Bounds, Column
 from lumen_store.engine.batch import collate
 from lumen_store.engine.node import Derived, Identity, Node
 from lumen_store.engine.reading import gather, read, scan
-from lumen_store.engine.resolved import Names, Resolved, Segments, Table
+from lumen_store.engine.resolved import BaseTable, Names, Resolved, Segments
 from lumen_store.plan.budget import Geometry
 from lumen_store.storage.context import STREAMING
 
@@ -26,7 +26,7 @@ _BLOCK_BYTES = 16 << 20  # As in `scan`.
 class Verifiable(Protocol):
     """A table that may have checksums under it."""
 
-    def verified(self) -> Table:
+    def verified(self) -> BaseTable:
         """Return the same rows, each read of which is checked."""
         ...
 
@@ -40,7 +40,7 @@ class Verified(Derived):
         self._resolved: dict[Names, Resolved] = {}
         self._checked_ahead: set[Names] = set()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_resolved": {}}
 
     def __len__(self) -> int:

@@ -229,7 +229,7 @@ class FoldSplitter:
         self._rows, self._folds = len(node), {one.name: one.values() for one in sets}
         self._sides = [(one.name, *sides) for one in sets for sides in one.pairs(forward)]
 
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+    def get_n_splits(self, X: object = None, y: object = None, groups: object = None) -> int:
         """Return how many pairs `split` yields.
 
         Examples:

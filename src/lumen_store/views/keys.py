@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ class Keys:
     """Row i has the value `labels[codes[i]]`, or none where its code is -1."""
 
     codes: Array
-    labels: list[Any]
+    labels: Sequence[Hashable]
 
     def counts(self) -> Index:
         """Return the number of rows with each label."""
@@ -59,11 +58,11 @@ def keys_of(source: Node, name: str) -> Keys:
             f"Column {name!r} has cells of shape {column.shape}, but this needs one value a row."
         )
     mark = source.marks.get(name)
-    labels: list[Any] | None = list(column.classes) if column.classes else None
+    labels: list[Hashable] | None = list(column.classes) if column.classes else None
     if labels is None and isinstance(mark, Folds):
         labels = list(range(mark.k))
     codes = np.empty(len(source), np.min_scalar_type(-1 - len(labels or ())))
-    seen: dict[Any, int] = {}
+    seen: dict[Hashable, int] = {}
     start = 0
     for block in scalars(source, name):
         if labels is not None:

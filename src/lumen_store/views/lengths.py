@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from lumen_store.core.errors import InputError
 from lumen_store.core.ragged import Ragged
-from lumen_store.core.schema import is_variable
+from lumen_store.core.schema import Cells, is_variable
 from lumen_store.core.spans import Array, Index
 from lumen_store.engine.batch import collate
 from lumen_store.engine.csr import from_sparse, is_sparse
@@ -58,7 +56,7 @@ def lengths_at(node: Node, name: str, positions: Index) -> Array:
     return np.concatenate([positions[:0], *(_lengths_of(collate(batch)[name]) for batch in parts)])
 
 
-def _lengths_of(cells: Any) -> Array:
+def _lengths_of(cells: Cells) -> Array:
     cells = from_sparse(cells) if is_sparse(cells) else cells
     if isinstance(cells, Ragged):
         return np.diff(np.asarray(cells.offsets))

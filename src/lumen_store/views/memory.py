@@ -34,7 +34,11 @@ class Lookup(Step):
     first_row: int = 0
     needs_one_thread = True
 
-    def apply(self, batch: Any, rows: Index) -> Any:
+    @property
+    def user_function(self) -> object:
+        return self.fetch
+
+    def apply(self, batch: object, rows: Index) -> Any:
         return self.fetch(rows - self.first_row)
 
     def shifted(self, rows: int) -> Step:
@@ -48,7 +52,7 @@ class Items(Leaf):
         self.items = items
 
     @classmethod
-    def of(cls, items: Sequence[Any]) -> Items:
+    def of(cls, items: Sequence[object]) -> Items:
         """Check and wrap a user's sequence."""
         if isinstance(items, Mapping) or hasattr(items, "columns"):
             raise InputError(
@@ -110,7 +114,7 @@ class Arrays(Leaf):
         self._masks: dict[str, tuple[str, ...]] = {}
 
     @classmethod
-    def of(cls, arrays: Mapping[str, Any], declared: Mapping[str, Column]) -> Arrays:
+    def of(cls, arrays: Mapping[str, object], declared: Mapping[str, Column]) -> Arrays:
         """Check and wrap a user's arrays."""
         if not isinstance(arrays, Mapping) or not arrays:
             raise InputError("from_arrays needs a dict with at least one array.")
@@ -148,7 +152,7 @@ class Arrays(Leaf):
     def __len__(self) -> int:
         return len(next(iter(self._cells.values())))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         known = self._bounds if self._bounded is None else {name: self.bounds(name) for name in self.columns}
         return {**vars(self), "_bounded": None, "_bounds": known}
 

@@ -30,7 +30,7 @@ class PackedSequences(Leaf, RowSource):
 
     is_plain = True
 
-    def __init__(self, parent: Node, name: str, length: int, separator: Any) -> None:
+    def __init__(self, parent: Node, name: str, length: int, separator: object) -> None:
         column = column_named(parent, name)
         if len(column.shape) != 1 or column.sparse:
             advice = " Tokenise the text first." if column.dtype is str else ""
@@ -42,7 +42,7 @@ class PackedSequences(Leaf, RowSource):
         self._separator = None if separator is None else _checked_separator(separator, name, column)
         self.columns, self.attrs, self.links = {name: self._column}, dict(parent.attrs), parent.links
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return PackedSequences, (self._parent, self._name, self._length, self._separator)
 
     def verified(self) -> PackedSequences:

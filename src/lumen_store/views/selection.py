@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
@@ -20,7 +20,7 @@ from lumen_store.core.schema import (
     is_string,
     require_columns,
 )
-from lumen_store.core.spans import Array, Index
+from lumen_store.core.spans import Array, Index, RowChoice
 from lumen_store.engine.batch import collate
 from lumen_store.engine.node import Derived, Identity, Node
 from lumen_store.engine.reading import scan
@@ -60,7 +60,7 @@ class Selection(Derived):
         }
         self.is_plain = parent.is_plain
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_found": None} if self._recipe else vars(self)
 
     def picked(self) -> Picked:
@@ -115,7 +115,7 @@ def _no_columns(item: object) -> NoReturn:
     )
 
 
-def select(node: Node, rows: Any, columns: Iterable[str] | None) -> Node:
+def select(node: Node, rows: RowChoice | None, columns: Iterable[str] | None) -> Node:
     """See `Dataset.select`."""
     names = (
         None if columns is None else (columns,) if isinstance(columns, str) else tuple(dict.fromkeys(columns))
@@ -139,7 +139,7 @@ def where(node: Node, source: Node, name: str, values: Any) -> Node:
     return where_stored(node, source, name, wanted)
 
 
-def where_stored(node: Node, source: Node, name: str, values: list[Any]) -> Node:
+def where_stored(node: Node, source: Node, name: str, values: Sequence[object]) -> Node:
     """Do what `where` does, given values as they are stored."""
     return Selection(node, partial(_matching, source, name, values))
 
@@ -187,7 +187,7 @@ def scalars(source: Node, name: str) -> Iterator[Array]:
         yield cells.reshape(-1)
 
 
-def _matching(source: Node, name: str, values: list[Any]) -> Picked:
+def _matching(source: Node, name: str, values: Sequence[object]) -> Picked:
     def flags(cells: Array) -> Array:
         if cells.dtype.kind in "OT":
             return np.fromiter(map(set(values).__contains__, cells.tolist()), bool, len(cells))
@@ -196,7 +196,7 @@ def _matching(source: Node, name: str, values: list[Any]) -> Picked:
                 f"Column {name!r} holds numbers, and has no class names here. Call where before map, or declare "
                 "the classes with map(fn, columns=...)."
             )
-        found = np.isin(cells, values, kind="sort" if len(values) < 12 else None)
+        found = np.isin(cells, np.array(values), kind="sort" if len(values) < 12 else None)
         return found | (cells != cells) if any(value != value for value in values) else found
 
     return RowMask(map(flags, scalars(source, name)))

@@ -79,12 +79,12 @@ class _Steps:
         is_even: Array = np.abs(steps - self._step) <= _STEP_TOLERANCE * self._step
         odd = np.flatnonzero(goes_on & ~is_even)
         if len(odd) and not self._is_given:
-            self._refuse(rows[odd[0] + 1], steps[odd[0]])
+            self._refuse(rows[odd[0] + 1], steps[odd[0]], self._step)
         return is_even
 
-    def _refuse(self, row: int, step: float) -> None:
+    def _refuse(self, row: int, step: float, usual_step: float) -> None:
         times, number = self._ticks.times, row_numbers_in_store(self._view.segments, np.array([row]))[0]
-        usual = times.shown_distance(self._step)
+        usual = times.shown_distance(usual_step)
         raise InputError(
             f"{times.name!r} mostly goes in steps of {usual}, but by {times.shown_distance(step)} at row {number:,}. "
             f"Pass every={usual}, so that a window ends at a hole; or every=False, if the rows count as consecutive "

@@ -44,6 +44,7 @@ class Stats:
         max: The largest value.
         mean: The mean.
         counts: The values in each class, by the class's number; `None` without classes.
+        squares: The sum of the squared distances from the mean.
 
     Examples:
         >>> first = ls.Dataset.from_arrays({"x": [1.0, np.nan]}).stats("x")
@@ -58,13 +59,13 @@ class Stats:
     max: Any
     mean: Any
     counts: Array | None
-    _squares: Any = field(repr=False)
+    squares: Any = field(repr=False)
 
     @property
     def std(self) -> Any:
         """The population's standard deviation."""
         with np.errstate(all="ignore"):
-            return np.where(self.min == self.max, 0.0, np.sqrt(self._squares / self.count))[()]
+            return np.where(self.min == self.max, 0.0, np.sqrt(self.squares / self.count))[()]
 
     def __add__(self, other: Stats) -> Stats:
         if not isinstance(other, Stats):
@@ -80,7 +81,7 @@ class Stats:
                 kept.max,
                 kept.mean,
                 kept.counts,
-                kept._squares,
+                kept.squares,
             )
         count = self.count + other.count
         with np.errstate(all="ignore"):
@@ -88,7 +89,7 @@ class Stats:
             step = np.where((self.count > 0) & (other.count > 0), other.mean - self.mean, 0)
             share = other.count / np.maximum(count, 1)
             mean = np.where(self.count > 0, self.mean + step * share, other.mean)[()]
-            squares = self._squares + other._squares + step * step * self.count * share
+            squares = self.squares + other.squares + step * step * self.count * share
         counts = None if self.counts is None else self.counts + other.counts
         low, high = np.fmin(self.min, other.min), np.fmax(self.max, other.max)
         return Stats(count, self.missing + other.missing, low, high, mean, counts, squares)
@@ -107,7 +108,7 @@ def reduced(stats: Stats, axes: tuple[int, ...]) -> Stats:
         count, means = np.sum(stats.count, axes), np.where(stats.count > 0, stats.mean, 0)
         mean = np.sum(means * stats.count, axes) / count
         apart = np.where(stats.count > 0, means - np.expand_dims(mean, axes), 0)
-        squares = np.sum(stats._squares + apart * apart * stats.count, axes)
+        squares = np.sum(stats.squares + apart * apart * stats.count, axes)
     low, high = np.fmin.reduce(stats.min, axes), np.fmax.reduce(stats.max, axes)
     return Stats(count, np.sum(stats.missing, axes), low, high, mean, stats.counts, squares)
 

@@ -9,13 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import element_dtype, is_string
-from lumen_store.core.spans import Array
+from lumen_store.core.spans import Array, DType
 from lumen_store.engine.node import Node
 from lumen_store.views.column import column_named
 from lumen_store.views.selection import scalars
@@ -39,7 +38,7 @@ _BLOCK_ROWS = 1 << 20
 Gap = float | str | datetime.timedelta | np.timedelta64
 
 
-def checked_gap(gap: Any, argument: str = "gap") -> float | str:
+def checked_gap(gap: object, argument: str = "gap") -> float | str:
     """Return a gap as a mark records it: a number, or text with units."""
     if isinstance(gap := gap.to_timedelta64() if hasattr(gap, "to_timedelta64") else gap, datetime.timedelta):
         gap = np.timedelta64(gap)
@@ -81,7 +80,7 @@ class Times:
 
     source: Node
     name: str
-    dtype: np.dtype[Any]
+    dtype: DType
 
     @classmethod
     def of(cls, source: Node, name: str) -> Times:
@@ -121,7 +120,7 @@ class Times:
         """Say whether a distance is of the kind that this column has."""
         if self.dtype.kind not in "Mm":
             return not isinstance(distance, str)
-        return isinstance(distance, str) and np.datetime_data(self.dtype)[0] in _SECONDS
+        return isinstance(distance, str) and np.datetime_data(self.dtype.name)[0] in _SECONDS
 
     def length_of(self, distance: float | str, argument: str) -> float | Fraction:
         """Return a checked distance in ticks. `argument` is its name."""
@@ -136,7 +135,7 @@ class Times:
             )
         if not isinstance(distance, str):
             return distance
-        unit, count = np.datetime_data(self.dtype)
+        unit, count = np.datetime_data(self.dtype.name)
         if unit not in _SECONDS:
             raise InputError(
                 f"Column {self.name!r} counts months or years, so {argument}={distance!r} can't apply."
@@ -148,11 +147,11 @@ class Times:
         length = self.length_of(gap, "gap") if gap else 0
         return float(length) if self.dtype.kind == "f" else math.floor(length)
 
-    def shown_distance(self, ticks: Any) -> str:
+    def shown_distance(self, ticks: float) -> str:
         """Return a distance as the user would pass it."""
         if self.dtype.kind not in "Mm":
             return f"{ticks:g}"
-        unit, count = np.datetime_data(self.dtype)
+        unit, count = np.datetime_data(self.dtype.name)
         distance = np.int64(int(ticks) * count).astype(f"m8[{unit}]")
         return repr(checked_gap(distance)) if unit in _SPELLINGS else str(distance)
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import astuple, dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from lumen_store.core.errors import InputError, warn
 from lumen_store.core.links import Links
 from lumen_store.core.schema import (
     Bounds,
+    Cells,
     Column,
     cell_bytes,
     fixed_shape,
@@ -81,7 +81,7 @@ class Windows(Leaf):
             )
         warn(f"{found}, since a window never skips a row or leaves its series. Shorter ones would hold more.")
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Windows, self._arguments
 
     def verified(self) -> Windows:
@@ -165,7 +165,7 @@ class Windows(Leaf):
             for output, (name, skip, count) in parts.items()
         }
 
-    def _in_order(self, batch: Any, name: str, places: Index | None) -> Array:
+    def _in_order(self, batch: Mapping[str, Cells], name: str, places: Index | None) -> Array:
         column = self._cells[name]
         if not batch:
             dtype = np.dtypes.StringDType() if column.dtype is str else column.dtype
@@ -198,7 +198,7 @@ class _ReadLater(RowSource):
     windows: Windows
     name: str
 
-    def take(self, rows: Index, context: ReadContext) -> Any:
+    def take(self, rows: Index, context: ReadContext) -> Cells:
         held = self.windows.hold(rows, (self.name,), context, ahead=False)[self.name]
         return held.source.take(rows if held.slots is None else held.slots, context)
 
@@ -223,7 +223,7 @@ def _fixed_columns(node: Node) -> dict[str, Column]:
 
 
 def _repeated(column: Column, count: int) -> Column:
-    shape: Any = (count, *column.shape)
+    shape = (count, *fixed_shape(column))
     if column.dtype is str:
         return text_grid(shape)
     # The features of a row are what `standardize="channel"` should keep apart.

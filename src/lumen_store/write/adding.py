@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Any
@@ -12,9 +12,10 @@ import numpy as np
 from lumen_store.core.errors import ExistsError, InputError
 from lumen_store.core.joining import as_given
 from lumen_store.core.ragged import Ragged, pick
-from lumen_store.core.schema import Cells, Column, is_string, type_name
-from lumen_store.core.spans import Index
+from lumen_store.core.schema import Cells, Column, StorageOptions, is_string, type_name
+from lumen_store.core.spans import Index, RowChoice
 from lumen_store.dataset.opening import open_table
+from lumen_store.dataset.sidecars import Tie
 from lumen_store.dataset.table import Table, table_of
 from lumen_store.engine.batch import join_batches
 from lumen_store.engine.conform import conform, infer_column, no_cells
@@ -42,7 +43,7 @@ def editing(
     path: Addresses,
     sidecar: Address | None,
     columns: Iterable[str] | None,
-    storage_options: Mapping[str, Any] | None,
+    storage_options: StorageOptions | None,
     *,
     wait: float = 0,
     decode_cf: bool | None = None,
@@ -71,12 +72,13 @@ def editing(
         )
         if known is None:
             manifest.rows, manifest.chunk_rows = table.rows, _SIDECAR_CHUNK_ROWS
-            manifest.sidecar_of = table.fingerprint()
+            manifest.sidecar_of = Tie.to(table).to_json()
         own = set(manifest.columns)
         yield change, table
         for name in manifest.columns.keys() - own - manifest.marks.keys():
             if name in table.columns:
-                manifest.sidecar_of = table.covered(name, manifest.sidecar_of or {})
+                tie = Tie.from_json(manifest.sidecar_of, change.address)
+                manifest.sidecar_of = tie.covering(table, name).to_json()
 
 
 def _sidecar_change(sidecar: Address, wait: float) -> Change:
@@ -120,16 +122,16 @@ def present_blocks(change: Change, table: Table, name: str) -> Iterator[Cells]:
 def add_column(
     path: Addresses,
     name: str,
-    values: Any,
+    values: object,
     *,
     column: Column | None = None,
-    rows: Any = None,
-    fill: Any = None,
+    rows: RowChoice | None = None,
+    fill: object = None,
     overwrite: bool = False,
     compression: Compression = None,
     sidecar: Address | None = None,
     columns: Iterable[str] | None = None,
-    storage_options: Mapping[str, Any] | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> None:
     """Add a column without rewriting the others.
 
@@ -186,8 +188,8 @@ def add_column(
 
 
 def _typed_batches(
-    name: str, column: Column | None, values: Any, expected: int
-) -> tuple[Column, Iterator[Any]]:
+    name: str, column: Column | None, values: object, expected: int
+) -> tuple[Column, Iterator[object]]:
     """Return the values as batches, and their column: the one that is given, or that of the first batch."""
     batches = _batches(values, column, expected)
     if column is not None:
@@ -198,7 +200,9 @@ def _typed_batches(
     return infer_column(name, first), chain([first], batches)
 
 
-def _in_present_type(name: str, column: Column, values: Any, expected: int, address: str) -> Iterator[Cells]:
+def _in_present_type(
+    name: str, column: Column, values: object, expected: int, address: str
+) -> Iterator[Cells]:
     batches = (as_given(name, batch, column) for batch in _batches(values, column, expected))
     try:
         yield from _counted(name, column, batches, expected, address)
@@ -208,7 +212,7 @@ def _in_present_type(name: str, column: Column, values: Any, expected: int, addr
         ) from error
 
 
-def _batches(values: Any, column: Column | None, expected: int) -> Iterator[Any]:
+def _batches(values: object, column: Column | None, expected: int) -> Iterator[object]:
     if (
         isinstance(values, Ragged | str | bytes)
         or hasattr(values, "__array__")
@@ -242,7 +246,7 @@ def _batches(values: Any, column: Column | None, expected: int) -> Iterator[Any]
 
 
 def _counted(
-    name: str, column: Column, batches: Iterator[Any], expected: int, address: str
+    name: str, column: Column, batches: Iterator[object], expected: int, address: str
 ) -> Iterator[Cells]:
     count = 0
     for batch in batches:
@@ -263,7 +267,7 @@ def _scattered(
     cells: Cells,
     rows: Index,
     others: Iterator[Cells] | None,
-    fill: Any,
+    fill: object,
     table: Table,
 ) -> Iterator[Cells]:
     """Return a whole column that has the cells at `rows`, and elsewhere those of `others` or else `fill`."""

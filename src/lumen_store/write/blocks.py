@@ -64,7 +64,7 @@ def _block_rows(stored: StoredColumn, count: int, without: Index) -> Iterator[In
             yield rows
 
 
-def missing_value(column: Column) -> Any:
+def missing_value(column: Column) -> object:
     """Return NaN, NaT, no class or an empty cell; or `None` if the column's type has none of these."""
     if column.sparse:  # A row with no entries is zeros, which are values.
         return None
@@ -87,7 +87,7 @@ def repeated(name: str, column: Column, value: Any, count: int, where: str) -> C
     return pick(conform(name, column, [value], where), np.zeros(count, np.int64))
 
 
-def filled_blocks(name: str, column: Column, value: Any, count: int) -> Iterator[Cells]:
+def filled_blocks(name: str, column: Column, value: object, count: int) -> Iterator[Cells]:
     """Yield `count` cells that all have one value."""
     size = bytes_of(repeated(name, column, value, 1, "fill"))
     step = max(1, SIZES.rewritten_block_bytes // max(size, 1024 if is_variable(column) else 8))

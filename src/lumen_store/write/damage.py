@@ -5,7 +5,6 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from lumen_store.core.errors import (
     StoreChangedError,
 )
 from lumen_store.core.progress import progress_bar
+from lumen_store.core.schema import StorageOptions
 from lumen_store.dataset.opening import members, open_table, open_volume
 from lumen_store.format.address import Address, Addresses, one_store
 from lumen_store.format.records import ColumnRecord
@@ -104,7 +104,7 @@ class VerifyReport:
 
 
 def verify(
-    path: Addresses, *, storage_options: Mapping[str, Any] | None = None, progress: bool = False
+    path: Addresses, *, storage_options: StorageOptions | None = None, progress: bool = False
 ) -> VerifyReport:
     """Check a store's metadata and every chunk, its tags' too, and name each damaged column and range of rows.
 
@@ -137,7 +137,7 @@ def verify(
     return VerifyReport(address, damage, checksummed)
 
 
-def _verify(path: Address, storage_options: Mapping[str, Any] | None, progress: bool) -> VerifyReport:
+def _verify(path: Address, storage_options: StorageOptions | None, progress: bool) -> VerifyReport:
     try:
         volume, format = open_volume(path, storage_options)
         if (snapshot := Snapshot.of(volume, format)) is None:
@@ -219,7 +219,7 @@ def _rows_of(part: str, span: range, arrays: Mapping[str, StoredArray], count: i
     return range(first, last + 1)
 
 
-def _unreadable(path: Address, storage_options: Mapping[str, Any] | None, progress: bool) -> Iterator[Damage]:
+def _unreadable(path: Address, storage_options: StorageOptions | None, progress: bool) -> Iterator[Damage]:
     table = open_table(path, storage_options=storage_options, bytes_only=True)
     with progress_bar(progress, "Verifying", table.rows * len(table.shown)) as advance:
         for name in table.shown:

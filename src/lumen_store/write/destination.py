@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from lumen_store.core.errors import CorruptStoreError, ExistsError, FormatError, InputError
 from lumen_store.core.limits import MAX_COLUMNS
@@ -76,7 +75,7 @@ def check_destination(path: Address, overwrite: bool) -> Snapshot | None:
     return old
 
 
-def check_name(name: Any, what: str) -> None:
+def check_name(name: object, what: str) -> None:
     """Refuse what can't name a column or a tag."""
     if not isinstance(name, str) or not name or name.encode(errors="replace").decode() != name:
         raise InputError(f"A {what}'s name must be text that isn't empty, not {name!r}.")
@@ -90,7 +89,7 @@ def check_column_count(count: int, address: str) -> None:
         )
 
 
-def check_column(name: Any, column: Any) -> None:
+def check_column(name: object, column: object) -> None:
     """Refuse a column that can't be stored."""
     check_name(name, "column")
     if not isinstance(column, Column):
@@ -101,7 +100,7 @@ def check_column(name: Any, column: Any) -> None:
         )
 
 
-def check_compression(compression: Any) -> None:
+def check_compression(compression: object) -> None:
     """Refuse an unknown codec, alone or in a dict by column."""
     for codec in compression.values() if isinstance(compression, Mapping) else [compression]:
         if codec not in COMPRESSIONS:

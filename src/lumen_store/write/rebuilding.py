@@ -10,7 +10,7 @@ import numpy as np
 from lumen_store.core.errors import InputError, StoreChangedError, warn
 from lumen_store.core.marks import Mark
 from lumen_store.core.schema import listing
-from lumen_store.core.spans import Index, as_bytes
+from lumen_store.core.spans import Index, RowChoice, as_bytes
 from lumen_store.dataset import Reader
 from lumen_store.dataset.table import Table, table_of
 from lumen_store.format.address import Address
@@ -34,7 +34,9 @@ from lumen_store.write.traces import (
 )
 
 
-def delete_rows(path: Address | Reader, rows: Any, *, drop_tags: bool = False, wait: float = 60) -> None:
+def delete_rows(
+    path: Address | Reader, rows: RowChoice, *, drop_tags: bool = False, wait: float = 60
+) -> None:
     """Erase rows. The store is written again without them, so it needs as much free space as it takes.
 
     Later rows move up. A class that only the erased rows had is renamed `deleted-N`, and keeps its number.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lumen_store.core.errors import InputError, StoreChangedError
-from lumen_store.core.spans import Index
+from lumen_store.core.spans import Index, RowChoice
 from lumen_store.dataset import Reader
 from lumen_store.dataset import open as open_store
 from lumen_store.dataset.base import Dataset, node_of
@@ -48,7 +48,7 @@ class Target:
             )
         return cls(node.table, node.options | ({} if sidecar is None else {"sidecar": sidecar}))
 
-    def numbers(self, rows: Any) -> Index:
+    def numbers(self, rows: RowChoice) -> Index:
         """Return the rows that a number, numbers or a mask name."""
         return rows_to_change(rows, self.table.rows, self.table.address)
 

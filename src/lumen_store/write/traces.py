@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -64,12 +63,12 @@ def without_erased_names(column: Column, uses: Iterable[ClassUse]) -> Column:
     return with_classes(column, names)
 
 
-def without_file_names(provenance: Mapping[str, Any]) -> dict[str, Any]:
+def without_file_names(provenance: Mapping[str, object]) -> dict[str, object]:
     """Return a provenance that names no file, at any depth. It doesn't say which rows came from which."""
     return {key: _without_names(key, value) for key, value in provenance.items()}
 
 
-def _without_names(key: str, value: Any) -> Any:
+def _without_names(key: str, value: object) -> object:
     if isinstance(value, Mapping):
         return without_file_names(value)
     if not isinstance(value, list):
@@ -81,5 +80,5 @@ def _without_names(key: str, value: Any) -> Any:
     return [_without_names(key, one) for one in value]
 
 
-def _renamed(file: Any, name: str) -> Any:
+def _renamed(file: object, name: str) -> object:
     return {**file, "name": name} if isinstance(file, Mapping) else name

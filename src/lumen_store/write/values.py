@@ -6,6 +6,7 @@ from typing import Any
 from lumen_store.core.errors import InputError
 from lumen_store.core.joining import as_given
 from lumen_store.core.schema import Cells, require_columns
+from lumen_store.core.spans import RowChoice
 from lumen_store.dataset import Reader
 from lumen_store.dataset.table import Table
 from lumen_store.engine.conform import conform
@@ -21,8 +22,8 @@ from lumen_store.write.target import Target, check_wait
 
 def update(
     path: Addresses | Reader,
-    rows: Any,
-    values: Mapping[str, Any],
+    rows: RowChoice,
+    values: Mapping[str, object],
     *,
     wait: float = 60,
     sidecar: Address | None = None,

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -27,7 +27,7 @@ _OVERFULL = 1.9  # A bin this many times its due is so because of ties.
 class Stratum(Protocol):
     """One column's traits. A row has one of them or, in a multi-label column, any number."""
 
-    labels: list[Any]
+    labels: Sequence[Hashable]
 
     @property
     def width(self) -> int:
@@ -64,7 +64,7 @@ class AnyOf:
 
     def __init__(self, source: Node, name: str) -> None:
         self.width = int(np.prod(source.columns[name].shape))  # type: ignore[arg-type]
-        self.labels: list[Any] = list(range(self.width))
+        self.labels: Sequence[Hashable] = list(range(self.width))
         self._bits = np.empty((len(source), (self.width + 7) // 8), np.uint8)
         for start, batch in scan(source, [name]):
             cells = batch[name].reshape(-1, self.width)
