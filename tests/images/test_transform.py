@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 from support.stores import plain, write
 
 import lumen_store as ls
-from lumen_store.images import batches
+from lumen_store.core.sizes import SIZES
 from lumen_store.images.boxes import RANDOM_DRAWS, random_box
 from lumen_store.images.jpeg import Jpeg
 from lumen_store.images.moving import mirrored
@@ -130,7 +130,7 @@ def test_random_boxes_have_the_distribution_of_rejection_sampling(size):
         )
         return (size[0] - height) // 2, (size[1] - width) // 2, height, width
 
-    from lumen_store.loader.recipe import Draws
+    from lumen_store.loader.draws import Draws
 
     rng, rows = np.random.default_rng(0), np.arange(4000)
     draws = Draws(0, 0, (), rows, rows * 0).for_all_rows(RANDOM_DRAWS, 0)
@@ -162,7 +162,7 @@ def test_whole_batches_move_as_single_rows_do(axis, shift, flip):
     transform = ls.ImageTransform("image", (6, 5), shift=shift, flip=flip, masks="mask")
     (together,) = ls.DataLoader(rows, 40, transform=transform, seed=0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(batches, "_SMALL_IMAGE_BYTES", 0)
+        patch.setattr(SIZES, "small_image_bytes", 0)
         (singly,) = ls.DataLoader(rows, 40, transform=transform, seed=0)
     assert plain(together) == plain(singly)
     made = together["image"] if axis is None else together["image"].take(0, axis + 1)

@@ -13,7 +13,7 @@ def reverse(batch, rng):
 
 def sort_in_place(rows):
     rows.sort(key=lambda row: -row["id"])
-    return {"id": np.array([row["id"] for row in rows])}
+    return {name: np.array([row[name] for row in rows]) for name in ("id", "row", "real")}
 
 
 @pytest.mark.parametrize(
@@ -35,19 +35,27 @@ def test_keys_follow_rows_that_a_users_function_reorders(options):
     assert sorted(batches[1]["id"][batches[1]["real"]]) == [4, 5]
 
 
-def test_keys_that_a_function_leaves_out_are_added_in_order():
-    options = {"batch_transform": lambda batch, _: {"twice": batch["id"] * 2}}
-    assert all((b["twice"] == b["row"] * 2).all() for b in ls.DataLoader(ROWS, 4, **KEYS, **options))
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_transform": lambda batch, _: {"id": batch["id"][::-1]}},
+        {"batch_transform": lambda batch, _: {"row": batch["row"][::-1]}},
+        {"collate_fn": lambda rows: {"id": sorted((row["id"] for row in rows), reverse=True)}},
+        {"collate_fn": lambda rows: [{"id": row["id"]} for row in reversed(rows)]},
+    ],
+)
+def test_a_function_that_leaves_the_keys_out_is_refused(options):
+    with pytest.raises(ls.InputError, match="'row', 'real'.*must return them"):
+        list(ls.DataLoader(ROWS, 4, **KEYS, **options))
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"collate_fn": lambda rows: rows * 2}, "as many rows"),
-        ({"collate_fn": lambda rows: [{"id": 0}] * 8}, "as many rows"),
-        ({"collate_fn": lambda rows: {"id": np.zeros(8)}}, "as many rows"),
+        ({"collate_fn": lambda rows: [rows[0]] * 8}, "as many rows"),
+        ({"collate_fn": lambda rows: ls.collate(rows[:1])}, "as many rows"),
         ({"batch_transform": lambda batch, _: {k: v * 2 for k, v in batch.items()}}, "not change them"),
-        ({"batch_transform": lambda batch, _: {"row": batch["row"][::-1]}}, "all of 'row', 'real'"),
     ],
 )
 def test_keys_that_no_longer_fit_the_rows_are_refused(options, message):

@@ -352,8 +352,8 @@ def test_a_bad_argument_is_quoted(options):
         ls.DataLoader(ls.Dataset.from_items([1]), **options)
 
 
-def test_memory_is_reused_only_once_its_batch_is_gone(path, monkeypatch):
-    monkeypatch.setattr("lumen_store.core.sizes.SIZES.recycled_from_bytes", 0)
+def test_memory_is_reused_only_once_its_batch_is_gone(path, sizes):
+    sizes.recycled_from_bytes = 0
     store = ls.open(
         write(path, {"x": np.arange(60, dtype="u1").repeat(40_000).reshape(60, -1), "id": np.arange(60)})
     )
@@ -376,3 +376,15 @@ def test_a_new_batch_size_or_dataset_counts_from_the_next_epoch():
     with pytest.raises(ls.InputError, match="state that was loaded"):
         loader.batch_size = 4
     assert loader.batch_size == 3
+
+
+def test_each_epoch_logs_its_plan(caplog):
+    rows = ls.Dataset.from_arrays({"x": np.arange(10), "unused": np.arange(10)})
+    loader = ls.DataLoader(rows, 4, batcher=ls.Adapter(x=ls.Field("x")), seed=7)
+    with caplog.at_level("DEBUG", "lumen_store"):
+        list(loader), list(loader)
+    first, second = caplog.messages
+    assert first.startswith("Epoch 0 with seed 7")
+    assert second.startswith("Epoch 1 with seed 7")
+    assert "read: x;" in first
+    assert "gather, adapter" in first

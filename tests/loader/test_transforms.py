@@ -186,14 +186,14 @@ def test_thread_safe_lets_threads_share_a_function(how):
 
 def test_an_adapter_runs_in_parallel_after_a_users_function(monkeypatch):
     calls, both_inside = iter(range(1000)), threading.Barrier(2, timeout=30)
-    convert = FieldBatcher.convert
+    convert = FieldBatcher.apply
 
     def meet(*arguments):
         if next(calls) in (10, 11):
             both_inside.wait()
         return convert(*arguments)
 
-    monkeypatch.setattr(FieldBatcher, "convert", meet)
+    monkeypatch.setattr(FieldBatcher, "apply", meet)
     loader = loader_with(Stateful(), "transform", batcher=ls.Adapter(id=ls.Field("id")))
     assert flat(served(loader)) == list(range(60))
 
@@ -257,17 +257,17 @@ def test_a_subclass_may_name_its_attributes_as_it_likes():
     assert served(ls.DataLoader(ls.concat([Mine(), Mine().select([5])]), 4)) == [[0, 1, 2, 3], [4, 5, 5]]
 
 
-def test_a_refused_state_says_what_changed(path, tmp_path):
+def test_a_state_is_refused_on_other_rows_columns_chunks_or_values(path, tmp_path):
     state = ls.DataLoader(ls.open(write(path, numbered(40))).select(slice(20)), 8).state_dict()
     rechunked = ls.open(write(tmp_path / "other.zarr", numbered(40), chunk_rows=2))
-    views = {
-        "other rows are selected": ls.open(path).select(slice(20, 40)),
-        "column 'text' is no longer read": ls.open(path, columns=["id", "x", "tokens"]).select(slice(20)),
-        "stored in another way|chunk size": rechunked.select(slice(20)),
-    }
+    views = [
+        ls.open(path).select(slice(20, 40)),
+        ls.open(path, columns=["id", "x", "tokens"]).select(slice(20)),
+        rechunked.select(slice(20)),
+    ]
     ls.add_column(path, "id", np.zeros(40, "i8"), overwrite=True)
-    for message, view in {**views, "column 'id' is changed": ls.open(path).select(slice(20))}.items():
-        with pytest.raises(ls.InputError, match=message):
+    for view in [*views, ls.open(path).select(slice(20))]:
+        with pytest.raises(ls.InputError, match="fingerprint"):
             ls.DataLoader(view, 8).load_state_dict(state)
 
 

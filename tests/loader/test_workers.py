@@ -161,3 +161,14 @@ def test_an_error_that_cannot_be_unpickled_arrives_as_text():
 
     with pytest.raises(ls.LumenStoreError, match="(?s)in transform.*Odd: row 1: too dark"):
         list(ls.DataLoader(ls.Dataset.from_items([1]), transform=transform, workers=1))
+
+
+def test_an_adapter_matches_the_classes_of_a_batch_from_a_worker_by_name():
+    def pets(classes):
+        return ls.Dataset.from_arrays({"pet": [0, 1]}, columns={"pet": ls.Column("int64", classes=classes)})
+
+    fitted = ls.Adapter(y=ls.Field("pet")).fit(pets(["cat", "dog"]))
+    (batch,) = ls.DataLoader(pets(["dog", "cat"]), 2, transform=lambda row, rng: row, workers=1)
+    assert batch["pet"].tolist() == [0, 1]
+    assert batch["pet"].flags.writeable
+    assert fitted(batch)["y"].tolist() == [1, 0]

@@ -5,23 +5,25 @@ from __future__ import annotations
 import copy
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from lumen_store.adapter.field import Field
+from lumen_store.adapter.field import Field, options_of
 from lumen_store.adapter.fitting import Measure, fit_parts, refuse_test_rows
 from lumen_store.adapter.inputs import Input, inputs_from
-from lumen_store.adapter.part import Part
+from lumen_store.adapter.part import FieldPart
 from lumen_store.adapter.ready import ColumnPlace, FieldBatcher, ReadyField
 from lumen_store.core.errors import InputError
 from lumen_store.core.joining import Schema, defining_attributes, join
 from lumen_store.core.origins import coded_columns
 from lumen_store.core.schema import Batch, Bounds, Column, listing, meaning_of, require_columns, with_meaning
+from lumen_store.core.spans import Array
 from lumen_store.dataset.base import Dataset, node_of
 from lumen_store.engine.batch import collate
 from lumen_store.engine.node import Node
-from lumen_store.engine.transforms import Bindable, Bound
+from lumen_store.engine.transforms import Transform, Upstream
+from lumen_store.storage.context import ONE_THREAD, ReadContext
 from lumen_store.views.column import column_named
 from lumen_store.views.schemas import refuse_nameless_classes, schema_of
 from lumen_store.views.stats import Stats
@@ -29,7 +31,18 @@ from lumen_store.views.stats import Stats
 _STATE_VERSION = 1
 
 
-class Adapter(Bindable):
+class _Overridden(Transform):
+    """A user's subclass of `Adapter` that has a `__call__` of its own."""
+
+    def __init__(self, adapter: Adapter, batcher: FieldBatcher) -> None:
+        self.user_function = self._adapter = adapter
+        self.inputs, self.outputs = batcher.inputs, batcher.outputs
+
+    def apply(self, batch: object, context: ReadContext, draws: Array | None = None) -> Batch:
+        return self._adapter(batch)
+
+
+class Adapter:
     """A batcher that turns columns into model inputs: a dict with an entry for each `Field`.
 
     A loader with an adapter reads only the columns that the fields name.
@@ -60,9 +73,8 @@ class Adapter(Bindable):
                     f"Adapter({name}=...) needs a Field, such as Field({field!r}), not {field!r}."
                 )
         self._fields = fields
-        self._ready: dict[str, ReadyField] = {}
-        self._attrs: dict[str, Any] = {}
-        self._matching: Sequence[Input] = ()
+        self._batcher: FieldBatcher | None = None
+        self._attrs: dict[str, object] = {}
         # What an adapter that is not fitted keeps of the first dataset that it is used on.
         self._first_columns: dict[str, Column] = {}
         self._first_bounds: dict[str, Bounds] = {}
@@ -109,17 +121,17 @@ class Adapter(Bindable):
     @property
     def columns(self) -> dict[str, Column]:
         """The type and shape of each output."""
-        return FieldBatcher(self._require_ready()).columns
+        return dict(self._ready().outputs)
 
-    def __call__(self, batch: Any) -> Batch:
+    def __call__(self, batch: object) -> Batch:
         """Convert a dict of columns, or a list of rows.
 
         Arrays that a dataset gave, and slices of them, are matched by their own class names. So is text. Other
         integers are the numbers of the adapter's classes.
         """
-        return FieldBatcher(self._require_ready(), self._matching)(batch)
+        return self._ready().apply(batch, ONE_THREAD)
 
-    def column_map(self, field: str, batch: Any) -> dict[str, ColumnPlace]:
+    def column_map(self, field: str, batch: object) -> dict[str, ColumnPlace]:
         """Return where each column is in each row of a field, given the batch that goes into the adapter.
 
         The result is a dict with a `ColumnPlace` for each column.
@@ -131,13 +143,13 @@ class Adapter(Bindable):
             >>> place.offset.tolist(), place.count.tolist()
             ([4, 4], [3, 3])
         """
-        if field not in self._require_ready():
+        if field not in self._ready().fields:
             raise InputError(f"There is no field {field!r}. The fields are {listing(self._fields)}.")
         columns = collate(batch)
         require_columns(
             self._fields[field].columns, columns, "column_map needs the batch that goes into the adapter"
         )
-        return self._ready[field].places(columns)
+        return self._ready().fields[field].places(columns)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the fields and all that was fitted as JSON, to keep with a model.
@@ -149,20 +161,13 @@ class Adapter(Bindable):
             >>> json.loads(saved) == fitted.state_dict()
             True
         """
-
-        def options(field: Field) -> dict[str, Any]:
-            found = {
-                key: list(value) if isinstance(value, tuple) else value
-                for key, value in field._options().items()
-            }
-            # Strict JSON has no NaN.
-            return found | (
-                {} if math.isfinite(field.pad_value or 0) else {"pad_value": str(field.pad_value)}
-            )
-
         fields = [
-            {"name": name, "options": options(ready.field), "parts": [part.to_json() for part in ready.parts]}
-            for name, ready in self._require_ready().items()
+            {
+                "name": name,
+                "options": _saved_options(ready.field),
+                "parts": [part.to_json() for part in ready.parts],
+            }
+            for name, ready in self._ready().fields.items()
         ]
         return {"version": _STATE_VERSION, "fields": fields, "attrs": dict(self._attrs)}
 
@@ -182,7 +187,8 @@ class Adapter(Bindable):
             if state["version"] != _STATE_VERSION:
                 raise InputError(f"The adapter's state has version {state['version']}: upgrade lumen-store.")
             for entry in state["fields"]:
-                parts, options = [Part.from_json(part) for part in entry["parts"]], dict(entry["options"])
+                parts = [FieldPart.from_json(part) for part in entry["parts"]]
+                options = dict(entry["options"])
                 if isinstance(options["pad_value"], str):
                     options["pad_value"] = float(options["pad_value"])
                 ready[entry["name"]] = ReadyField(
@@ -206,18 +212,17 @@ class Adapter(Bindable):
 
     def _schema_in(self, node: Node) -> Schema:
         """Return the inputs as a view has them. A model may well be used on another grid."""
-        schema, columns = schema_of(node, "this dataset"), {}
+        schema = schema_of(node, "this dataset")
+        columns = {}
         for name in self._inputs():
             column = schema.columns.get(name) or column_named(node, name)
             columns[name] = with_meaning(column, replace(meaning_of(column), grid=""))
         return replace(schema, columns=columns)
 
-    def _fitted_columns(self) -> dict[str, Column]:
-        return {part.name: part.column for field in self._ready.values() for part in field.parts}
-
-    def _become_ready(self, ready: dict[str, ReadyField], attrs: Mapping[str, Any]) -> None:
-        self._ready, self._attrs = ready, dict(attrs)
-        self._matching = [Input(name, column) for name, column in self._fitted_columns().items()]
+    def _become_ready(self, ready: dict[str, ReadyField], attrs: Mapping[str, object]) -> None:
+        fitted = FieldBatcher(ready, ()).fitted
+        self._batcher = FieldBatcher(ready, [Input(name, column) for name, column in fitted.items()])
+        self._attrs = dict(attrs)
 
     def _fitted(self, schema: Schema, measure: Measure, bounds: Callable[[str], Bounds]) -> Adapter:
         if not self._fields:
@@ -228,28 +233,32 @@ class Adapter(Bindable):
             for name, field in self._fields.items()
         }
         other._become_ready(ready, {} if schema.is_mapped else defining_attributes(schema.attrs))
-        if len(other.columns) < sum(len(field.columns) for field in other._ready.values()):
+        if len(other.columns) < sum(len(field.columns) for field in ready.values()):
             raise InputError(
                 "A padded field adds `<field>_shape`, and another field has that name. Rename one."
             )
         return other
 
-    def _require_ready(self) -> dict[str, ReadyField]:
-        if not self._ready:
+    def _ready(self) -> FieldBatcher:
+        if self._batcher is None:
             raise InputError("The adapter is not ready. Use the copy that `adapter.fit(dataset)` returns.")
-        return self._ready
+        return self._batcher
 
-    def _bound_to(self, node: Node) -> Bound:
+    def __transform__(self, upstream: Upstream) -> Transform:
         """Ready the adapter for a loader or a map, which never fit statistics."""
-        ready = copy.copy(self) if self._ready else self._readied_for(node)
-        fitted, source = ready._fitted_columns(), schema_of(node, "this dataset")
+        ready: Adapter = copy.copy(self) if self._batcher else self._readied_for(upstream.node)
+        batcher = ready._match(upstream.node)
+        return batcher if type(ready).__call__ is Adapter.__call__ else _Overridden(ready, batcher)
+
+    def _match(self, node: Node) -> FieldBatcher:
+        """Check a view against the training data, and take all batches to come from it."""
+        fields, fitted = self._ready().fields, self._ready().fitted
+        source = schema_of(node, "this dataset")
         refuse_nameless_classes(node, fitted)
         unnamed = {name: column for name, column in fitted.items() if column.classes is None}
-        join(Schema("the adapter's training data", unnamed, ready._attrs), [source])
-        ready._matching = inputs_from(fitted, source.columns)
-        is_overridden = type(ready).__call__ is not Adapter.__call__
-        function = ready if is_overridden else FieldBatcher(ready._ready, ready._matching)
-        return Bound(function, tuple(self._inputs()), ready.columns, batched=True)
+        join(Schema("the adapter's training data", unnamed, self._attrs), [source])
+        self._batcher = FieldBatcher(fields, inputs_from(fitted, source.columns))
+        return self._batcher
 
     def _readied_for(self, node: Node) -> Adapter:
         """Return a copy that is ready without statistics, and that gives each class the number that it first had."""
@@ -261,9 +270,7 @@ class Adapter(Bindable):
             )
 
         def bounds(name: str) -> Bounds:
-            if (
-                not node.is_plain
-            ):  # Behind a map they are only those of this view, and differ from fold to fold.
+            if not node.is_plain:  # Behind a map they are only those of this view, and differ by fold.
                 refuse(name)
             return self._first_bounds.setdefault(name, node.bounds(name))
 
@@ -275,3 +282,12 @@ class Adapter(Bindable):
         ready = self._fitted(replace(schema, columns=columns), refuse, bounds)
         self._first_columns = coded_columns(columns) | self._first_columns
         return ready
+
+
+def _saved_options(field: Field) -> dict[str, object]:
+    options = {
+        key: list(value) if isinstance(value, tuple) else value for key, value in options_of(field).items()
+    }
+    if not math.isfinite(field.pad_value or 0):
+        options["pad_value"] = str(field.pad_value)  # Strict JSON has no NaN.
+    return options

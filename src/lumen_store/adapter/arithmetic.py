@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.core.spans import Array
+from lumen_store.core.spans import Array, DType
+from lumen_store.storage.context import ReadContext
+
+_BLOCK_BYTES = 1 << 20  # All passes over a block are made while it is in the processor's cache.
 
 
 @dataclass(frozen=True)
-class Layout:
+class ChannelMove:
     """Where a cell's channel axis is and where it goes: "channels_first", "channels_last", or `None` to stay."""
 
     channel_axis: int | None
@@ -24,7 +27,8 @@ class Layout:
             return values
         place = first if self.target == "channels_first" else -1
         if self.channel_axis is None:
-            return values[..., None] if place < 0 else values[:, None] if place else values[None]
+            before = (...,) if place < 0 else (slice(None),) * place
+            return values[(*before, None)]
         return move_axis(values, first + self.channel_axis, place)
 
 
@@ -35,10 +39,32 @@ class Arithmetic:
     The constants broadcast against a cell that is in `layout`.
     """
 
-    dtype: np.dtype[Any]
-    working: np.dtype[Any]
-    layout: Layout
+    dtype: DType
+    working: DType
+    layout: ChannelMove
     width: int | None = None
     fill: Array | None = None
     shift: Array | None = None
     factor: Array | None = None
+
+
+def scaled(values: Array, shift: Array | None, factor: Array, context: ReadContext) -> Array:
+    """Return `(values - shift) * factor` as a contiguous array of the factor's type. `values` may have any strides."""
+    out = context.empty(values.shape, factor.dtype)
+    # Flat values have constants of their length, and so are one block.
+    step = max(1, len(out) if out.ndim == 1 else len(out) * _BLOCK_BYTES // max(out.nbytes, 1))
+
+    def compute(rows: slice) -> None:
+        source, target = values[rows], out[rows]
+        for start in range(0, len(target), step):
+            block = target[start : start + step]
+            block[...] = source[start : start + step]
+            if shift is not None:
+                block -= shift
+            block *= factor
+
+    if step >= len(out):
+        compute(slice(None))
+    else:
+        context.fill(out, compute)
+    return out

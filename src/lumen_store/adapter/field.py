@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import Column, dtype_name, listing, whole_number
@@ -47,10 +48,10 @@ class Field:
     def __init__(
         self,
         *columns: str,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         one_hot: bool | Iterable[str] = False,
         scale: float | None = None,
-        standardize: Literal["global", "element", "channel"] | tuple[Any, Any] | None = None,
+        standardize: Literal["global", "element", "channel"] | tuple[ArrayLike, ArrayLike] | None = None,
         fill: float | Literal["mean"] | None = None,
         flatten: bool = False,
         layout: Literal["channels_first", "channels_last"] | None = None,
@@ -64,9 +65,8 @@ class Field:
             or len(set(columns)) < len(columns)
         ):
             raise InputError(f"A Field takes the names of one or more different columns, not {columns!r}.")
-        chosen = [one_hot] if isinstance(one_hot, str) else one_hot if isinstance(one_hot, Iterable) else None
         self.columns = columns
-        self.one_hot = tuple(columns * bool(one_hot) if chosen is None else chosen)
+        self.one_hot = _chosen(one_hot, columns)
         if strays := [name for name in self.one_hot if name not in columns]:
             raise InputError(
                 f"one_hot names {listing(strays)}, but the field's columns are {listing(columns)}."
@@ -85,9 +85,6 @@ class Field:
                 f"dtype={self.dtype} can't hold scaled or standardized values. Use a float type."
             )
 
-    def _options(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "columns"}
-
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Field) and repr(self) == repr(other)
 
@@ -96,17 +93,31 @@ class Field:
 
     def __repr__(self) -> str:
         options = [
-            f"{k}={v!r}" for k, v in self._options().items() if v is not None and v is not False and v != ()
+            f"{k}={v!r}" for k, v in options_of(self).items() if v is not None and v is not False and v != ()
         ]
         return f"Field({', '.join([*map(repr, self.columns), *options])})"
 
 
-def _number(name: str, value: Any, *, finite: bool = True) -> Any:
+def options_of(field: Field) -> dict[str, object]:
+    """Return a field's keyword arguments."""
+    return {name: value for name, value in vars(field).items() if name != "columns"}
+
+
+def _number(name: str, value: float | None, *, finite: bool = True) -> float | None:
     if value is not None and not (
         isinstance(value, Real | np.bool_) and (not finite or np.isfinite(float(value)))
     ):
-        raise InputError(f"{name}={value!r} must be a {'finite ' * finite}number.")
+        kind = "a finite number" if finite else "a number"
+        raise InputError(f"{name}={value!r} must be {kind}.")
     return value.item() if isinstance(value, np.generic) else value
+
+
+def _chosen(one_hot: bool | Iterable[str], columns: tuple[str, ...]) -> tuple[str, ...]:
+    if isinstance(one_hot, str):
+        return (one_hot,)
+    if isinstance(one_hot, Iterable):
+        return tuple(one_hot)
+    return columns if one_hot else ()
 
 
 def _checked_standardize(given: Any) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from lumen_store.adapter.field import Field
-from lumen_store.adapter.part import Part
+from lumen_store.adapter.part import FieldPart
 from lumen_store.core.classes import class_index
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import Bounds, Column, element_dtype, fixed_shape, is_string, listing
@@ -49,7 +49,7 @@ def refuse_test_rows(node: Node) -> None:
 
 def fit_parts(
     field: Field, columns: Mapping[str, Column], measure: Measure, bounds: Callable[[str], Bounds]
-) -> list[Part]:
+) -> list[FieldPart]:
     """Return a field's parts."""
     parts = [_part(field, name, columns[name], bounds) for name in field.columns]
     numeric = [part for part in parts if not part.codes and not is_string(part.column)]
@@ -61,7 +61,7 @@ def fit_parts(
         if isinstance(field.standardize, str) or (fills and field.fill == "mean"):
             mean, std = _moments(part, _kept_axes(field, part), measure)
         if fills:
-            part.fill = mean if field.fill == "mean" else np.array(float(field.fill))
+            part.fill = mean if field.fill == "mean" else np.array(field.fill, np.float64)
         if isinstance(field.standardize, tuple):
             mean, std = (_given(np.array(one), number, numeric) for one in field.standardize)
             mean, std = mean / (scale or 1), std / abs(scale or 1)
@@ -91,7 +91,7 @@ def _channel_axis(name: str, column: Column) -> int | None:
     return None
 
 
-def _part(field: Field, name: str, column: Column, bounds_of: Callable[[str], Bounds]) -> Part:
+def _part(field: Field, name: str, column: Column, bounds_of: Callable[[str], Bounds]) -> FieldPart:
     if is_string(column) or column.dtype.kind not in "biuf":
         arithmetic = (
             name in field.one_hot or field.scale is not None or field.standardize or len(field.columns) > 1
@@ -114,11 +114,11 @@ def _part(field: Field, name: str, column: Column, bounds_of: Callable[[str], Bo
                 f"Column {name!r} holds the numbers of the classes {listing(column.classes)}, which measure nothing, "
                 f"so they can't be scaled or standardized. Pass one_hot=[{name!r}], or give it a field of its own."
             )
-        return Part(name, column, _channel_axis(name, column) if field.layout and axis is None else axis)
+        return FieldPart(name, column, _channel_axis(name, column) if field.layout and axis is None else axis)
     if element_dtype(column).kind not in "biu":
         raise InputError(f"one_hot needs whole numbers, and column {name!r} is {column!r}.")
     if column.classes is not None or column.dtype.kind == "b":
-        return Part(
+        return FieldPart(
             name, column, len(column.shape), (0, 2 if column.classes is None else len(column.classes))
         )
     bounds = bounds_of(name)
@@ -127,10 +127,10 @@ def _part(field: Field, name: str, column: Column, bounds_of: Callable[[str], Bo
             f"Column {name!r} has values from {bounds.min} to {bounds.max}, and a one-hot code is 1 to "
             f"{_WIDEST_ONE_HOT:,} wide. Give the column classes."
         )
-    return Part(name, column, len(column.shape), (bounds.min, bounds.max - bounds.min + 1))
+    return FieldPart(name, column, len(column.shape), (bounds.min, bounds.max - bounds.min + 1))
 
 
-def _kept_axes(field: Field, part: Part) -> tuple[int, ...]:
+def _kept_axes(field: Field, part: FieldPart) -> tuple[int, ...]:
     shape = part.column.shape
     if field.standardize == "global":
         return ()
@@ -144,7 +144,7 @@ def _kept_axes(field: Field, part: Part) -> tuple[int, ...]:
     return tuple(axis for axis, size in enumerate(shape) if size is not None)
 
 
-def _moments(part: Part, kept: tuple[int, ...], measure: Measure) -> tuple[Array, Array]:
+def _moments(part: FieldPart, kept: tuple[int, ...], measure: Measure) -> tuple[Array, Array]:
     """Return the mean and the deviation, shaped to broadcast against a cell."""
     shape = part.column.shape
     stats = measure(part.name, tuple(axis for axis in range(len(shape)) if axis not in kept))
@@ -169,7 +169,7 @@ def _moments(part: Part, kept: tuple[int, ...], measure: Measure) -> tuple[Array
     return mean.reshape(broadcast), std.reshape(broadcast)
 
 
-def _given(constant: Array, number: int, parts: list[Part]) -> Array:
+def _given(constant: Array, number: int, parts: list[FieldPart]) -> Array:
     """Return one part's piece of a given mean or deviation."""
     part, sizes = parts[number], [math.prod(fixed_shape(one.column)) for one in parts]
     shape, axis = fixed_shape(part.column), part.channel_axis

@@ -68,7 +68,7 @@ class Input:
         return found
 
 
-def _is_text(cells: Any) -> bool:
+def _is_text(cells: object) -> bool:
     values = np.asarray(cells.values if isinstance(cells, Ragged) else cells)
     return values.dtype.kind in "UT" or (
         values.dtype == object and any(isinstance(one, str) for one in values.flat)

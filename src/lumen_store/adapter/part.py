@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.adapter.arithmetic import Arithmetic, Layout
+from lumen_store.adapter.arithmetic import Arithmetic, ChannelMove, scaled
 from lumen_store.core.casting import Misfit, cast_exactly
 from lumen_store.core.classes import class_index
 from lumen_store.core.errors import InputError
@@ -22,16 +22,15 @@ from lumen_store.core.schema import (
     meaning_of,
     with_meaning,
 )
-from lumen_store.core.spans import Array, Index, expand
+from lumen_store.core.spans import Array, DType, Index, expand
 from lumen_store.storage.context import ONE_THREAD, ReadContext
 
 # Values this many deviations from zero would lose digits in float32 before the mean is taken off.
 _FAR_FROM_ZERO = 16
-_BLOCK_BYTES = 1 << 20
 
 
 @dataclass
-class Part:
+class FieldPart:
     """Converts cells to `(fill(x) - shift) * factor`, or to one-hot codes.
 
     Attributes:
@@ -47,19 +46,17 @@ class Part:
     shift: Array | None = None
     factor: Array | None = None
     fill: Array | None = None
-    _known: dict[Any, Arithmetic] = field(default_factory=dict, repr=False, compare=False)
+    _known: dict[object, Arithmetic] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def shape(self) -> tuple[int | None, ...]:
         """The shape of a converted cell, before any layout."""
         return (*self.column.shape, self.codes[1]) if self.codes else self.column.shape
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         """Return the part as JSON."""
-        arrays = {
-            key: None if (value := getattr(self, key)) is None else value.tolist()
-            for key in ("shift", "factor", "fill")
-        }
+        constants = {"shift": self.shift, "factor": self.factor, "fill": self.fill}
+        arrays = {key: None if value is None else value.tolist() for key, value in constants.items()}
         codes = self.codes and list(self.codes)
         return {
             "name": self.name,
@@ -71,7 +68,7 @@ class Part:
         }
 
     @classmethod
-    def from_json(cls, state: dict[str, Any]) -> Part:
+    def from_json(cls, state: dict[str, Any]) -> FieldPart:
         """Return the part that `to_json` describes."""
         shift, factor, fill = (
             None if state[key] is None else np.array(state[key]) for key in ("shift", "factor", "fill")
@@ -80,10 +77,11 @@ class Part:
         column = with_meaning(Column(**state["column"]), Meaning.from_json(state.get("meaning", {})))
         return cls(state["name"], column, state["channel_axis"], codes, shift, factor, fill)
 
-    def arithmetic(self, cells: Array, dtype: np.dtype[Any], layout: str | None) -> Arithmetic:
+    def arithmetic(self, cells: Array, dtype: DType, layout: str | None) -> Arithmetic:
         """Return what makes fixed-size cells like these into `dtype`, in `layout`."""
         shape = cells.shape[1:]
-        if (key := (shape, cells.dtype, dtype, layout)) not in self._known:
+        key = shape, cells.dtype, dtype, layout
+        if key not in self._known:
             working = self._working_type(cells.dtype, dtype)
             constants = [
                 None if one is None else self._by_cell(one, shape, layout).astype(working, order="C")
@@ -91,11 +89,11 @@ class Part:
             ]
             width = self.codes[1] if self.codes else None
             self._known[key] = Arithmetic(
-                dtype, working, Layout(self.channel_axis, layout), width, *constants
+                dtype, working, ChannelMove(self.channel_axis, layout), width, *constants
             )
         return self._known[key]
 
-    def convert(self, cells: Cells, dtype: Any, layout: str | None, context: ReadContext) -> Cells:
+    def convert(self, cells: Cells, dtype: DType, layout: str | None, context: ReadContext) -> Cells:
         """Return new cells of `dtype`, in `layout`."""
         if is_string(self.column):
             return cells
@@ -110,7 +108,7 @@ class Part:
             work.layout.applied(cells, 1), dtype, context, work.fill, work.shift, work.factor
         )
 
-    def checked(self, cells: Array, dtype: np.dtype[Any]) -> Array:
+    def checked(self, cells: Array, dtype: DType) -> Array:
         """Return fixed-size cells on which the arithmetic can't fail: raw, unless only a cast can tell."""
         if self.codes:
             return self._code_numbers(cells)
@@ -142,10 +140,10 @@ class Part:
 
     def laid_out(self, values: Array, layout: str | None, first: int) -> Array:
         """Return a view with the channel axis in place. A cell's axes start at `first`."""
-        view: Array = Layout(self.channel_axis, layout).applied(values, first)
+        view: Array = ChannelMove(self.channel_axis, layout).applied(values, first)
         return view
 
-    def _variable(self, cells: Ragged, dtype: Any, layout: str | None) -> Ragged:
+    def _variable(self, cells: Ragged, dtype: DType, layout: str | None) -> Ragged:
         shapes = cells.shapes
         if self.codes:
             values = self._one_hot(cells.values, dtype).reshape(-1)
@@ -183,7 +181,7 @@ class Part:
                 stride *= constant.shape[axis]
         return constant.reshape(-1)[index]
 
-    def _working_type(self, source: np.dtype[Any], dtype: np.dtype[Any]) -> np.dtype[Any]:
+    def _working_type(self, source: DType, dtype: DType) -> DType:
         if self.shift is None and self.factor is None:
             return np.result_type(source, dtype)
         far = (
@@ -194,32 +192,15 @@ class Part:
         short = np.can_cast(source, np.float32) and dtype.itemsize <= 4 and not far
         return np.dtype(np.float32 if short else np.float64)
 
-    def _numbers(self, values: Array, dtype: Any, context: ReadContext, *constants: Array | None) -> Array:
+    def _numbers(self, values: Array, dtype: DType, context: ReadContext, *constants: Array | None) -> Array:
         fill, shift, factor = constants
         if fill is not None:
             values = np.where(np.isnan(values), fill, values)
         if factor is None:
             return np.ascontiguousarray(self._cast(values, dtype))
-        out = context.empty(values.shape, factor.dtype)
-        # All passes over a block are made while it is in the cache. Flat values have constants of their length.
-        step = max(1, len(out) if out.ndim == 1 else len(out) * _BLOCK_BYTES // max(out.nbytes, 1))
+        return scaled(values, shift, factor, context).astype(dtype, copy=False)
 
-        def compute(rows: slice) -> None:
-            source, target = values[rows], out[rows]
-            for start in range(0, len(target), step):
-                block = target[start : start + step]
-                block[...] = source[start : start + step]
-                if shift is not None:
-                    block -= shift
-                block *= factor
-
-        if step >= len(out):
-            compute(slice(None))
-        else:
-            context.fill(out, compute)
-        return out.astype(dtype, copy=False)
-
-    def _cast(self, values: Array, dtype: np.dtype[Any]) -> Array:
+    def _cast(self, values: Array, dtype: DType) -> Array:
         if _always_fits(values.dtype, dtype):
             return values.astype(dtype, order="C", copy=False)
         try:
@@ -235,14 +216,15 @@ class Part:
         low, width = self.codes
         numbers = self._cast(values, np.dtype(np.int64))
         least = MISSING_CLASS if self.column.classes is not None else low
-        if len(outside := numbers[(numbers < least) | (numbers >= low + width)]):
+        outside = numbers[(numbers < least) | (numbers >= low + width)]
+        if len(outside):
             raise InputError(
                 f"Column {self.name!r} has the value {outside[0]}, outside its one-hot range of {low} to "
                 f"{low + width - 1}. Fit the adapter again on a store that has every value, or declare classes."
             )
         return numbers - low
 
-    def _one_hot(self, values: Array, dtype: Any) -> Array:
+    def _one_hot(self, values: Array, dtype: DType) -> Array:
         assert self.codes is not None
         numbers, width = self._code_numbers(values).reshape(-1), self.codes[1]
         places = np.flatnonzero(numbers >= 0)
@@ -251,7 +233,7 @@ class Part:
         return out.reshape(*values.shape, width)
 
 
-def _always_fits(source: np.dtype[Any], dtype: np.dtype[Any]) -> bool:
+def _always_fits(source: DType, dtype: DType) -> bool:
     if dtype.kind == "f" and dtype.itemsize > 2:
         return source.kind in "biu" or np.can_cast(source, dtype)
     return source == dtype or (source.kind in "biu" and dtype.kind in "iu" and np.can_cast(source, dtype))

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from lumen_store.adapter.arithmetic import Arithmetic
 from lumen_store.adapter.field import Field
 from lumen_store.adapter.inputs import Input
-from lumen_store.adapter.part import Part
+from lumen_store.adapter.part import FieldPart
 from lumen_store.core.errors import InputError
 from lumen_store.core.origins import Rows, with_origins
 from lumen_store.core.ragged import Ragged
@@ -21,6 +21,7 @@ from lumen_store.core.spans import Array, Index, as_bytes, copy_spans, edges_of,
 from lumen_store.engine.batch import as_ragged, collate
 from lumen_store.engine.conform import handed_out, no_cells
 from lumen_store.engine.csr import is_sparse
+from lumen_store.engine.transforms import Transform
 from lumen_store.storage.context import ONE_THREAD, ReadContext
 
 
@@ -55,7 +56,7 @@ class RawField:
 class ReadyField:
     """Converts each part, then joins, cuts and pads."""
 
-    def __init__(self, name: str, field: Field, parts: list[Part]) -> None:
+    def __init__(self, name: str, field: Field, parts: list[FieldPart]) -> None:
         self.name, self.field, self.parts = name, field, parts
         computed = field.scale is not None or field.standardize or field.one_hot
         own = (
@@ -63,7 +64,8 @@ class ReadyField:
             if len(parts) == 1
             else np.result_type(*(part.column.dtype for part in parts))
         )
-        self._dtype = np.dtype(field.dtype) if field.dtype else np.dtype(np.float32) if computed else own
+        default = np.dtype(np.float32) if computed else own
+        self._dtype = np.dtype(field.dtype) if field.dtype else default
         self.is_flat = field.flatten or len(parts) > 1
         self.is_variable = any(None in part.shape for part in parts)
         self._as_is = not self.is_flat and not self.is_variable
@@ -90,7 +92,7 @@ class ReadyField:
         labels = not part.codes and self._dtype.kind in "iu"
         return Column(self._dtype, shape, classes=part.column.classes if labels else None, channel_axis=axis)
 
-    def _converted(self, batch: Mapping[str, Any], context: ReadContext = ONE_THREAD) -> list[Cells]:
+    def _converted(self, batch: Batch, context: ReadContext = ONE_THREAD) -> list[Cells]:
         converted = []
         for part in self.parts:
             cells = batch[part.name]
@@ -104,7 +106,7 @@ class ReadyField:
             converted.append(part.convert(cells, self._dtype, self.field.layout, context))
         return converted
 
-    def raw(self, batch: Mapping[str, Any], itemsize: int) -> RawField | None:
+    def raw(self, batch: Batch, itemsize: int) -> RawField | None:
         """Return the field for a device whose widest float has `itemsize` bytes, if that can finish it."""
         columns = [batch[part.name] for part in self.parts]
         if self.is_variable or not all(
@@ -124,9 +126,10 @@ class ReadyField:
         pairs = zip(self.parts, columns, strict=True)
         return [part.arithmetic(cells, self._dtype, self.field.layout) for part, cells in pairs]
 
-    def convert(self, batch: Mapping[str, Any], context: ReadContext) -> Batch:
+    def convert(self, batch: Batch, context: ReadContext) -> Batch:
         """Return the field's entries of a batch."""
-        if self._as_is and type(cells := batch[self.parts[0].name]) is np.ndarray:
+        cells = batch[self.parts[0].name]
+        if self._as_is and type(cells) is np.ndarray:
             return {self.name: self.parts[0].convert(cells, self._dtype, self.field.layout, context)}
         field, converted = self.field, self._converted(batch, context)
         cells = converted[0]
@@ -148,60 +151,57 @@ class ReadyField:
             }
         return {self.name: cells.pad(field.pad_value), f"{self.name}_shape": cells.shapes}
 
-    def places(self, batch: Mapping[str, Any]) -> dict[str, ColumnPlace]:
+    def places(self, batch: Batch) -> dict[str, ColumnPlace]:
         """See `Adapter.column_map`."""
         places, limit = {}, self.field.max_length if self.is_flat else None
-        offset: Any = 0
+        offset: Index | int = 0
         for part, cells in zip(self.parts, self._converted(batch), strict=True):
             shapes = as_ragged(cells).shapes
             end = np.clip(offset + shapes.prod(axis=1), None, limit)
-            places[part.name], offset = ColumnPlace(offset + np.zeros_like(end), end - offset, shapes), end
+            places[part.name] = ColumnPlace(offset + np.zeros_like(end), end - offset, shapes)
+            offset = end
         return places
 
 
-@dataclass(frozen=True)
-class FieldBatcher:
+class FieldBatcher(Transform):
     """An adapter's ready fields.
 
     Attributes:
-        inputs: The columns that may have to be matched to the fitted ones first.
+        matching: The columns that may have to be matched to the fitted ones first.
         device_itemsize: Given where a device will finish what it can, and is the size of its widest float.
     """
 
-    fields: Mapping[str, ReadyField]
-    inputs: Sequence[Input] = ()
-    device_itemsize: int | None = None
-
-    @property
-    def columns(self) -> dict[str, Column]:
-        """The type and shape of each output."""
-        return {name: column for field in self.fields.values() for name, column in field.columns.items()}
+    def __init__(
+        self, fields: Mapping[str, ReadyField], matching: Sequence[Input], device_itemsize: int | None = None
+    ) -> None:
+        self.fields, self.matching, self.device_itemsize = fields, matching, device_itemsize
+        self.fitted = {part.name: part.column for field in fields.values() for part in field.parts}
+        self.inputs = tuple(self.fitted)
+        self.outputs = {name: column for field in fields.values() for name, column in field.columns.items()}
 
     @property
     def is_row_by_row(self) -> bool:
         """Whether a row's result is the same in any batch. Padding depends on the others."""
         return not any(field.is_variable for field in self.fields.values())
 
-    def __call__(self, batch: Any) -> Batch:
-        return self.convert(batch, ONE_THREAD)
-
-    def convert(self, batch: Any, context: ReadContext) -> Batch:
+    def apply(self, batch: object, context: ReadContext, draws: Array | None = None) -> Batch:
         """Convert a dict of columns, or a list of rows, with the context's threads and memory."""
-        columns: Any = batch if type(batch) is dict else collate(batch)
-        if isinstance(columns, list) and not columns:
-            return {name: handed_out(column, no_cells(column)) for name, column in self.columns.items()}
+        columns: Batch = batch if type(batch) is dict else collate(batch)
+        if isinstance(batch, list) and not batch:
+            return {name: handed_out(column, no_cells(column)) for name, column in self.outputs.items()}
         if isinstance(batch, Rows):
             columns = with_origins(columns, batch.columns)
         made: Batch = {}
         try:
-            if self.inputs:
-                columns = {**columns, **{one.name: one.matched(columns[one.name]) for one in self.inputs}}
+            if self.matching:
+                columns = {**columns, **{one.name: one.matched(columns[one.name]) for one in self.matching}}
             for name, field in self.fields.items():
                 raw = field.raw(columns, self.device_itemsize) if self.device_itemsize else None
                 made.update(field.convert(columns, context) if raw is None else {name: raw})
         except (LookupError, TypeError):
-            inputs = [part.name for field in self.fields.values() for part in field.parts]
-            require_columns(inputs, columns if isinstance(columns, Mapping) else {}, "The adapter's batch")
+            require_columns(
+                self.inputs, columns if isinstance(columns, Mapping) else {}, "The adapter's batch"
+            )
             raise
         return made
 

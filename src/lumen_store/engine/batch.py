@@ -1,7 +1,7 @@
 """Batches: a dict of columns, or a list of items."""
 
 from collections.abc import Mapping, Sequence, Sized
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -9,11 +9,14 @@ from lumen_store.core.errors import InputError
 from lumen_store.core.origins import keeping_origin
 from lumen_store.core.ragged import Ragged, SparseRows, interleave, interleaving, join, pick
 from lumen_store.core.schema import listing
-from lumen_store.core.spans import Index
-from lumen_store.engine.csr import each_row, from_sparse, is_sparse, stacked
+from lumen_store.core.spans import Array, Index
+from lumen_store.engine.csr import SparseMatrix, each_row, from_sparse, is_sparse, stacked
+
+Values: TypeAlias = Array | Ragged | SparseMatrix
+"""One column of a batch, as users get it. A batch that has passed a user's function may be any object."""
 
 
-def collate(batch: Any) -> Any:
+def collate(batch: object) -> Any:
     """Stack a list of items into arrays, and pass anything else through. This is the default batcher.
 
     Dicts and tuples are stacked member by member. Arrays that differ in shape give a `Ragged`, text a NumPy
@@ -36,11 +39,16 @@ def collate(batch: Any) -> Any:
         return {key: collate([item[key] for item in batch]) for key in first}
     if isinstance(first, tuple):
         members = [collate(list(member)) for member in zip(*batch, strict=True)]
-        return type(first)(*members) if hasattr(first, "_fields") else tuple(members)
+        return tuple_like(first, members)
     return stack(batch)
 
 
-def stack(cells: Sequence[Any]) -> Any:
+def tuple_like(model: tuple[object, ...], members: list[Any]) -> tuple[object, ...]:
+    """Return members as a tuple, which is a named one if `model` is."""
+    return type(model)(*members) if hasattr(model, "_fields") else tuple(members)
+
+
+def stack(cells: Sequence[Any]) -> Values:
     """Return cells as one array, or as a `Ragged` if their shapes differ."""
     if cells and all(isinstance(cell, str) for cell in cells):
         return np.array(cells, np.dtypes.StringDType())
@@ -56,7 +64,7 @@ def stack(cells: Sequence[Any]) -> Any:
     return Ragged.from_list(arrays) if len({array.shape for array in arrays}) > 1 else np.array(arrays)
 
 
-def restack(before: Any, rows: list[Any]) -> Any:
+def restack(before: object, rows: list[object]) -> object:
     """Return rows that were made from the batch `before` as columns again, where both are dicts."""
     if not isinstance(before, Mapping) or not all(isinstance(row, Mapping) for row in rows):
         return rows
@@ -76,7 +84,7 @@ def restack(before: Any, rows: list[Any]) -> Any:
     return after
 
 
-def as_ragged(cells: Any) -> Ragged:
+def as_ragged(cells: Array | Ragged) -> Ragged:
     """Return equal cells in the form of variable ones."""
     if isinstance(cells, Ragged):
         return cells
@@ -93,14 +101,14 @@ def size_of(batch: Any) -> int:
     return len(batch)
 
 
-def sizes_in(batch: Any) -> set[int]:
+def sizes_in(batch: object) -> set[int]:
     """Return the numbers of rows in all of a batch's members."""
     if isinstance(batch, Mapping | tuple):
         return set().union(*map(sizes_in, batch.values() if isinstance(batch, Mapping) else batch))
     return {size_of(batch) if isinstance(batch, Sized) and getattr(batch, "ndim", 1) != 0 else -1}
 
 
-def bytes_of(batch: Any) -> int:
+def bytes_of(batch: object) -> int:
     """Return roughly the memory that the arrays and strings in a batch or an item take."""
     if isinstance(batch, Mapping | tuple | list):
         return sum(map(bytes_of, batch.values() if isinstance(batch, Mapping) else batch))
@@ -153,7 +161,7 @@ def join_batches(batches: Sequence[Any]) -> Any:
     return [row for batch in batches for row in rows_of(batch)]
 
 
-def interleave_batches(batches: Sequence[Any], places: Sequence[slice | Index]) -> Any:
+def interleave_batches(batches: Sequence[Any], places: Sequence[slice | Index]) -> object:
     """Return the rows of one or more batches as one, each batch's at its `places`."""
     first = batches[0]
     if len(batches) == 1:
@@ -162,5 +170,6 @@ def interleave_batches(batches: Sequence[Any], places: Sequence[slice | Index]) 
         return {name: interleave_batches([batch[name] for batch in batches], places) for name in first}
     if all(isinstance(batch, np.ndarray) and batch.shape[1:] == first.shape[1:] for batch in batches):
         return interleave(batches, places)
+    joined = join_batches(batches)
     order = interleaving(places)
-    return join_batches(batches) if order is None else take_rows(join_batches(batches), order)
+    return joined if order is None else take_rows(joined, order)

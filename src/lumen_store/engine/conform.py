@@ -1,7 +1,7 @@
 """Users' values, checked against their columns and put in the stored form."""
 
 import copy
-from collections.abc import Mapping, Set, Sized
+from collections.abc import Iterable, Mapping, Set, Sized
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,8 @@ def infer_column(name: str, cells: Any) -> Column:
             cells if isinstance(cells, Ragged | list | tuple) or is_sparse(cells) else np.asarray(cells)
         )
         if isinstance(array, list | tuple) or (array.dtype == object and array.ndim == 1):
-            if (size := max(map(_size_of_cell, array), default=0)) > MAX_CELL_BYTES:
+            size = max(map(_size_of_cell, array), default=0)
+            if size > MAX_CELL_BYTES:
                 raise InputError(f"a cell has {size:,} bytes; the limit is {MAX_CELL_BYTES:,}")
             array = stack([_time(cell) for cell in array])
         if is_sparse(array):
@@ -81,11 +82,11 @@ def infer_column(name: str, cells: Any) -> Column:
         raise InputError(f"The type of column {name!r} can't be told from its values: {error}") from error
 
 
-def _size_of_cell(cell: Any) -> int:
+def _size_of_cell(cell: object) -> int:
     return len(cell) if isinstance(cell, str | bytes) else getattr(cell, "nbytes", 0)
 
 
-def _time(cell: Any) -> Any:
+def _time(cell: Any) -> object:
     if hasattr(cell, "to_datetime64"):
         return cell.to_datetime64()
     return np.datetime64(cell) if hasattr(cell, "isoformat") and not getattr(cell, "tzinfo", None) else cell
@@ -103,7 +104,7 @@ def conform_batch(
     return cells
 
 
-def as_declared(batch: Any, columns: Mapping[str, Column], where: str) -> dict[str, Cells]:
+def as_declared(batch: object, columns: Mapping[str, Column], where: str) -> dict[str, Cells]:
     """Return a dict of columns as a store with these columns would give it back."""
     cells = conform_batch(batch, columns, where)
     handed = {name: handed_out(columns[name], cells[name]) for name in cells}
@@ -111,7 +112,7 @@ def as_declared(batch: Any, columns: Mapping[str, Column], where: str) -> dict[s
     return described
 
 
-def check_names(given: Any, columns: Mapping[str, Column], where: str) -> None:
+def check_names(given: object, columns: Mapping[str, Column], where: str) -> None:
     """Refuse anything but a dict with just these columns."""
     if not isinstance(given, Mapping):
         raise InputError(f"{where}: expected a dict by column name, not a {type(given).__name__}.")
@@ -148,7 +149,10 @@ def conform(name: str, column: Column, given: Any, where: str, first_row: int = 
             return no_cells(column)
         if not is_variable(column):
             return _fixed(column, given)
-        cells = (_sparse if column.sparse else _strings if is_string(column) else _variable)(column, given)
+        if column.sparse:
+            cells = _sparse(column, given)
+        else:
+            cells = _strings(column, given) if is_string(column) else _variable(column, given)
         sizes = np.diff(cells.offsets) * cells.dtype.itemsize
         _require_small(int(sizes.max()), int(sizes.argmax()))
     except _Refusal as refusal:
@@ -162,11 +166,12 @@ def _require_small(size: int, row: int) -> None:
         raise _Refusal(f"the cell has {size:,} bytes; the limit is {MAX_CELL_BYTES:,}", row)
 
 
-def _elements(column: Column, given: Any) -> Array:
+def _elements(column: Column, given: object) -> Array:
     """Cast values, which may be class names. Raises `Misfit`."""
     if column.classes is None:
         return cast_exactly(given, column.dtype)
-    if (labels := np.asarray(given)).dtype.kind in "UTO":
+    labels = np.asarray(given)
+    if labels.dtype.kind in "UTO":
         codes = class_index(column).numbers
         flat = np.array(given, object).reshape(-1).tolist()
         numbers = [codes.get(label, label) if isinstance(label, str) else label for label in flat]
@@ -191,7 +196,7 @@ def _misfit(column: Column, misfit: Misfit, row: int) -> _Refusal:
     )
 
 
-def _misshapen(column: Column, shape: Any, row: int) -> _Refusal:
+def _misshapen(column: Column, shape: object, row: int) -> _Refusal:
     hint = "" if is_variable(column) else ". If cells differ, declare the axes that vary as None"
     return _Refusal(f"expected a cell of shape {column.shape}, not {shape}{hint}", row)
 
@@ -217,22 +222,23 @@ def _holds_arrays(given: Any) -> bool:
     )
 
 
-def _cell_by_cell(column: Column, given: Any) -> Ragged:
+def _cell_by_cell(column: Column, given: Iterable[object]) -> Ragged:
     cells = []
     for row, cell in enumerate(given):
         _require_small(cell.size * column.dtype.itemsize if isinstance(cell, np.ndarray) else 0, row)
         try:
-            cells.append(values := _elements(column, cell))
+            values = _elements(column, cell)
         except Misfit as misfit:
             raise _misfit(column, misfit, row) from None
         except ValueError:
             raise _misshapen(column, "lists of uneven length", row) from None
         if values.shape == (0,) and column.shape[:1] == (None,):  # [] is an empty cell of any rank.
-            cells[-1] = values = values.reshape([size or 0 for size in column.shape])
+            values = values.reshape([size or 0 for size in column.shape])
         if values.ndim != len(column.shape) or any(
             n not in (None, m) for n, m in zip(column.shape, values.shape, strict=True)
         ):
             raise _misshapen(column, values.shape, row)
+        cells.append(values)
     return Ragged.from_list(cells)
 
 

@@ -31,8 +31,10 @@ class Copies:
         self._view = view
         self._as_stored: RowSet = view.rows
         self._ranks: Index | None = None
-        if (order := view.as_stored()) is not None:
-            self._as_stored, self._ranks = RowList(view.rows.lookup(order)), np.argsort(order)
+        order = view.as_stored()
+        if order is not None:
+            self._as_stored = RowList(view.rows.lookup(order))
+            self._ranks = np.argsort(order)
         stores: dict[Hashable, list[int]] = {}
         self._same_store = [stores.setdefault(segment.table.origin, []) for segment in view.segments]
         for number, segments in enumerate(self._same_store):

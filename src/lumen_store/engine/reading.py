@@ -11,9 +11,9 @@ import numpy as np
 from lumen_store.core.errors import CorruptStoreError
 from lumen_store.core.origins import with_origins
 from lumen_store.core.ragged import interleaving
-from lumen_store.core.schema import Batch, Cells, Column, cell_bytes, is_variable, listing
+from lumen_store.core.schema import Cells, Column, cell_bytes, is_variable, listing
 from lumen_store.core.spans import Index, by_owner, is_sorted
-from lumen_store.engine.batch import bytes_of, interleave_batches
+from lumen_store.engine.batch import Values, bytes_of, interleave_batches
 from lumen_store.engine.conform import handed_out
 from lumen_store.engine.node import Node
 from lumen_store.engine.resolved import Held, Names, Resolved, Segments, Step
@@ -35,12 +35,17 @@ class Buffer:
         columns: For each group of segments that has any of them, its columns.
         groups: Each row's group, where there are several.
         slots: Each row's place among those of its group, where there are several.
+        streaming: They were readied to be read in runs, and not through maps.
+        row_numbers: Each row's number in its store, where a loader needs it; likewise `copy_numbers`.
     """
 
     rows: Index
     columns: dict[int, dict[str, Held]]
     groups: Index | None = None
     slots: Index | None = None
+    streaming: bool = False
+    row_numbers: Index | None = None
+    copy_numbers: Index | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +53,7 @@ class Gathered:
     """A batch as it is stored: for each group of segments, its rows and their places in the batch."""
 
     rows: Index
-    batches: dict[int, Batch]
+    batches: dict[int, dict[str, Values]]
     places: list[slice | Index]
 
 
@@ -69,7 +74,7 @@ class Steps:
         """Return a view's steps."""
         return cls(view.segments.steps, view.steps, view.segments.origins)
 
-    def apply(self, gathered: Gathered) -> Any:
+    def apply(self, gathered: Gathered) -> object:
         """Return the batch."""
         parts = [
             _applied(self.by_group[group], with_origins(batch, self.origins[group]), gathered.rows[places])
@@ -78,7 +83,7 @@ class Steps:
         return _applied(self.shared, interleave_batches(parts, gathered.places), gathered.rows)
 
 
-def _applied(steps: Iterable[Step], batch: Any, rows: Index) -> Any:
+def _applied(steps: Iterable[Step], batch: object, rows: Index) -> object:
     for step in steps:
         batch = step.apply(batch, rows)
     return batch
@@ -91,10 +96,13 @@ def by_segment(segments: Segments, rows: Index) -> list[tuple[int, slice | Index
     if is_sorted(rows):
         edges = np.searchsorted(rows, segments.edges)
         counts, bounds = np.diff(edges), edges.tolist()
-        groups: Any = [(i, slice(*bounds[i : i + 2])) for i in np.flatnonzero(counts).tolist()]
+        groups: Iterable[tuple[int, slice | Index]] = [
+            (i, slice(*bounds[i : i + 2])) for i in np.flatnonzero(counts).tolist()
+        ]
         own = rows - np.repeat(segments.edges[:-1], counts)
     else:
-        groups = by_owner(owners := segments.owners(rows))
+        owners = segments.owners(rows)
+        groups = by_owner(owners)
         own = rows - segments.edges[owners]
     return [(number, places, own[places]) for number, places in groups]
 
@@ -102,12 +110,15 @@ def by_segment(segments: Segments, rows: Index) -> list[tuple[int, slice | Index
 def read(segments: Segments, rows: Index, context: ReadContext, *, ahead: bool) -> Buffer:
     """Ready rows to be gathered. With `ahead`, read now what is cheaper to read in runs than batch by batch."""
     if len(segments.steps) == 1 or not len(rows):
-        return Buffer(rows, {0: _read_group(segments, rows, context, ahead)})
-    groups, slots, columns = segments.groups[segments.owners(rows)], np.empty_like(rows), {}
+        return Buffer(rows, {0: _read_group(segments, rows, context, ahead)}, streaming=context.streaming)
+    groups = segments.groups[segments.owners(rows)]
+    slots = np.empty_like(rows)
+    columns = {}
     for group, places in by_owner(groups):
         own = rows[places]
-        slots[places], columns[group] = np.arange(len(own)), _read_group(segments, own, context, ahead)
-    return Buffer(rows, columns, groups, slots)
+        slots[places] = np.arange(len(own))
+        columns[group] = _read_group(segments, own, context, ahead)
+    return Buffer(rows, columns, groups, slots, context.streaming)
 
 
 def _read_group(segments: Segments, rows: Index, context: ReadContext, ahead: bool) -> dict[str, Held]:
@@ -126,7 +137,8 @@ def _read_group(segments: Segments, rows: Index, context: ReadContext, ahead: bo
         each = [table[name] for table in tables]
         if ahead and first.column and is_variable(first.column):
             each = [_in_memory(one, context) for one in each]
-        if (key := tuple(id(one.slots) for one in each)) not in shared:
+        key = tuple(id(one.slots) for one in each)
+        if key not in shared:
             shared[key] = _joined_slots(each, found), each
         source = join_sources([one.source for one in each], context, lasting=ahead)
         joined[name] = Held(source, shared[key][0], first.column, address)
@@ -159,19 +171,20 @@ def reordered(buffer: Buffer, order: Index, context: ReadContext) -> Buffer:
             moved[id(index)] = index.take(order)
         return moved[id(index)]
 
+    indexes = {name: move(index) for name, index in vars(buffer).items() if isinstance(index, np.ndarray)}
     if buffer.groups is not None:
-        return Buffer(move(buffer.rows), buffer.columns, move(buffer.groups), move(buffer.slots))
+        return Buffer(columns=buffer.columns, streaming=buffer.streaming, **indexes)
     columns = {}
     for name, held in buffer.columns[0].items():
         source, slots = held.source, move(held.slots)
         if len(buffer.columns[0]) <= _LOCATED_COLUMNS:
             source, slots = source.located(slots, context)
         columns[name] = replace(held, source=source, slots=slots)
-    return Buffer(move(buffer.rows), {0: columns})
+    return Buffer(columns={0: columns}, streaming=buffer.streaming, **indexes)
 
 
 def gather(buffer: Buffer, start: int, stop: int, context: ReadContext) -> Gathered:
-    """Copy out a stretch of a buffer's rows."""
+    """Copy out a stretch of a buffer's rows, with one call of `RowSource.take` for each column."""
     rows = buffer.rows[start:stop]
     if buffer.groups is None or buffer.slots is None or not len(rows):
         group, columns = next(iter(buffer.columns.items()))
@@ -181,7 +194,7 @@ def gather(buffer: Buffer, start: int, stop: int, context: ReadContext) -> Gathe
     return Gathered(rows, batches, [mine for _, mine in groups])
 
 
-def _gathered(columns: dict[str, Held], places: slice | Index, context: ReadContext) -> Batch:
+def _gathered(columns: dict[str, Held], places: slice | Index, context: ReadContext) -> dict[str, Values]:
     batch = {}
     for name, held in columns.items():
         if held.slots is not None:
@@ -192,7 +205,7 @@ def _gathered(columns: dict[str, Held], places: slice | Index, context: ReadCont
     return batch
 
 
-def _handed_out(name: str, held: Held, cells: Cells) -> Any:
+def _handed_out(name: str, held: Held, cells: Cells) -> Values:
     try:
         return handed_out(held.column, cells) if held.column else cells
     except UnicodeDecodeError as error:

@@ -94,10 +94,13 @@ class BaseTable(ABC):
 class Step(ABC):
     """Something that is done to a batch after it is gathered."""
 
-    needs_one_thread = False  # It runs a user's function that may hold state.
+    @property
+    def user_function(self) -> object:
+        """A user's function that it runs, which may hold state; or `None`."""
+        return None
 
     @abstractmethod
-    def apply(self, batch: Any, rows: Index) -> Any:
+    def apply(self, batch: Any, rows: Index) -> object:
         """Return the new batch. `rows` count through the view's tables."""
 
     def shifted(self, rows: int) -> Step:
@@ -183,7 +186,8 @@ class Resolved:
     @property
     def needs_one_thread(self) -> bool:
         """Whether a step runs a user's function that may hold state."""
-        return any(step.needs_one_thread for steps in (*self.segments.steps, self.steps) for step in steps)
+        every = (*self.segments.steps, self.steps)
+        return any(step.user_function is not None for steps in every for step in steps)
 
     def then(self, step: Step) -> Resolved:
         """Return this view with one more step."""
@@ -203,7 +207,8 @@ class Resolved:
         cuts = np.append(expand(np.zeros_like(counts), counts), 0)
         cuts *= run_rows
         cuts += np.repeat(edges, np.append(counts, 1))
-        if (as_stored := self.as_stored()) is None:
+        as_stored = self.as_stored()
+        if as_stored is None:
             return self.rows.count_below(cuts), None
         return np.searchsorted(self.rows.lookup(as_stored), cuts), as_stored
 

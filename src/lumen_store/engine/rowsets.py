@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import zlib
 from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -210,7 +210,7 @@ def sliced(index: slice, count: int) -> range:
         raise RowIndexError(f"{index} must have whole numbers, and a step that isn't 0.") from error
 
 
-def row_numbers(index: Any, count: int, *, wrap: bool = False) -> Index:
+def row_numbers(index: object, count: int, *, wrap: bool = False) -> Index:
     """Return what a slice, a mask or numbers pick out of `count` rows, as NumPy would."""
     if isinstance(index, slice):
         rows = sliced(index, count)
@@ -235,14 +235,14 @@ def row_numbers(index: Any, count: int, *, wrap: bool = False) -> Index:
     return numbers % count if low < 0 or high >= count else numbers
 
 
-def one_row(index: Any) -> list[int]:
+def one_row(index: object) -> list[int]:
     """Return a single index as a list."""
     if isinstance(index, bool) or not hasattr(index, "__index__"):
         raise RowIndexError(f"{index!r} is not a row's number.")
     return [operator.index(index)]
 
 
-def row_set(index: Any, count: int) -> Picked:
+def row_set(index: object, count: int) -> Picked:
     """Return the most compact set for an index."""
     if isinstance(index, slice):
         return RowRange(sliced(index, count))
@@ -253,10 +253,8 @@ def row_set(index: Any, count: int) -> Picked:
         and max(index[0], index[-1]) < count
     ):
         return RowRange(index)
-    if (
-        not isinstance(index, range)
-        and (flags := np.asarray(index)).dtype == bool
-        and flags.shape == (count,)
-    ):
-        return RowMask([flags])
+    if not isinstance(index, range):
+        flags = np.asarray(index)
+        if flags.dtype == bool and flags.shape == (count,):
+            return RowMask([flags])
     return RowList(row_numbers(index, count))

@@ -4,27 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
 from lumen_store.core.errors import InputError
 from lumen_store.core.ragged import Ragged
-from lumen_store.core.schema import Batch, Column, require_columns
+from lumen_store.core.schema import Batch, Cells, Column, fixed_shape, require_columns
+from lumen_store.core.sizes import SIZES
 from lumen_store.core.spans import Array
-from lumen_store.engine.batch import collate
-from lumen_store.engine.node import Node
+from lumen_store.engine.batch import collate, size_of
 from lumen_store.engine.reading import take
-from lumen_store.engine.transforms import BadCell, Batchwise
+from lumen_store.engine.transforms import BadCell, Transform, Upstream
 from lumen_store.images import pixels
 from lumen_store.images.boxes import RANDOM_DRAWS, Box, Size, largest_centred, random_box
 from lumen_store.images.moving import MOVE_DRAWS, Moves
 from lumen_store.images.resampling import Decoded, Picture, encoded_picture, nearest
 from lumen_store.storage.context import ReadContext
 
+T = TypeVar("T")
+
 _ROWS_A_JOB = 8
-_SMALL_IMAGE_BYTES = 32 << 10
 _GREY_WEIGHTS = np.array([19595, 38470, 7471], np.uint32)  # ITU-R 601, in 65,536ths.
 
 
@@ -57,64 +58,64 @@ class Settings:
         return largest_centred(image, self.size, self.area[0]) if self.crop else Box(0, 0, *image)
 
 
-@dataclass(frozen=True)
-class ImageBatches(Batchwise):
-    """Settings, and what is known of the columns before them (`stored`) and after them (`changes`)."""
+class ImageBatches(Transform):
+    """Settings, and what is known of the columns before them (`stored`) and after them (`outputs`)."""
 
-    settings: Settings
-    stored: Mapping[str, Column] = field(default_factory=dict)
-    changes: Mapping[str, Column] = field(default_factory=dict)
-    followers: tuple[str, ...] = ()
+    passes_others = True
+
+    def __init__(
+        self,
+        settings: Settings,
+        stored: Mapping[str, Column] | None = None,
+        outputs: Mapping[str, Column] | None = None,
+        followers: tuple[str, ...] = (),
+    ) -> None:
+        self.settings, self.followers = settings, followers
+        self.stored, self.outputs = stored or {}, outputs or {}
+        self.inputs = settings.columns
+        if settings.crop == "random":
+            self.draws = MOVE_DRAWS + RANDOM_DRAWS
+        elif settings.shift or settings.flip:
+            self.draws = MOVE_DRAWS
 
     @classmethod
-    def readied(
-        cls, named: Settings, followers: tuple[str, ...], node: Node, columns: Mapping[str, Column]
-    ) -> ImageBatches:
+    def readied(cls, named: Settings, followers: tuple[str, ...], upstream: Upstream) -> ImageBatches:
         """Work out the output of a view's rows. An encoded mask has the type of the first."""
         settings = named.with_masks(followers)
-        stored = {name: columns[name] for name in settings.columns if name in columns}
-        changes = {}
+        stored = {name: upstream.columns[name] for name in settings.columns if name in upstream.columns}
+        outputs = {}
         for name, column in stored.items():
-            if column.dtype is bytes and name in settings.masks and len(node):
+            if column.dtype is bytes and name in settings.masks and len(upstream.node):
                 with suppress(Exception):  # The batch that has this row will say what is wrong with it.
-                    column = _column_of(
-                        pixels.mask_numbers(collate(take(node, np.zeros(1, np.int64), (name,)))[name][0])
-                    )
-            changes[name] = _output_column(settings, name, column)
-        return cls(named, stored, changes, followers)
+                    first = collate(take(upstream.node, np.zeros(1, np.int64), (name,)))[name][0]
+                    column = _column_of(pixels.mask_numbers(first))
+            outputs[name] = _output_column(settings, name, column)
+        return cls(named, stored, outputs, followers)
 
-    @property
-    def inputs(self) -> tuple[str, ...]:
-        return self.settings.columns
-
-    @property
-    def draws(self) -> int:
+    def apply(self, batch: object, context: ReadContext, draws: Array | None = None) -> Batch:
         settings = self.settings
-        return (
-            MOVE_DRAWS + RANDOM_DRAWS
-            if settings.crop == "random"
-            else MOVE_DRAWS * bool(settings.shift or settings.flip)
-        )
+        columns = collate(batch)
+        require_columns(settings.columns, columns if isinstance(columns, Mapping) else {}, "ImageTransform")
+        if present := [name for name in self.followers if name in columns]:
+            with_masks = ImageBatches(settings.with_masks(present), self.stored, self.outputs)
+            return with_masks.apply(columns, context, draws)
+        count = size_of(columns)
+        if not count:
+            empty = {name: np.empty((0, *fixed_shape(one)), one.dtype) for name, one in self.outputs.items()}
+            return {**columns, **empty}
+        if draws is None or not self.draws:
+            draws = np.zeros((count, MOVE_DRAWS))
+        return self._transformed(columns, draws, context)
 
-    def apply(self, batch: Any, draws: Array, context: ReadContext) -> Batch:
-        settings, batch = self.settings, collate(batch)
-        require_columns(settings.columns, batch if isinstance(batch, Mapping) else {}, "ImageTransform")
-        if present := [name for name in self.followers if name in batch]:
-            return replace(self, settings=settings.with_masks(present), followers=()).apply(
-                batch, draws, context
-            )
-        if not len(draws):
-            return {
-                **batch,
-                **{name: np.empty((0, *one.shape), one.dtype) for name, one in self.changes.items()},
-            }
-        moves = Moves.drawn(
-            draws if self.draws else np.zeros((len(draws), MOVE_DRAWS)), settings.shift, flip=settings.flip
-        )
+    def _transformed(self, batch: Batch, draws: Array, context: ReadContext) -> Batch:
+        settings = self.settings
+        moves = Moves.drawn(draws, settings.shift, flip=settings.flip)
         outputs = {name: self._output(name, batch) for name in settings.columns}
         if all(self._only_moves(batch[name], column) for name, column in outputs.items()):
             return {**batch, **{name: _moved(batch[name], column, moves) for name, column in outputs.items()}}
-        made = {name: context.empty((len(draws), *one.shape), one.dtype) for name, one in outputs.items()}  # type: ignore[arg-type]
+        made = {
+            name: context.empty((len(draws), *fixed_shape(one)), one.dtype) for name, one in outputs.items()
+        }
         targets = {name: _channels_last(made[name], one.channel_axis, 1) for name, one in outputs.items()}
         box_draws = draws[:, MOVE_DRAWS:].tolist()
 
@@ -130,30 +131,33 @@ class ImageBatches(Batchwise):
 
     def _output(self, name: str, batch: Batch) -> Column:
         cell = batch[name][0]
-        if name in self.changes and isinstance(cell, bytes) == (self.stored[name].dtype is bytes):
-            return self.changes[name]
+        if name in self.outputs and isinstance(cell, bytes) == (self.stored[name].dtype is bytes):
+            return self.outputs[name]
         if isinstance(cell, bytes) and name in self.settings.masks:
             cell = _checked(batch, name, 0, pixels.mask_numbers)
         return _output_column(
             self.settings, name, Column(bytes) if isinstance(cell, bytes) else _column_of(cell)
         )
 
-    def _only_moves(self, cells: Any, output: Column) -> bool:
+    def _only_moves(self, cells: Cells, output: Column) -> bool:
         settings = self.settings
         if isinstance(cells, Ragged) or (cells.shape[1:], cells.dtype) != (output.shape, output.dtype):
             return False
         is_whole = settings.crop != "random" and settings.area[0] == 1
-        return is_whole and cells[0].nbytes <= _SMALL_IMAGE_BYTES and settings.shift <= max(settings.size)
+        return (
+            is_whole and cells[0].nbytes <= SIZES.small_image_bytes and settings.shift <= max(settings.size)
+        )
 
-    def _decoded(self, name: str, cell: Any) -> Array:
+    def _decoded(self, name: str, cell: object) -> Array:
         """Return a decoded cell with its channels last."""
-        cell, column = np.asarray(cell), self.stored.get(name)
+        cell = np.asarray(cell)
+        column = self.stored.get(name)
         if cell.ndim not in (2, 3) or not cell.size:
             raise InputError(f"it has the shape {cell.shape}")
         known = column and len(column.shape) == cell.ndim
         return _channels_last(cell, _channel_axis(column if column and known else _column_of(cell)), 0)
 
-    def _picture(self, cell: Any) -> Picture:
+    def _picture(self, cell: object) -> Picture:
         mode = self.settings.mode
         if isinstance(cell, bytes):
             return encoded_picture(cell, mode or "RGB")
@@ -168,7 +172,7 @@ class ImageBatches(Batchwise):
         return Decoded(values)
 
     def _write(
-        self, cell: Any, name: str, picture: Picture, box: Box, moves: Moves, number: int, out: Array
+        self, cell: object, name: str, picture: Picture, box: Box, moves: Moves, number: int, out: Array
     ) -> None:
         size = self.settings.size
         if name == self.settings.image:
@@ -190,7 +194,7 @@ class ImageBatches(Batchwise):
         moves.place(number, np.broadcast_to(values, out.shape), out)
 
 
-def _checked(batch: Batch, name: str, number: int, function: Callable[..., Any], *arguments: Any) -> Any:
+def _checked(batch: Batch, name: str, number: int, function: Callable[..., T], *arguments: object) -> T:
     """Call a function on a cell, and say which cell it was if that fails."""
     try:
         return function(batch[name][number], *arguments)
@@ -201,8 +205,9 @@ def _checked(batch: Batch, name: str, number: int, function: Callable[..., Any],
         raise BadCell(name, number, f"ImageTransform can't use it{file}: {pixels.reason(error)}") from error
 
 
-def _column_of(cell: Any) -> Column:
-    return Column(np.asarray(cell).dtype, np.shape(cell))
+def _column_of(cell: object) -> Column:
+    values = np.asarray(cell)
+    return Column(values.dtype, values.shape)
 
 
 def _channel_axis(column: Column) -> int | None:
@@ -213,9 +218,9 @@ def _channel_axis(column: Column) -> int | None:
 
 def _channels_last(values: Array, axis: int | None, first: int) -> Array:
     """Return a view of cells whose axes start at `first`."""
-    return (
-        values[..., None] if axis is None else values if axis == 2 else np.moveaxis(values, first + axis, -1)
-    )
+    if axis is None:
+        return values[..., None]
+    return values if axis == 2 else np.moveaxis(values, first + axis, -1)
 
 
 def _moved(cells: Array, column: Column, moves: Moves) -> Array:

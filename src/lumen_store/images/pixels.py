@@ -78,7 +78,7 @@ def reason(error: Exception) -> str:
     )
 
 
-def checked_size(size: Any) -> Size:
+def checked_size(size: object) -> Size:
     """Return the argument `size` as (height, width)."""
     sides = tuple(size) if isinstance(size, tuple | list) else (size, size)
     if len(sides) != 2:

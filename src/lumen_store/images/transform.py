@@ -10,14 +10,13 @@ from typing import Any, Literal
 import numpy as np
 
 from lumen_store.core.errors import InputError
-from lumen_store.core.schema import Column, whole_number
+from lumen_store.core.schema import whole_number
 from lumen_store.engine.batch import collate, rows_of
-from lumen_store.engine.node import Node
-from lumen_store.engine.transforms import BadCell, Batchwise, Declaring, stored_masks
+from lumen_store.engine.transforms import BadCell, Transform, Upstream, stored_masks
 from lumen_store.storage.context import ONE_THREAD
 
 
-class ImageTransform(Declaring):
+class ImageTransform:
     """Decodes, crops, resizes and augments a column of images, and gives `uint8` pixels of one size.
 
     It is a loader's `transform`, and works in `ds.map` where it draws nothing at random. It declares its columns,
@@ -67,7 +66,6 @@ class ImageTransform(Declaring):
             raise InputError(f'crop={crop!r} must be None, "center" or "random".')
         if mode not in (None, "RGB", "L"):
             raise InputError(f'mode={mode!r} must be None, "RGB" or "L".')
-        shift, ratio = whole_number("shift", shift, 0), _checked_range("ratio", ratio, math.inf)
         self._batches = batches.ImageBatches
         self._settings = batches.Settings(
             column,
@@ -75,44 +73,49 @@ class ImageTransform(Declaring):
             pixels.checked_size(size),
             crop,
             _checked_area(area, crop),
-            ratio,
-            shift,
+            _checked_range("ratio", ratio, math.inf),
+            whole_number("shift", shift, 0),
             bool(flip),
             mode,
         )
 
-    def __call__(self, row: Mapping[str, Any], rng: np.random.Generator | None = None) -> dict[str, Any]:
+    def __call__(self, row: Mapping[str, object], rng: np.random.Generator | None = None) -> dict[str, Any]:
         """Transform one row. A loader doesn't call this, but works on whole batches."""
         batches = self._batches(self._settings)
         if batches.draws and rng is None:
             raise InputError("This ImageTransform draws at random, so it needs an rng: transform(row, rng).")
-        draws = rng.random((1, batches.draws)) if rng else np.empty((1, 0))
+        draws = rng.random((1, batches.draws)) if rng else None
         own = {name: cell for name, cell in row.items() if name in self._settings.columns}
         try:
-            return {**row, **rows_of(batches.apply(collate([own]), draws, ONE_THREAD))[0]}
+            return {**row, **rows_of(batches.apply(collate([own]), ONE_THREAD, draws))[0]}
         except BadCell as bad:
             raise bad.in_rows(None) from bad.__cause__
 
-    def _leaders(self) -> dict[str, str]:
-        return dict.fromkeys(self._settings.columns, self._settings.image)
-
-    def _readied(self, node: Node, columns: Mapping[str, Column], leaders: Mapping[str, str]) -> Batchwise:
+    def __transform__(self, upstream: Upstream) -> Transform:
         settings = self._settings
+        leaders: dict[str, str] = {}
+        for transform in upstream.chain:
+            if isinstance(transform, ImageTransform):
+                leaders |= ImageTransform._leaders(transform)
         # A mask that no transform names goes with the first one's images, so that it moves only once.
         first = next(iter(leaders))
         followers = tuple(
             name
-            for name in stored_masks(node.resolve(None), settings.image)
+            for name in stored_masks(upstream.node.resolve(None), settings.image)
             if leaders.get(name, first) == settings.image and name not in settings.masks
         )
-        return self._batches.readied(settings, followers, node, columns)
+        return self._batches.readied(settings, followers, upstream)
+
+    def _leaders(self) -> dict[str, str]:
+        """Return, for each column that it names, the column whose geometry that gets."""
+        return dict.fromkeys(self._settings.columns, self._settings.image)
 
     def __repr__(self) -> str:
         settings = self._settings
         return f"<ImageTransform of {settings.image!r} to {settings.size[0]} x {settings.size[1]}>"
 
 
-def _checked_area(area: Any, crop: str | None) -> tuple[float, float]:
+def _checked_area(area: object, crop: str | None) -> tuple[float, float]:
     if area is None:
         return (0.08, 1) if crop == "random" else (1, 1)
     if crop == "random":

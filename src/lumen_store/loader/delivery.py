@@ -24,22 +24,23 @@ class Delivery:
         """Return the part of an adapter's work that comes before `send`."""
         return fields
 
-    def send(self, batch: Any) -> Any:
+    def send(self, batch: object) -> object:
         """Start a batch on its way. This runs on a worker thread."""
         return batch
 
-    def receive(self, sent: Any) -> Any:
+    def receive(self, sent: object) -> object:
         """Return what the loop gets. This runs on the loop's thread."""
         return sent
 
-    def batches_of(self, block: dict[str, Any], edges: Sequence[int]) -> Iterator[dict[str, Any]]:
+    def batches_of(self, block: object, edges: Sequence[int]) -> Iterator[dict[str, object]]:
         """Yield a received block's batches, which are disjoint slices of it. No Python code runs for each."""
+        assert isinstance(block, dict)
         columns = [
             cells if isinstance(cells, list) else self.slices(cells, edges) for cells in block.values()
         ]
         return map(dict, map(zip, repeat(tuple(block)), zip(*columns, strict=True)))
 
-    def slices(self, cells: Any, edges: Sequence[int]) -> Iterable[Any]:
+    def slices(self, cells: Any, edges: Sequence[int]) -> Iterable[object]:
         """Cut one column of a block."""
         count, size = len(edges) - 1, edges[1]
         if count * size == edges[-1] and cells.dtype.kind not in "OT":  # Only the last batches can be short.
@@ -48,12 +49,14 @@ class Delivery:
         return map(cells.__getitem__, map(slice, edges, edges[1:]))
 
 
-def with_ragged_split(block: dict[str, Any], edges: Sequence[int]) -> dict[str, Any]:
+def with_ragged_split(block: object, edges: Sequence[int]) -> dict[str, object]:
     """Return a block whose variable columns are lists of batches. Cut on a device, they would wait for it."""
+    assert isinstance(block, dict)
     return {name: _split(cells, edges) for name, cells in block.items()}
 
 
-def _split(cells: Any, edges: Sequence[int]) -> Any:
+def _split(cells: object, edges: Sequence[int]) -> object:
+    batches = map(slice, edges, edges[1:])
     if is_sparse(cells):  # SciPy's own slices are copies.
-        return list(map(to_csr, _split(from_sparse(cells), edges)))
-    return list(map(cells.__getitem__, map(slice, edges, edges[1:]))) if isinstance(cells, Ragged) else cells
+        return list(map(to_csr, map(from_sparse(cells).__getitem__, batches)))
+    return list(map(cells.__getitem__, batches)) if isinstance(cells, Ragged) else cells

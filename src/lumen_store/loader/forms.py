@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from lumen_store.core.errors import InputError
 from lumen_store.core.ragged import Ragged
-from lumen_store.engine.batch import as_ragged
+from lumen_store.core.spans import Array
+from lumen_store.engine.batch import as_ragged, tuple_like
 
-Place: TypeAlias = tuple[Any, ...]
+Place: TypeAlias = tuple[object, ...]
 """Who gets a batch, then the keys or numbers that lead to one of its columns."""
 
 
@@ -21,13 +22,13 @@ class Forms:
 
     ragged: dict[Place, bool] = field(default_factory=dict)
 
-    def settled(self, batch: Any, place: Place) -> Any:
+    def settled(self, batch: object, place: Place) -> object:
         """Return a batch whose columns have their forms."""
         if type(batch) is dict:
             return {name: self.settled(cells, (*place, name)) for name, cells in batch.items()}
         if isinstance(batch, tuple):
             members = [self.settled(cells, (*place, number)) for number, cells in enumerate(batch)]
-            return type(batch)(*members) if hasattr(batch, "_fields") else tuple(members)
+            return tuple_like(batch, members)
         if isinstance(batch, Ragged):
             return batch if self.ragged.setdefault(place, True) else _as_array(batch, place)
         if isinstance(batch, np.ndarray) and batch.ndim > 1:
@@ -35,10 +36,10 @@ class Forms:
         return batch
 
 
-def _as_array(cells: Ragged, place: Place) -> Any:
+def _as_array(cells: Ragged, place: Place) -> Array:
     shapes = np.unique(np.asarray(cells.shapes), axis=0).tolist()
     if len(shapes) == 1:
-        return cells.values.reshape(len(cells), *shapes[0])
+        return np.reshape(cells.values, (len(cells), *shapes[0]))
     column = f"column {place[-1]!r}" if len(place) > 1 else "the rows"
     raise InputError(
         f"The cells of {column} had one shape in the first batch, which made it an array. This batch has "

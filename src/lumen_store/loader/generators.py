@@ -8,7 +8,6 @@ import random
 import sys
 from collections.abc import Callable, Mapping
 from numbers import Number
-from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -27,14 +26,13 @@ def seed_global_generators(words: list[int]) -> None:
 
 
 def _global_generator(number: int) -> object:
-    functions: tuple[Any, ...] = random.random, np.random.random
-    return functions[number].__self__
+    return (random.random, np.random.random)[number].__self__  # type: ignore[attr-defined]
 
 
 class WorkerPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Sends the global generators by name. `from random import random` would otherwise bring a copy of one."""
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> object:
         if isinstance(value, random.Random | np.random.RandomState):
             number = int(isinstance(value, np.random.RandomState))
             if value is _global_generator(number):
@@ -42,7 +40,7 @@ class WorkerPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def refuse_own_generators(functions: object, make_batch: Callable[[], Any]) -> None:
+def refuse_own_generators(functions: object, make_batch: Callable[[], object]) -> None:
     """Make one batch twice, and refuse if the results differ, or the generators that `functions` hold have moved.
 
     The second check finds a function that tosses a coin, and got the same side twice.
@@ -57,7 +55,7 @@ def refuse_own_generators(functions: object, make_batch: Callable[[], Any]) -> N
         )
 
 
-def _contents(value: Any) -> object:
+def _contents(value: object) -> object:
     """Return what is equal for equal batches. Of an object that is no array or container, that is its type."""
     if is_sparse(value):
         value = from_sparse(value)
@@ -67,7 +65,8 @@ def _contents(value: Any) -> object:
         return _contents(list(value.items()))
     if isinstance(value, list | tuple):
         return [_contents(one) for one in value]
-    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
         return _contents(value.detach().cpu().to_dense().reshape(-1).contiguous().view(torch.uint8).numpy())
     if isinstance(value, np.ndarray):
         return _contents(value.tolist()) if value.dtype.kind in "OT" else value.tobytes()
@@ -87,7 +86,7 @@ class _GeneratorFinder(WorkerPickler):
         super().__init__(file, pickle.HIGHEST_PROTOCOL, lambda _: None)  # Arrays are not copied.
         self.states: list[object] = []
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> object:
         torch = sys.modules.get("torch")
         if isinstance(value, np.random.BitGenerator):
             self.states.append(_contents(value.state))

@@ -2,40 +2,40 @@
 
 from __future__ import annotations
 
+import copy
+import logging
 import os
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, Literal
 
-from lumen_store.adapter.ready import FieldBatcher
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import Column, whole_number
 from lumen_store.dataset.base import Dataset, node_of
-from lumen_store.engine.copies import Copies
 from lumen_store.engine.node import Node
-from lumen_store.engine.reading import Steps
 from lumen_store.loader.delivery import Delivery
+from lumen_store.loader.epochs import Epoch, Epochs
 from lumen_store.loader.forms import Forms
 from lumen_store.loader.ordering import Ordering
+from lumen_store.loader.plan import EpochPlan, LoaderOptions
 from lumen_store.loader.prefetch import Prefetcher
-from lumen_store.loader.recipe import Recipe, Transform
+from lumen_store.loader.recipe import Augment, Batcher, Collator
 from lumen_store.loader.sampling import Sampling
-from lumen_store.loader.seeds import Equals, equals_of, refuse_repeat
-from lumen_store.loader.stages import Sent, Stages
+from lumen_store.loader.stages import Maker, Stages
 from lumen_store.loader.state import Cursor
 from lumen_store.loader.timings import Timings
-from lumen_store.loader.work import bound_work
+from lumen_store.loader.work import Functions
 from lumen_store.plan.budget import parse_bytes
 from lumen_store.plan.order import Batching
-from lumen_store.plan.share import Share
-from lumen_store.storage.context import default_threads
 from lumen_store.storage.memory import Recycler
 
 if TYPE_CHECKING:
     from lumen_store.loader.workers import Workers
+
+_log = logging.getLogger("lumen_store")
 
 
 def checked_ranks(rank: int, world_size: int) -> tuple[int, int]:
@@ -45,7 +45,7 @@ def checked_ranks(rank: int, world_size: int) -> tuple[int, int]:
     return int(rank), int(world_size)
 
 
-def _checked_node(dataset: Dataset[Any]) -> Node:
+def _checked_node(dataset: object) -> Node:
     if not isinstance(dataset, Dataset):
         raise InputError(
             f"DataLoader needs a Dataset, not a {type(dataset).__name__}. "
@@ -107,10 +107,10 @@ class DataLoader:
         dataset: Dataset[Any],
         batch_size: int = 1,
         *,
-        batcher: Callable[[Any], Any] | None = None,
-        collate_fn: Callable[[list[Any]], Any] | None = None,
-        transform: Transform | Sequence[Transform] | None = None,
-        batch_transform: Transform | None = None,
+        batcher: Batcher | None = None,
+        collate_fn: Collator | None = None,
+        transform: Augment | Sequence[Augment] | None = None,
+        batch_transform: Augment | None = None,
         transform_columns: Mapping[str, Column] | None = None,
         shuffle: bool | Literal["exact"] = False,
         sampling: Sampling | None = None,
@@ -131,23 +131,21 @@ class DataLoader:
             raise InputError(f'shuffle={shuffle!r} must be False, True or "exact".')
         self.dataset = dataset
         self.batch_size = whole_number("batch_size", batch_size, 1)
-        self._threads = None if threads is None else whole_number("threads", threads, 0)
-        self._thread_safe = bool(thread_safe)
-        self._given_seed = None if seed is None else whole_number("seed", seed, 0)
-        self._seed = self._given_seed  # Otherwise fixed by the first batch, or by a state.
-        self._epoch_was_set = False
         self._given_ranks = checked_ranks(rank, world_size)
-        self._worker_count = whole_number("workers", workers, 0)
         if real_key is not None and (not isinstance(real_key, str) or real_key in ("", row_key)):
             raise InputError(
                 f"real_key={real_key!r} must be a name for the column that it adds, other than row_key."
             )
-        self._row_key, self._real_key = row_key, real_key
-        self._work_for = partial(
-            bound_work, batcher, collate_fn, transform, batch_transform, transform_columns
+        self._options = LoaderOptions(
+            None if threads is None else whole_number("threads", threads, 0),
+            bool(thread_safe),
+            whole_number("workers", workers, 0),
+            row_key,
+            real_key,
         )
-        self._work = self._work_for(node)
-        self._ordering = Ordering(
+        self._functions = Functions(batcher, collate_fn, transform, batch_transform, transform_columns)
+        self._work = self._functions.bound_to(node)
+        ordering = Ordering(
             node,
             self._work.inputs,
             Batching(self.batch_size, bool(drop_last), filled=real_key is not None),
@@ -156,51 +154,43 @@ class DataLoader:
             sampling,
             bucket_by,
         )
-        self._next = Cursor()
-        self._running: Cursor | None = None
+        seed = None if seed is None else whole_number("seed", seed, 0)
+        self._epochs = Epochs(ordering, seed, has_draws=self._work.recipe.has_transforms or workers > 0)
         self._timings = Timings()
         self._workers: Workers | None = None
         self._forms: Forms | None = None
-        self._first_epoch: tuple[Equals, Cursor] | None = None
 
     def __setattr__(self, name: str, value: Any) -> None:
         # These two are no properties, since Lightning copies a loader from its `vars`.
-        if name == "dataset" and "_ordering" in vars(self) and value is not self.dataset:
+        if name == "dataset" and "_epochs" in vars(self) and value is not self.dataset:
             self._replan(value, self.batch_size)
-        elif name == "batch_size" and "_ordering" in vars(self) and value != self.batch_size:
+        elif name == "batch_size" and "_epochs" in vars(self) and value != self.batch_size:
             self._replan(self.dataset, value)
         super().__setattr__(name, value)
 
-    def _replan(self, dataset: Dataset[Any], batch_size: int) -> None:
+    def _replan(self, dataset: object, batch_size: int) -> None:
         """Take another dataset or batch size from the next epoch on."""
-        if self._next.step or self._next.history:
-            raise InputError(
-                "The state that was loaded is a place among batches of the present dataset and batch_size. "
-                "Change them after that epoch, or start another with set_epoch."
-            )
-        work = self._work_for(node := _checked_node(dataset))
-        batching = replace(self._ordering.batching, size=whole_number("batch_size", batch_size, 1))
-        self._ordering = replace(self._ordering, node=node, inputs=work.inputs, batching=batching)
-        self._work, self._forms = work, None
+        self._epochs.require_no_loaded_place()
+        node = _checked_node(dataset)
+        work = self._functions.bound_to(node)
+        ordering = self._epochs.ordering
+        batching = replace(ordering.batching, size=whole_number("batch_size", batch_size, 1))
+        self._epochs.reorder(replace(ordering, node=node, inputs=work.inputs, batching=batching))
+        self._work = work
+        self._forms = None
         vars(self).pop("_batch_memory", None)
-        if self._running and (self._running.begun or self._running.step or self._running.history):
-            self._running = None
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_workers": None, "_first_epoch": None}
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_workers": None, "_epochs": copy.copy(self._epochs)}
 
     def __len__(self) -> int:
         """The batches in a whole epoch."""
         rank, world_size = self._ranks()
-        return self._ordering.share(Cursor(world_size=world_size), rank).steps
+        return self._epochs.ordering.share(Cursor(world_size=world_size), rank).steps
 
     def __iter__(self) -> Iterator[Any]:
         rank, world_size = self._ranks()
-        cursor = self._running = self._next
-        cursor.go_on_under(world_size)
-        self._next = Cursor(cursor.epoch + 1)
-        self._timings = Timings()
-        return self._epoch(cursor, rank, self._timings)
+        return self._served(self._epochs.start(world_size), rank)
 
     def set_epoch(self, epoch: int) -> None:
         """Pick the epoch of the next `iter()`. A state of that epoch that was just loaded keeps its place.
@@ -214,9 +204,7 @@ class DataLoader:
             >>> np.array_equal(first["row"], second["row"]), np.array_equal(first["row"], again["row"])
             (False, True)
         """
-        if whole_number("epoch", epoch, 0) != self._next.epoch:
-            self._next = Cursor(int(epoch))
-        self._running, self._epoch_was_set = None, True
+        self._epochs.set(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the place after the last batch delivered, as small JSON that is the same on every rank.
@@ -227,11 +215,7 @@ class DataLoader:
             >>> loader.state_dict()["epoch"]  # The epoch to go on with.
             1
         """
-        if (cursor := self._running) is None:
-            cursor = replace(self._next)
-            cursor.go_on_under(self._ranks()[1])
-        seed = self._default_seed(*self._ranks()) if self._seed is None else self._seed
-        return cursor.to_state({**self._ordering.settings, "seed": seed})
+        return self._epochs.state(*self._ranks())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Let the next `iter()` serve the rest of the state's epoch, under this or another world size.
@@ -246,13 +230,7 @@ class DataLoader:
             >>> [len(batch["label"]) for batch in resumed]
             [64, 22]
         """
-        given = {} if self._given_seed is None else {"seed": self._given_seed}
-        cursor = Cursor.from_state(state, {**self._ordering.settings, **given})
-        self._seed = whole_number("seed", state.get("seed"), 0)
-        self._next, self._running = cursor, None
-        if self._given_seed is None and self._is_random and cursor.world_size == 1:
-            equals = self._equals(0, 1)  # So that the next new loader goes on as in an unbroken run.
-            equals.started = max(equals.started, self._seed + 1)
+        self._epochs.load(state)
 
     def timings(self) -> dict[str, float]:
         """Return the seconds of the latest epoch so far, as "read", "transform", "batch" and "wait".
@@ -277,7 +255,7 @@ class DataLoader:
 
     @cached_property
     def _batch_memory(self) -> Recycler:
-        return Recycler(self._ordering.budget.finished_bytes)
+        return Recycler(self._epochs.ordering.budget.finished_bytes)
 
     def _ranks(self) -> tuple[int, int]:
         """Return this rank, and the world size."""
@@ -286,128 +264,37 @@ class DataLoader:
     def _delivery(self) -> Delivery:
         return Delivery()
 
-    @property
-    def _is_random(self) -> bool:
-        """Whether the seed may change what the loop gets."""
-        return bool(self._ordering.shuffle or self._work.recipe.has_transforms or self._worker_count)
+    def _served(self, cursor: Cursor, rank: int) -> Generator[object, None, None]:
+        self._timings = Timings()
+        return self._epochs.serve(cursor, rank, partial(self._blocks, self._timings))
 
-    def _equals(self, rank: int, world_size: int) -> Equals:
-        return equals_of(self._ordering.equality_key, rank, world_size)
-
-    def _default_seed(self, rank: int, world_size: int) -> int:
-        # Ranks must agree on the seed, and their counts of loaders may differ.
-        if self._epoch_was_set or world_size > 1 or not self._is_random:
-            return 0
-        return self._equals(rank, world_size).started
-
-    def _begin(self, cursor: Cursor, share: Share) -> tuple[int, bool]:
-        """Return an epoch's seed, and whether an equal loader has unknowingly served that epoch."""
-        if self._first_epoch is not None:
-            equals, first = self._first_epoch
-            if equals.only_epoch is first:
-                equals.only_epoch = None
-            self._first_epoch = None
-        if self._seed is not None:
-            return self._seed, False
-        seed, would_repeat = self._default_seed(share.rank, cursor.world_size), False
-        if self._is_random:
-            equals = self._equals(share.rank, cursor.world_size)
-            would_repeat = (
-                cursor.world_size > 1 and not self._epoch_was_set and equals.would_repeat(share.steps)
-            )
-            if would_repeat and self._ordering.shuffle:
-                refuse_repeat()
-            equals.started += 1
-            if cursor.epoch == 0 and not would_repeat:
-                equals.only_epoch, self._first_epoch = cursor, (equals, cursor)
-        self._seed = seed
-        return seed, would_repeat
-
-    def _epoch(self, cursor: Cursor, rank: int, timings: Timings) -> Generator[Any, None, None]:
-        cursor.begun = True
-        if self._next is cursor:
-            self._next = Cursor(cursor.epoch + 1)
-        share, asked = self._ordering.share(cursor, rank), perf_counter()
-        if share.has_empty_batches and cursor.step < share.steps:
-            _refuse_empty_batches(cursor)
-        seed, would_repeat = self._begin(cursor, share)
-        while cursor.step < share.steps:
-            process, delivery = os.getpid(), self._delivery()
-            with closing(self._prefetched(cursor, seed, would_repeat, share, delivery, timings)) as results:
-                for sent in results:
-                    made, received = sent.made, delivery.receive(sent.made.batch)
-                    timings.add(made.timings)
+    def _blocks(self, timings: Timings, epoch: Epoch) -> Generator[Iterable[object], None, None]:
+        """Yield the batches of each task."""
+        asked = perf_counter()
+        while epoch.cursor.step < epoch.share.steps:
+            process = os.getpid()
+            delivery = self._delivery()
+            plan = EpochPlan(epoch, self._epochs.ordering, self._work, self._options, delivery)
+            _log.debug("%s", plan)
+            stages = Stages(plan, self._maker(plan))
+            prefetcher = Prefetcher(plan, stages, delivery.memory(self._batch_memory), timings)
+            forms = self._forms if plan.recipe.users_functions else Forms()
+            with closing(prefetcher.run(forms)) as results:
+                for made in results:
+                    received = delivery.receive(made.batch)
                     self._forms = made.forms
+                    timings.add(made.timings)
                     timings.wait += perf_counter() - asked
-                    for batch in delivery.batches_of(received, sent.edges) if sent.edges else (received,):
-                        cursor.step += 1
-                        yield batch
+                    yield delivery.batches_of(received, made.edges) if made.edges else (received,)
                     asked = perf_counter()
                     if os.getpid() != process:
                         break  # A forked child has no threads, and starts its own from here.
-        if self._running is cursor:
-            self._running = None
 
-    def _prefetched(
-        self,
-        cursor: Cursor,
-        seed: int,
-        would_repeat: bool,
-        share: Share,
-        delivery: Delivery,
-        timings: Timings,
-    ) -> Generator[Sent, None, None]:
-        work, ordering, budget = self._work, self._ordering, self._ordering.budget
-        view = ordering.node.resolve(work.inputs)
-        recipe = work.recipe
-        if isinstance(recipe.batcher, FieldBatcher):
-            recipe = replace(recipe, batcher=delivery.batcher(recipe.batcher))
-        recipe = replace(recipe, steps=Steps.of(view))
-        threads = makers = default_threads() if self._threads is None else self._threads
-        finish, in_workers = recipe.make, bool(self._worker_count) and work.runs_functions
-        if in_workers:
-            finish, makers = self._in_workers(recipe), 2 * self._worker_count
-        # A map suits rows that fit, unless the system's read-ahead would fetch mostly other rows.
-        fits = budget.geometry.stored_rows / 2 <= len(view.rows) <= budget.window_rows
-        stages = Stages(
-            view,
-            ordering.order(cursor, seed),
-            share,
-            budget,
-            seed,
-            cursor.epoch,
-            phase=len(cursor.history),
-            would_repeat=would_repeat,
-            always_mapped=ordering.shuffle == "exact" or fits,
-            row_key=self._row_key,
-            real_key=self._real_key,
-            copies=Copies(view) if recipe.has_transforms or in_workers else None,
-            finish=finish,
-            delivery=delivery,
-        )
-        pace = budget.pace(work.made_bytes(recipe.batcher), makers, in_blocks=work.is_row_by_row)
-        memory = delivery.memory(self._batch_memory)
-        in_turns = () if self._thread_safe or in_workers else recipe.users_functions
-        forms = self._forms if recipe.users_functions else Forms()
-        return Prefetcher(stages, pace, threads, makers, memory, timings, in_turns=in_turns).run(
-            cursor.step, forms
-        )
-
-    def _in_workers(self, recipe: Recipe) -> Any:
+    def _maker(self, plan: EpochPlan) -> Maker:
+        if not plan.in_workers:
+            return plan.recipe.make
         from lumen_store.loader.workers import RemoteRecipe, Workers  # loky is slow to import.
 
         if self._workers is None or self._workers.process != os.getpid():
-            self._workers = Workers(self._worker_count)
-        return RemoteRecipe(recipe, self._workers).make
-
-
-def _refuse_empty_batches(cursor: Cursor) -> NoReturn:
-    if cursor.history:
-        raise InputError(
-            f"The rest of this epoch has too few rows to give each of {cursor.world_size} ranks one in each step. "
-            f"Resume with the earlier number of ranks, or go on to the next epoch with set_epoch({cursor.epoch + 1})."
-        )
-    raise InputError(
-        f"Among {cursor.world_size} ranks, some would get a last batch of no rows, whose mean loss is NaN. Pass "
-        'drop_last=True to leave that step out, or real_key="real" to fill it and mark the rows that are real.'
-    )
+            self._workers = Workers(self._options.workers)
+        return RemoteRecipe(plan.recipe, self._workers).make

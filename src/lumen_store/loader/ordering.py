@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import warnings
-import zlib
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from lumen_store.core.errors import InputError, LumenStoreWarning
 from lumen_store.core.spans import Index
 from lumen_store.engine.node import Node
 from lumen_store.engine.resolved import Names
-from lumen_store.loader.fingerprint import fingerprint
 from lumen_store.loader.sampling import Sampling
 from lumen_store.loader.state import Cursor
 from lumen_store.plan.buckets import BucketedOrder, Remainder
@@ -64,7 +63,7 @@ class Ordering:
             )
         _ = self._sample  # So that bad shares or weights are refused now.
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_sample"}
 
     @property
@@ -77,7 +76,7 @@ class Ordering:
         if self.sampling is None:
             return None
         as_stored = self.node.resolve(self.inputs).as_stored()
-        found = self.sampling._population(self.node, slice(None) if as_stored is None else as_stored)
+        found = self.sampling.__population__(self.node, slice(None) if as_stored is None else as_stored)
         return _Sample(*found, as_stored)
 
     @cached_property
@@ -88,9 +87,11 @@ class Ordering:
         return Budget(self.node.geometry(self.inputs), memory, self.batching.size, index_bytes)
 
     @cached_property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         """What a saved state must agree in."""
-        data = fingerprint(self.node.identity(self.inputs), self.budget.geometry)
+        identity = self.node.identity(self.inputs)
+        layout = [float(number) for number in astuple(self.budget.geometry)]
+        data = _fingerprint([sorted(identity.values.items()), identity.selection, layout])
         return {**self._arguments(), "data": data, "bucket_by": self._lengths_checksum()}
 
     @cached_property
@@ -106,11 +107,10 @@ class Ordering:
             [self._arguments(), self.bucket_by, places, columns, view.rows.lookup(probes).tolist()]
         )
 
-    def _arguments(self) -> dict[str, Any]:
-        sampling = (
-            self._sample
-            and f"{type(self.sampling).__name__} #{self._sample.checksum:08x} of {self.rows} rows"
-        )
+    def _arguments(self) -> dict[str, object]:
+        sampling = None
+        if self._sample:
+            sampling = f"{type(self.sampling).__name__} #{self._sample.checksum:08x} of {self.rows} rows"
         return {
             "rows": len(self.node),
             "batch_size": self.batching.size,
@@ -126,7 +126,7 @@ class Ordering:
         if self.bucket_by is None:
             return None
         values = self.node.holding(self.bucket_by).identity((self.bucket_by,)).values
-        return f"{self.bucket_by} with the values #{zlib.crc32(json.dumps(values).encode()):08x}"
+        return f"{self.bucket_by} with the values #{_fingerprint(values)}"
 
     def share(self, cursor: Cursor, rank: int) -> Share:
         """Return a rank's part of `order(cursor)`."""
@@ -138,14 +138,17 @@ class Ordering:
     def order(self, cursor: Cursor, seed: int) -> Order:
         """Return an epoch's order. It is laid out for the world size that began it."""
         first_size, *later_sizes = *(size for size, _ in cursor.history), cursor.world_size
-        order, rows = self._unsorted(seed, cursor.epoch, first_size), self.rows
+        order = self._unsorted(seed, cursor.epoch, first_size)
+        rows = self.rows
         if self.bucket_by is None:
             return order
         epoch = cursor.epoch if self.shuffle else 0
         order = self._bucketed(order, rows, first_size, (seed, epoch, 0))
         # Under another world size batches start elsewhere, so what is left is sorted again.
         for phase, (ended, world_size) in enumerate(zip(cursor.history, later_sizes, strict=True), 1):
-            if not (rows := (left := rows_left(rows, [ended], self.batching)).rows):
+            left = rows_left(rows, [ended], self.batching)
+            rows = left.rows
+            if not rows:
                 break
             order = self._bucketed(Remainder(order, left), rows, world_size, (seed, epoch, phase))
         return order
@@ -156,14 +159,16 @@ class Ordering:
         return Grid(rows, window_rows, self.batching, world_size)
 
     def _unsorted(self, seed: int, epoch: int, world_size: int) -> Order:
-        budget, order = self.budget, Order(self.budget.sequential_rows)
+        budget = self.budget
+        order = Order(budget.sequential_rows)
         if sample := self._sample:
             grid = self._grid(self.rows, world_size)
             order = SampledOrder(sample.population, self._run_members(), grid, seed, epoch)
             return order if sample.as_stored is None else AsStored(order, sample.as_stored)
         if not self.shuffle:
             return order
-        if self.shuffle == "exact" or (run_rows := budget.run_rows(self.rows, world_size)) == 1:
+        run_rows = 1 if self.shuffle == "exact" else budget.run_rows(self.rows, world_size)
+        if run_rows == 1:
             return PermutedOrder(self.rows, budget.window_rows, seed, epoch)
         cuts, as_stored = self.node.resolve(self.inputs).runs(run_rows)
         cuts = cuts[np.append(True, cuts[1:] != cuts[:-1])]
@@ -192,12 +197,17 @@ class Ordering:
 
     def _warn_if_badly_mixed(self, runs_a_row: float, run_rows: int) -> None:
         budget = self.budget
-        if len(self.node) > budget.window_rows and (runs := runs_a_row * budget.window_rows) < FEWEST_RUNS:
+        runs = runs_a_row * budget.window_rows
+        if len(self.node) > budget.window_rows and runs < FEWEST_RUNS:
             enough = 5 * FEWEST_RUNS * run_rows * (budget.geometry.row_bytes + budget.index_bytes) / 1e6
             warnings.warn(
                 f"memory={self.memory:,} is too small to mix these rows: a window holds {runs:.1f} runs of up to "
                 f"{run_rows:,} neighbours. Give it {enough:.3g} MB or more, or convert the "
                 "data with smaller or uncompressed chunks.",
                 LumenStoreWarning,
-                stacklevel=6,
+                stacklevel=7,
             )
+
+
+def _fingerprint(facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]

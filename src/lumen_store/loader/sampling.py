@@ -10,6 +10,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lumen_store.core.classes import class_numbers
 from lumen_store.core.errors import InputError
@@ -30,7 +31,7 @@ class Sampling(ABC):
         self.epoch_rows = None if epoch_rows is None else whole_number("epoch_rows", epoch_rows, 1)
 
     @abstractmethod
-    def _population(self, node: Node, as_stored: Index | slice) -> tuple[Population, int]:
+    def __population__(self, node: Node, as_stored: Index | slice) -> tuple[Population, int]:
         """Return the population of a view's positions `as_stored`, and a checksum of all that decides it."""
 
 
@@ -66,7 +67,7 @@ class Balanced(Sampling):
             )
         self.column, self.shares = column, None if shares is None else dict(shares)
 
-    def _population(self, node: Node, as_stored: Index | slice) -> tuple[Population, int]:
+    def __population__(self, node: Node, as_stored: Index | slice) -> tuple[Population, int]:
         source = node.holding(self.column)
         keys = keys_of(source, self.column)
         column = source.columns.get(self.column)
@@ -101,7 +102,8 @@ class Balanced(Sampling):
                     f"shares gives {name!r} a share, but no row of this dataset has that class. Give it 0."
                 )
             shares[codes[name]] = share
-        if unnamed := [labels[code] for code in np.flatnonzero(np.isnan(shares) & has_rows)]:
+        unnamed = [labels[code] for code in np.flatnonzero(np.isnan(shares) & has_rows).tolist()]
+        if unnamed:
             raise InputError(
                 f"shares must name every class that has rows. Add {listing(unnamed)}; 0 leaves one out."
             )
@@ -125,13 +127,13 @@ class Weighted(Sampling):
         array([25,  0, 75])
     """
 
-    def __init__(self, weights: Any, *, epoch_rows: int | None = None) -> None:
+    def __init__(self, weights: str | ArrayLike, *, epoch_rows: int | None = None) -> None:
         super().__init__(epoch_rows)
         self.weights = weights if isinstance(weights, str) else np.array(weights)
         if not isinstance(self.weights, str):
             _heaviest(iter([self.weights]), "The array of weights")
 
-    def _population(self, node: Node, as_stored: Index | slice) -> tuple[Population, int]:
+    def __population__(self, node: Node, as_stored: Index | slice) -> tuple[Population, int]:
         is_column = isinstance(self.weights, str)
         if not is_column and len(self.weights) != len(node):
             raise InputError(
@@ -148,7 +150,8 @@ class Weighted(Sampling):
         return Weights(weights[as_stored], self.epoch_rows or len(node)), zlib.crc32(weights.data)
 
     def _blocks(self, node: Node) -> Iterator[Array]:
-        if isinstance(weights := self.weights, str):
+        weights = self.weights
+        if isinstance(weights, str):
             return scalars(node.holding(weights), weights)
         return (weights[start : start + _BLOCK_ROWS] for start in range(0, len(weights), _BLOCK_ROWS))
 
@@ -165,12 +168,14 @@ def _heaviest(blocks: Iterator[Array], what: str) -> float:
             raise InputError(
                 f"{what} must hold one number for each row, not {block.dtype} of shape {block.shape}."
             )
-        if len(bad := np.flatnonzero(~np.isfinite(block) | (block < 0))):
+        bad = np.flatnonzero(~np.isfinite(block) | (block < 0))
+        if len(bad):
             raise InputError(
                 f"{what} has {block[bad[0]]} at position {start + bad[0]:,}. A weight must be a finite number, "
                 "0 or more; 0 leaves a row out."
             )
-        heaviest, start = max(heaviest, float(block.max(initial=0))), start + len(block)
+        heaviest = max(heaviest, float(block.max(initial=0)))
+        start += len(block)
     if not heaviest:
         raise InputError(f"{what} has no weight above 0, so no row can be drawn.")
     return heaviest

@@ -1,31 +1,33 @@
-"""The work of one epoch, in three stages that each take plain data: plan, read and make."""
+"""The three stages of an epoch: a window becomes `ReadPlan`s, each of those a `Buffer`, and each block a `Making`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from time import perf_counter
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
-from lumen_store.core.spans import Array, Index
+from lumen_store.core.spans import Index
 from lumen_store.engine import reading
 from lumen_store.engine.copies import Copies, row_numbers_in_store
 from lumen_store.engine.reading import Buffer
-from lumen_store.engine.resolved import Resolved
-from lumen_store.loader.delivery import Delivery, with_ragged_split
+from lumen_store.loader.delivery import with_ragged_split
+from lumen_store.loader.draws import Draws
 from lumen_store.loader.forms import Forms
-from lumen_store.loader.recipe import Draws, Made, RawBatch
-from lumen_store.loader.timings import Timings
+from lumen_store.loader.keys import Keys
+from lumen_store.loader.plan import EpochPlan
+from lumen_store.loader.recipe import Making
 from lumen_store.loader.turns import Turn
-from lumen_store.plan.budget import Budget
-from lumen_store.plan.order import Order, Span
+from lumen_store.plan.order import Span
 from lumen_store.plan.pieces import Block, Piece, sized
 from lumen_store.plan.randomness import varied
-from lumen_store.plan.share import Share
 from lumen_store.storage import system
 from lumen_store.storage.context import ReadContext
+
+Maker: TypeAlias = Callable[[Making, ReadContext, Turn | None], Making]
+"""Carries out a recipe, here or in a worker process."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,116 +39,83 @@ class ReadPlan:
     streaming: bool
 
 
-@dataclass(frozen=True, eq=False)
-class Filled:
-    """A piece that has been read, in the order of serving. Its rows' numbers are there if they are needed."""
-
-    buffer: Buffer
-    streaming: bool
-    row_numbers: Index | None
-    copy_numbers: Index | None
-
-
-@dataclass(frozen=True, eq=False)
-class Sent:
-    """What one task has made: a batch, or a block of batches that lie between `edges`."""
-
-    made: Made
-    edges: list[int] | None
-
-
-@dataclass(frozen=True)
 class Stages:
-    """One rank's epoch.
+    """Carries out a plan. Any thread may run any stage."""
 
-    Attributes:
-        phase: How often the world size has changed in this epoch.
-        always_mapped: Rows come through maps even where they may not be cached.
-        would_repeat: An equal loader has served this epoch.
-        copies: Given where anything may draw random numbers.
-        finish: Makes a batch of gathered rows, here or in a worker process.
-    """
+    def __init__(self, plan: EpochPlan, maker: Maker) -> None:
+        self._plan, self._maker = plan, maker
+        self._copies = Copies(plan.view) if plan.recipe.has_transforms or plan.in_workers else None
 
-    view: Resolved
-    order: Order
-    share: Share
-    budget: Budget
-    seed: int
-    epoch: int
-    phase: int
-    would_repeat: bool
-    always_mapped: bool
-    row_key: str | None
-    real_key: str | None
-    copies: Copies | None
-    finish: Callable[[RawBatch, ReadContext, Turn | None], Made]
-    delivery: Delivery
-
-    def plan(self, steps: range, spans: list[Span], context: ReadContext) -> list[ReadPlan]:
+    def locate(self, steps: range, spans: list[Span], context: ReadContext) -> list[ReadPlan]:
         """Return a window as pieces. It reads only the sizes of variable cells."""
-        view, window = self.view, self.order.window(spans)
-        row_edges = self.share.row_edges(steps)
+        view, budget = self._plan.view, self._plan.budget
+        window = self._plan.order.window(spans)
+        row_edges = self._plan.epoch.share.row_edges(steps)
         if len(window.positions) < row_edges[-1]:
-            window = window.filled_to(int(row_edges[-1]), self.budget.batch_size)
+            window = window.filled_to(int(row_edges[-1]), budget.batch_size)
         rows = view.rows.lookup(window.positions)
-        streaming = not (self.always_mapped or reading.is_cached(view.segments, rows))
+        streaming = not (self._plan.always_mapped or reading.is_cached(view.segments, rows))
         if not streaming:  # A gather from several maps can't write to memory of ours.
             system.keep_freed_memory()
         surplus = reading.surplus_bytes(view.segments, rows, replace(context, streaming=streaming))
-        whole = sized(window, steps, row_edges, self.budget.geometry.row_bytes, surplus)
+        whole = sized(window, steps, row_edges, budget.geometry.row_bytes, surplus)
         return [
             ReadPlan(piece, rows if piece is whole else view.rows.lookup(piece.window.positions), streaming)
-            for piece in whole.split(self.budget.piece_bytes)
+            for piece in whole.split(budget.piece_bytes)
         ]
 
-    def read(self, plan: ReadPlan, context: ReadContext) -> Filled:
-        """Read a piece into the context's memory, or leave it in its maps."""
-        segments, window = self.view.segments, plan.piece.window
-        context = replace(context, streaming=plan.streaming)
-        buffer = reading.read(segments, plan.rows, context, ahead=True)
-        row_numbers = row_numbers_in_store(segments, plan.rows) if self.row_key or self.copies else None
-        copy_numbers = self.copies.numbers(window.positions, plan.rows) if self.copies else None
-        if copy_numbers is not None and window.repeats is not None:
-            copy_numbers = varied(copy_numbers, window.repeats, salt=2)
-        if (order := window.serving_order) is not None:
-            buffer = reading.reordered(buffer, order, context)
-            row_numbers, copy_numbers = (
-                one if one is None else one[order] for one in (row_numbers, copy_numbers)
-            )
-        return Filled(buffer, plan.streaming, row_numbers, copy_numbers)
+    def read(self, wanted: ReadPlan, context: ReadContext) -> Buffer:
+        """Read a piece into the context's memory, or leave it in its maps. Its rows come in the order of serving."""
+        segments, window = self._plan.view.segments, wanted.piece.window
+        context = replace(context, streaming=wanted.streaming)
+        buffer = reading.read(segments, wanted.rows, context, ahead=True)
+        if self._plan.options.row_key or self._copies:
+            buffer = replace(buffer, row_numbers=row_numbers_in_store(segments, wanted.rows))
+        if self._copies:
+            copy_numbers = self._copies.numbers(window.positions, wanted.rows)
+            if window.repeats is not None:
+                copy_numbers = varied(copy_numbers, window.repeats, salt=2)
+            buffer = replace(buffer, copy_numbers=copy_numbers)
+        order = window.serving_order
+        return buffer if order is None else reading.reordered(buffer, order, context)
 
     def make(
-        self, filled: Filled, block: Block, forms: Forms | None, context: ReadContext, turn: Turn | None
-    ) -> Sent:
-        """Gather a block, and make its batches."""
-        start, (first, *_, stop) = perf_counter(), block.row_edges
-        places = slice(first, stop)
-        gathered = reading.gather(filled.buffer, first, stop, replace(context, streaming=filled.streaming))
-        keys: dict[str, Array] = {}
-        if self.row_key and filled.row_numbers is not None:
-            keys[self.row_key] = filled.row_numbers[places].copy()
-        if self.real_key:
-            keys[self.real_key] = np.arange(stop - first) < self.share.rows - self.share.served(
-                block.steps.start
-            )
-        timings = Timings(read=perf_counter() - start)
-        made = self.finish(RawBatch(gathered, keys, self._draws(filled, block, places), forms), context, turn)
-        start, batch = perf_counter(), made.batch
-        edges = [edge - first for edge in block.row_edges] if len(block.steps) > 1 else None
-        sent: Any = self.delivery.send(with_ragged_split(batch, edges) if edges else batch)
-        timings.batch = perf_counter() - start
-        timings.add(made.timings)
-        return Sent(Made(sent, timings, made.forms), edges)
+        self, buffer: Buffer, block: Block, forms: Forms | None, context: ReadContext, turn: Turn | None
+    ) -> Making:
+        """Gather a block, make its batches, and start them on their way. The loader's first has no `forms` yet."""
+        start = perf_counter()
+        first, *_, stop = block.row_edges
+        gathered = reading.gather(buffer, first, stop, replace(context, streaming=buffer.streaming))
+        keys = self._keys(buffer, block)
+        draws = self._draws(buffer, block)
+        making = Making(gathered, gathered.rows, keys, draws, forms or Forms(), is_first=forms is None)
+        making.timings.read = perf_counter() - start
 
-    def _draws(self, filled: Filled, block: Block, places: slice) -> Draws | None:
-        if filled.row_numbers is None or filled.copy_numbers is None:
+        making = self._maker(making, context, turn)
+
+        start = perf_counter()
+        if len(block.steps) > 1:
+            making.edges = [edge - first for edge in block.row_edges]
+            making.batch = with_ragged_split(making.batch, making.edges)
+        making.batch = self._plan.delivery.send(making.batch)
+        making.timings.batch += perf_counter() - start
+        return making
+
+    def _keys(self, buffer: Buffer, block: Block) -> Keys:
+        options, share = self._plan.options, self._plan.epoch.share
+        first, stop = block.row_edges[0], block.row_edges[-1]
+        keys: Keys = {}
+        if options.row_key and buffer.row_numbers is not None:
+            keys[options.row_key] = buffer.row_numbers[first:stop].copy()
+        if options.real_key:
+            keys[options.real_key] = np.arange(stop - first) < share.rows - share.served(block.steps.start)
+        return keys
+
+    def _draws(self, buffer: Buffer, block: Block) -> Draws | None:
+        if buffer.row_numbers is None or buffer.copy_numbers is None:
             return None
-        place = self.phase, self.share.rank, block.steps.start
-        return Draws(
-            self.seed,
-            self.epoch,
-            place,
-            filled.row_numbers[places],
-            filled.copy_numbers[places],
-            self.would_repeat,
-        )
+        epoch = self._plan.epoch
+        rows = slice(block.row_edges[0], block.row_edges[-1])
+        place = len(epoch.cursor.history), epoch.share.rank, block.steps.start
+        numbers = buffer.row_numbers[rows], buffer.copy_numbers[rows]
+        return Draws(epoch.seed, epoch.cursor.epoch, place, *numbers, epoch.would_repeat)

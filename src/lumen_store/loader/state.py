@@ -9,10 +9,12 @@ from typing import Any
 
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import whole_number
-from lumen_store.loader.fingerprint import data_difference
 from lumen_store.plan.order import VERSION
 
-_MEANINGS = {"rows": "the number of rows"}
+_MEANINGS = {
+    "rows": "the number of rows",
+    "data": "the fingerprint of the data's columns, selected rows and chunks",
+}
 
 
 @dataclass
@@ -31,13 +33,18 @@ class Cursor:
     history: list[list[int]] = field(default_factory=list)
     begun: bool = False
 
+    @property
+    def is_under_way(self) -> bool:
+        """Whether some of the epoch's batches have been delivered."""
+        return bool(self.step or self.history)
+
     def go_on_under(self, world_size: int) -> None:
         """Make this the same place for another number of ranks."""
         if world_size != self.world_size:
             self.history = [phase for phase in (*self.history, [self.world_size, self.step]) if phase[1]]
             self.step, self.world_size = 0, world_size
 
-    def to_state(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+    def to_state(self, settings: Mapping[str, object]) -> dict[str, object]:
         """Return the state, which is the same on every rank."""
         place = {
             "world_size": self.world_size,
@@ -48,7 +55,7 @@ class Cursor:
         return deepcopy({"order_version": VERSION, **settings, **place})
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any], settings: Mapping[str, Any]) -> Cursor:
+    def from_state(cls, state: Mapping[str, Any], settings: Mapping[str, object]) -> Cursor:
         """Return where a loader with these settings goes on, or say how they differ from the state's."""
         try:
             if state["order_version"] != VERSION:
@@ -59,10 +66,8 @@ class Cursor:
             differences = [
                 f"{_MEANINGS.get(key, key)} is {state[key]!r} in the state and {value!r} here"
                 for key, value in settings.items()
-                if key != "data" and state[key] != value
+                if state[key] != value
             ]
-            if state["data"] != settings["data"]:
-                differences.append(data_difference(state["data"], settings["data"]))
             phases = [*state["history"], [state["world_size"], state["step"]]]
             history = [
                 [whole_number("world_size", size, 1), whole_number("step", steps, 0)]

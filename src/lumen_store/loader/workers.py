@@ -5,6 +5,7 @@ loky starts and watches them. Rows go there and back through files in memory; it
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 import pickle
@@ -20,11 +21,15 @@ from typing import Any
 
 import cloudpickle
 import loky
+import numpy as np
 
 from lumen_store.core.errors import InputError, LumenStoreError, StorageError
+from lumen_store.core.origins import origin_of, with_origin
+from lumen_store.core.schema import Column
+from lumen_store.core.spans import Array
 from lumen_store.core.threads import Stopped
 from lumen_store.loader.generators import WorkerPickler, refuse_own_generators, seed_global_generators
-from lumen_store.loader.recipe import Made, RawBatch, Recipe
+from lumen_store.loader.recipe import Making, Recipe
 from lumen_store.loader.turns import Turn
 from lumen_store.storage import system
 from lumen_store.storage.context import ONE_THREAD, ReadContext
@@ -32,6 +37,29 @@ from lumen_store.storage.context import ONE_THREAD, ReadContext
 _POLL_SECONDS = 0.25
 _PATIENCE_SECONDS = 0.5  # A worker that is still busy this long after the loop has ended is killed.
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+class _OriginPickler(WorkerPickler):
+    """Sends with an array the column that it was read from, without which its class numbers mean nothing."""
+
+    def reducer_override(self, value: object) -> object:
+        column = origin_of(value) if type(value) is np.ndarray else None
+        if column is None:
+            return super().reducer_override(value)
+        assert isinstance(value, np.ndarray)
+        plain = np.asarray(value.data)  # The same memory, with no origin.
+        return _with_sent_origin, (plain, pickle.dumps(column))
+
+
+def _with_sent_origin(cells: Array, column: bytes) -> object:
+    return with_origin(cells, _sent_column(column))
+
+
+@functools.lru_cache(64)
+def _sent_column(pickled: bytes) -> Column:
+    """Return one object for all batches, so that an adapter matches its classes only once."""
+    column: Column = pickle.loads(pickled)
+    return column
 
 
 @dataclass(frozen=True)
@@ -46,7 +74,7 @@ class Parcel:
         """Write an object."""
         arrays: list[pickle.PickleBuffer] = []
         pickled = io.BytesIO()
-        WorkerPickler(pickled, 5, arrays.append).dump(value)
+        _OriginPickler(pickled, 5, arrays.append).dump(value)
         parts = [pickled.getbuffer(), *(array.raw() for array in arrays)]
         with open(path, "r+b") as file:
             return cls(path, [file.write(part) for part in parts])
@@ -64,10 +92,12 @@ class Workers:
     """Processes that start on first use, and end with this object."""
 
     def __init__(self, count: int) -> None:
-        self._count, self._executor, self._lock = count, None, threading.Lock()
+        self._count = count
+        self._executor: loky.ProcessPoolExecutor | None = None
+        self._lock = threading.Lock()
         self.process = os.getpid()
 
-    def submit(self, *arguments: Any) -> Future[Parcel]:
+    def submit(self, token: bytes, recipe: Parcel, making: Parcel) -> Future[Parcel]:
         """Have a worker make a batch."""
         with self._lock:
             if self._executor is None:
@@ -76,7 +106,7 @@ class Workers:
                 self._executor = loky.ProcessPoolExecutor(
                     self._count, initializer=_begin, initargs=(self.process,), env=environment
                 )
-            future: Future[Parcel] = self._executor.submit(_make, *arguments)  # type: ignore[attr-defined]
+            future: Future[Parcel] = self._executor.submit(_make, token, recipe, making)
         return future
 
     def kill(self) -> None:
@@ -91,8 +121,10 @@ class RemoteRecipe:
     """One epoch's recipe, in the workers. They get it anew each epoch, so changes to a transform reach them."""
 
     def __init__(self, recipe: Recipe, workers: Workers) -> None:
-        self._workers, self._token = workers, os.urandom(8)
-        self._recipe_file, self._idle_files = system.SharedFile(), deque[system.SharedFile]()
+        self._workers = workers
+        self._token = os.urandom(8)
+        self._recipe_file = system.SharedFile()
+        self._idle_files = deque[system.SharedFile]()
         try:
             self._recipe = Parcel.packed(recipe, self._recipe_file.path)
         except (pickle.PicklingError, TypeError, RuntimeError) as error:
@@ -101,16 +133,16 @@ class RemoteRecipe:
                 "Let them open their files and locks when they are called, or leave workers out to use threads."
             ) from error
 
-    def make(self, raw: RawBatch, context: ReadContext, turn: Turn | None) -> Made:
+    def make(self, making: Making, context: ReadContext, turn: Turn | None) -> Making:
         """Do what `Recipe.make` does. Each worker has its own copy of the functions, so none waits for a turn."""
         try:
             file = self._idle_files.pop()
         except IndexError:
             file = system.SharedFile()
         try:
-            future = self._workers.submit(self._token, self._recipe, Parcel.packed(raw, file.path))
+            future = self._workers.submit(self._token, self._recipe, Parcel.packed(making, file.path))
             self._wait(future, context)
-            made: Made = future.result().unpacked(context)
+            made: Making = future.result().unpacked(context)
         except loky.BrokenProcessPool as error:
             self._workers.kill()
             raise StorageError(
@@ -143,16 +175,18 @@ def _end_with(parent: int) -> None:
     os._exit(1)
 
 
-def _make(token: bytes, recipe: Parcel, raw: Parcel) -> Parcel:
+def _make(token: bytes, recipe: Parcel, making: Parcel) -> Parcel:
     try:
         if token not in _recipes:
             _recipes.clear()
             _recipes[token] = recipe.unpacked(ONE_THREAD)
-        batch = raw.unpacked(ONE_THREAD)
-        if batch.forms is None:  # The loader's first batch.
+        batch = making.unpacked(ONE_THREAD)
+        if batch.is_first:
             copy = recipe.unpacked(ONE_THREAD)
-            refuse_own_generators(copy.users_functions, lambda: _seeded(copy, raw.unpacked(ONE_THREAD)).batch)
-        return Parcel.packed(_seeded(_recipes[token], batch), raw.path)
+            refuse_own_generators(
+                copy.users_functions, lambda: _seeded(copy, making.unpacked(ONE_THREAD)).batch
+            )
+        return Parcel.packed(_seeded(_recipes[token], batch), making.path)
     except Exception as error:
         if _can_be_sent(error):
             raise
@@ -161,10 +195,10 @@ def _make(token: bytes, recipe: Parcel, raw: Parcel) -> Parcel:
         ) from None
 
 
-def _seeded(recipe: Recipe, raw: RawBatch) -> Made:
-    assert raw.draws is not None
-    seed_global_generators(raw.draws.for_global_generators())
-    return recipe.make(raw, ONE_THREAD)
+def _seeded(recipe: Recipe, making: Making) -> Making:
+    assert making.draws is not None
+    seed_global_generators(making.draws.for_global_generators())
+    return recipe.make(making, ONE_THREAD)
 
 
 def _can_be_sent(error: Exception) -> bool:

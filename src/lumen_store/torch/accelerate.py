@@ -6,7 +6,6 @@ import functools
 import sys
 from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass
 from typing import Any
 
 from lumen_store.core.errors import InputError
@@ -14,38 +13,29 @@ from lumen_store.loader.state import Cursor
 from lumen_store.plan.share import Share
 
 
-@dataclass(eq=False)
-class _Progress:
-    """Stands for the loader in accelerate's `GradientState`.
-
-    Attributes:
-        remainder: How many of the last step's rows, over all ranks, `gather_for_metrics` keeps; 0 keeps all.
-        is_shared: The loader has divided its rows among accelerate's processes.
-        may_be_uneven: The ranks' batches of this step may differ in size.
-    """
-
-    remainder: int
-    is_shared: bool
-    end_of_dataloader: bool = False
-    may_be_uneven: bool = False
-
-
 def is_active() -> bool:
     """Say whether this process has made an `Accelerator`."""
     return "accelerate.state" in sys.modules and bool(sys.modules["accelerate.state"].is_initialized())
 
 
-def reported(batches: Generator[Any, None, None], cursor: Cursor, share: Share) -> Generator[Any, None, None]:
+def reported(
+    batches: Generator[object, None, None], cursor: Cursor, share: Share
+) -> Generator[object, None, None]:
     """Yield an epoch's batches, and keep accelerate told where it is."""
     states = sys.modules["accelerate.state"]
     on_all_ranks = cursor.world_size == states.PartialState().num_processes
-    is_shared, state = on_all_ranks and cursor.world_size > 1, states.GradientState()
-    progress = _Progress(share.real_rows_in_last_step if on_all_ranks else 0, is_shared)
+    is_shared = on_all_ranks and cursor.world_size > 1
+    can_differ = is_shared and not share.has_only_full_batches
     if is_shared:
         _step_schedules_once()
-    if can_differ := is_shared and not share.has_only_full_batches:
+    if can_differ:
         _refuse_uneven_gathers()
-    state._add_dataloader(progress)
+    progress = sys.modules["accelerate.data_loader"].DataLoaderStateMixin()  # It stands for the loader.
+    progress.gradient_state = states.GradientState()
+    progress.is_shared = is_shared
+    progress.begin()
+    # How many of the last step's rows, over all ranks, `gather_for_metrics` keeps; 0 keeps all.
+    progress.remainder = share.real_rows_in_last_step if on_all_ranks else 0
     try:
         with closing(batches):
             for batch in batches:
@@ -53,7 +43,7 @@ def reported(batches: Generator[Any, None, None], cursor: Cursor, share: Share) 
                 progress.may_be_uneven = can_differ and cursor.step >= share.steps - 1
                 yield batch
     finally:
-        state._remove_dataloader(progress)
+        progress.end()
 
 
 @functools.cache
@@ -66,7 +56,7 @@ def _step_schedules_once() -> None:
     step = scheduler.step
 
     @functools.wraps(step)
-    def once(self: Any, *arguments: Any, **options: Any) -> None:
+    def once(self: Any, *arguments: object, **options: object) -> None:
         if getattr(self.gradient_state.active_dataloader, "is_shared", False):
             self.split_batches = True
         step(self, *arguments, **options)
@@ -77,14 +67,12 @@ def _step_schedules_once() -> None:
 @functools.cache
 def _refuse_uneven_gathers() -> None:
     """Wrap `Accelerator.gather`, which has no hook, and gives garbage or aborts on tensors of unequal length."""
-    accelerator, operations = (
-        sys.modules["accelerate"].Accelerator,
-        sys.modules["accelerate.utils.operations"],
-    )
+    accelerator = sys.modules["accelerate"].Accelerator
+    operations = sys.modules["accelerate.utils.operations"]
     gather = accelerator.gather
 
     @functools.wraps(gather)
-    def checked(self: Any, tensor: Any) -> Any:
+    def checked(self: Any, tensor: object) -> object:
         if getattr(self.gradient_state.active_dataloader, "may_be_uneven", False):
             shapes = operations.gather_object([operations.get_shape(tensor)])
             if any(shape != shapes[0] for shape in shapes):

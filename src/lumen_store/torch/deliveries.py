@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +14,7 @@ from lumen_store.loader.delivery import Delivery
 from lumen_store.storage.memory import Recycler
 from lumen_store.storage.system import PAGE
 from lumen_store.torch.fields import DeviceFields
-from lumen_store.torch.tensors import as_tensor, each_leaf
+from lumen_store.torch.tensors import as_tensor, each_leaf, shared_tensor
 
 Copy = Callable[[torch.Tensor], torch.Tensor]
 
@@ -40,10 +38,10 @@ def _current_cuda() -> torch.device:
 class Tensors(Delivery):
     """Tensors that share the arrays' memory."""
 
-    def send(self, batch: Any) -> Any:
+    def send(self, batch: object) -> object:
         return each_leaf(as_tensor, batch)
 
-    def slices(self, cells: Any, edges: Sequence[int]) -> Iterable[Any]:
+    def slices(self, cells: object, edges: Sequence[int]) -> Iterable[object]:
         # Torch's views of one block could not be changed in place under autograd, and each would save all of it.
         if not isinstance(cells, torch.Tensor):
             return super().slices(cells, edges)
@@ -61,7 +59,7 @@ class Pinned(Tensors):
     def __init__(self, device: torch.device) -> None:
         self._device = device
 
-    def send(self, batch: Any) -> Any:
+    def send(self, batch: object) -> object:
         with torch.cuda.device(self._device):
             return each_leaf(self._pinned, batch)
 
@@ -69,7 +67,7 @@ class Pinned(Tensors):
         return True
 
     @staticmethod
-    def _pinned(leaf: Any) -> Any:
+    def _pinned(leaf: object) -> object:
         leaf = as_tensor(leaf)
         return leaf.pin_memory() if isinstance(leaf, torch.Tensor) and leaf.is_cpu else leaf
 
@@ -83,22 +81,23 @@ class ToDevice(Tensors):
 
     def batcher(self, fields: FieldBatcher) -> FieldBatcher:
         self._fields = DeviceFields(fields, self._device)
-        return replace(fields, device_itemsize=4 if self._device.type == "mps" else 8)
+        return FieldBatcher(fields.fields, fields.matching, 4 if self._device.type == "mps" else 8)
 
-    def send(self, batch: Any) -> Any:
+    def send(self, batch: object) -> object:
         return self._moved(batch, self._copy) if self._device.type == "cpu" else batch
 
-    def receive(self, sent: Any) -> Any:
+    def receive(self, sent: object) -> object:
         # Not every kind of device may be used from other threads.
         return sent if self._device.type == "cpu" else self._moved(sent, self._copy)
 
-    def _moved(self, batch: Any, copy: Copy) -> Any:
+    def _moved(self, batch: object, copy: Copy) -> object:
         return each_leaf(partial(self._move, copy), batch)
 
-    def _move(self, copy: Copy, leaf: Any) -> Any:
+    def _move(self, copy: Copy, leaf: object) -> object:
         if isinstance(leaf, RawField) and self._fields:
-            return self._fields.finish(leaf, partial(self._move, copy))
-        return copy(tensor) if isinstance(tensor := as_tensor(leaf), torch.Tensor) else leaf
+            return self._fields.finish(leaf, lambda cells: copy(shared_tensor(cells)))
+        tensor = as_tensor(leaf)
+        return copy(tensor) if isinstance(tensor, torch.Tensor) else leaf
 
     def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(self._device)
@@ -115,7 +114,7 @@ class ToCuda(ToDevice):
     def memory(self, host: Recycler) -> Recycler:
         return self._pinned
 
-    def send(self, batch: Any) -> Any:
+    def send(self, batch: object) -> object:
         sources: list[torch.Tensor] = []
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
             try:
@@ -126,16 +125,14 @@ class ToCuda(ToDevice):
                 done.record(self._stream)
                 done.synchronize()
 
-    def receive(self, sent: Any) -> Any:
+    def receive(self, sent: object) -> object:
         stream = torch.cuda.current_stream(self._device)
 
-        def claim(leaf: Any) -> Any:
+        def claim(leaf: object) -> object:
             if isinstance(leaf, torch.Tensor):
                 is_csr = leaf.layout == torch.sparse_csr
                 for part in (leaf.crow_indices(), leaf.col_indices(), leaf.values()) if is_csr else (leaf,):
-                    part.record_stream(
-                        stream
-                    )  # Or torch would reuse its memory while the model still reads it.
+                    part.record_stream(stream)  # Or torch would reuse memory that the model still reads.
             return leaf
 
         return each_leaf(claim, sent)

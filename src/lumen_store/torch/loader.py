@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from lumen_store import loader
@@ -13,10 +12,9 @@ from lumen_store.core.schema import Column, whole_number
 from lumen_store.dataset import Dataset
 from lumen_store.loader.delivery import Delivery
 from lumen_store.loader.loader import checked_ranks
-from lumen_store.loader.recipe import Transform
+from lumen_store.loader.recipe import Augment, Batcher, Collator
 from lumen_store.loader.sampling import Sampling
 from lumen_store.loader.state import Cursor
-from lumen_store.loader.timings import Timings
 
 if TYPE_CHECKING:
     import torch
@@ -25,7 +23,7 @@ else:
 
 from lumen_store.torch import accelerate
 from lumen_store.torch.deliveries import delivery_to
-from lumen_store.torch.sampler import Steps, TorchAttributes
+from lumen_store.torch.sampler import StepSampler, TorchAttributes
 
 
 class DataLoader(loader.DataLoader, TorchAttributes):  # type: ignore[misc]
@@ -57,10 +55,10 @@ class DataLoader(loader.DataLoader, TorchAttributes):  # type: ignore[misc]
         dataset: Dataset[Any],
         batch_size: int = 1,
         *,
-        batcher: Callable[[Any], Any] | None = None,
-        collate_fn: Callable[[list[Any]], Any] | None = None,
-        transform: Transform | Sequence[Transform] | None = None,
-        batch_transform: Transform | None = None,
+        batcher: Batcher | None = None,
+        collate_fn: Collator | None = None,
+        transform: Augment | Sequence[Augment] | None = None,
+        batch_transform: Augment | None = None,
         transform_columns: Mapping[str, Column] | None = None,
         shuffle: bool | Literal["exact"] = False,
         sampling: Sampling | None = None,
@@ -109,14 +107,14 @@ class DataLoader(loader.DataLoader, TorchAttributes):  # type: ignore[misc]
         self._world_size = None if world_size is None else whole_number("world_size", world_size, 1)
         if rank is not None and world_size is not None:
             checked_ranks(rank, world_size)
-        self._epoch_was_picked, self._epoch_offset = False, 0
         self._device = None if device is None else torch.device(device)
         self._pin_memory = bool(pin_memory)
         vars(self).setdefault("drop_last", bool(drop_last))  # For code that reads it, as of torch's loader.
 
     def _copied_from(self, sampler: object, batch_sampler: object) -> bool:
-        if isinstance(sampler, Steps) and isinstance(original := sampler.loader, DataLoader):
-            vars(self).update(original.__getstate__(), _next=deepcopy(original._next), _running=None)
+        if isinstance(sampler, StepSampler) and isinstance(sampler.loader, DataLoader):
+            vars(self).update(sampler.loader.__getstate__())
+            self._epochs.leave()
         elif sampler is not None or batch_sampler is not None:
             raise InputError(
                 "This loader plans its own order, and takes no sampler. It finds its rank by itself; for other "
@@ -124,33 +122,14 @@ class DataLoader(loader.DataLoader, TorchAttributes):  # type: ignore[misc]
             )
         return sampler is not None
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**super().__getstate__(), "_skipping": None}
 
-    def set_epoch(self, epoch: int) -> None:
-        super().set_epoch(epoch)
-        self._epoch_was_picked = True
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
-        self._epoch_was_picked = True
-
     def _follow_epoch(self, count: int) -> None:
-        """Go to the epoch that a framework has counted to."""
-        # Lightning makes its first iterator, and only then says which epoch that is for.
-        cursor = self._running if self._running and not self._running.begun else self._next
-        if self._epoch_was_picked:  # Fabric counts from 0 also after a resume.
-            self._epoch_was_picked, self._epoch_offset = False, max(0, cursor.epoch - count)
-        if (epoch := whole_number("epoch", count, 0) + self._epoch_offset) != cursor.epoch:
-            cursor.epoch, cursor.step, cursor.history = epoch, 0, []
-        self._epoch_was_set = True
-        self._next, self._running = cursor, cursor if cursor is self._running else None
+        self._epochs.follow(count)
 
-    def _from_step(self, step: int) -> Iterator[Any]:
-        self._next.go_on_under(self._ranks()[1])
-        if not self._next.history:  # After a change of world size, only the loaded state knows the place.
-            ended = step < len(self) == self._next.step
-            self._next = Cursor(self._next.epoch + ended, step, self._next.world_size)
+    def _from_step(self, step: int) -> Iterator[object]:
+        self._epochs.skip_to(step, len(self), self._ranks()[1])
         return iter(self)
 
     def _ranks(self) -> tuple[int, int]:
@@ -164,10 +143,10 @@ class DataLoader(loader.DataLoader, TorchAttributes):  # type: ignore[misc]
             (rank if world_size > 1 else 0) if self._rank is None else self._rank, world_size
         )
 
-    def _epoch(self, cursor: Cursor, rank: int, timings: Timings) -> Generator[Any, None, None]:
-        batches = super()._epoch(cursor, rank, timings)
+    def _served(self, cursor: Cursor, rank: int) -> Generator[object, None, None]:
+        batches = super()._served(cursor, rank)
         if accelerate.is_active():
-            return accelerate.reported(batches, cursor, self._ordering.share(cursor, rank))
+            return accelerate.reported(batches, cursor, self._epochs.ordering.share(cursor, rank))
         return batches
 
     def _delivery(self) -> Delivery:

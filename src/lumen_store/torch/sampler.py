@@ -2,39 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Sized
+from typing import Any
 
 import torch
 from torch.utils import data
 
 
-class Steppable(Protocol):
-    """What a sampler needs of its loader."""
-
-    _skipping: Skipping | None
-
-    def __len__(self) -> int: ...
-
-    def _follow_epoch(self, epoch: int) -> None: ...
-
-    def _from_step(self, step: int) -> Iterator[Any]: ...
-
-
-class Skipping:
+class _Skipping:
     """An epoch that starts at whichever step is first asked for."""
 
-    def __init__(self, loader: Steppable) -> None:
-        self._loader, self.step = loader, 0
-        self._batches: Iterator[Any] | None = None
+    def __init__(self, from_step: Callable[[int], Iterator[object]]) -> None:
+        self._from_step = from_step
+        self._batches: Iterator[object] | None = None
+        self.step = 0
 
-    def batches(self) -> Iterator[Any]:
+    def batches(self) -> Iterator[object]:
         """Return the epoch's iterator."""
-        self._batches = self._batches or self._loader._from_step(self.step)
+        self._batches = self._batches or self._from_step(self.step)
         return self._batches
 
 
-class Steps(data.SequentialSampler, data.DistributedSampler[Any], data.BatchSampler):
+class StepSampler(data.SequentialSampler, data.DistributedSampler[object], data.BatchSampler):
     """A loader's `sampler`.
 
     As a `DistributedSampler` it keeps Lightning from adding one, and as a `SequentialSampler` from replacing it.
@@ -42,25 +31,20 @@ class Steps(data.SequentialSampler, data.DistributedSampler[Any], data.BatchSamp
     gets no row numbers from here, and the whole batch of the present step from `TorchAttributes.collate_fn`.
     """
 
-    def __init__(self, loader: Steppable) -> None:
-        self.loader = loader
+    def __init__(
+        self, loader: Sized, follow_epoch: Callable[[int], None], steps: Callable[[], Iterator[list[int]]]
+    ) -> None:
+        self.loader, self._follow_epoch, self._steps = loader, follow_epoch, steps
 
     def set_epoch(self, epoch: int) -> None:
         """Pick the epoch, also for an iterator that has been made and not yet used."""
-        self.loader._follow_epoch(epoch)
+        self._follow_epoch(epoch)
 
     def __len__(self) -> int:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Any]:
-        skipping = self.loader._skipping = Skipping(self.loader)
-        try:
-            for _ in range(len(self)):
-                yield []
-                skipping.step += 1
-            next(skipping.batches(), None)  # Ends the epoch.
-        finally:
-            self.loader._skipping = None
+        return self._steps()
 
 
 class _EnoughWorkers(int):
@@ -70,11 +54,14 @@ class _EnoughWorkers(int):
         return False
 
 
-class _StepsOfLoader:
+class _Overridable:
     """Like a property, but a subclass may set an attribute of the same name."""
 
-    def __get__(self, loader: Any, owner: object = None) -> Any:
-        return self if loader is None else Steps(loader)
+    def __init__(self, getter: Callable[[TorchAttributes], object]) -> None:
+        self._getter = getter
+
+    def __get__(self, loader: TorchAttributes | None, owner: object = None) -> object:
+        return self if loader is None else self._getter(loader)
 
 
 class TorchAttributes(data.DataLoader[Any]):
@@ -85,10 +72,32 @@ class TorchAttributes(data.DataLoader[Any]):
     num_workers, timeout = _EnoughWorkers(), 0
     generator = torch.Generator()  # So that a loader built from these draws nothing from the global one.
     _is_accelerate_prepared = True
-    _skipping: Skipping | None = None
-    sampler: Any = _StepsOfLoader()  # Has `set_epoch`, for frameworks.
+    _skipping: _Skipping | None = None
 
-    def collate_fn(self, _: Any) -> Any:
+    def _follow_epoch(self, count: int) -> None:
+        """Go to the epoch that a framework has counted to."""
+        raise NotImplementedError
+
+    def _from_step(self, step: int) -> Iterator[object]:
+        """Start the next epoch at a step."""
+        raise NotImplementedError
+
+    def _steps(self) -> Iterator[list[int]]:
+        skipping = self._skipping = _Skipping(self._from_step)
+        try:
+            for _ in range(len(self)):
+                yield []
+                skipping.step += 1
+            next(skipping.batches(), None)  # Ends the epoch.
+        finally:
+            self._skipping = None
+
+    def _sampler(self) -> StepSampler:
+        return StepSampler(self, self._follow_epoch, self._steps)
+
+    sampler: Any = _Overridable(_sampler)  # Has `set_epoch`, for frameworks.
+
+    def collate_fn(self, _: object) -> object:
         """Return the batch of the step that `sampler` has reached."""
         assert self._skipping is not None
         return next(self._skipping.batches())

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 
 from lumen_store.core.ragged import Ragged
+from lumen_store.core.spans import Array
+from lumen_store.engine.batch import tuple_like
 from lumen_store.engine.csr import canonical, from_sparse, is_sparse, to_csr
 
 # Torch says once, on whichever thread makes the first, that these are in beta. A loader's user can't act on that.
@@ -17,15 +19,20 @@ with warnings.catch_warnings(action="ignore"):
     torch.zeros(1, 1, device="cpu").to_sparse_csr()
 
 
-def as_tensor(leaf: Any) -> Any:
+def as_tensor(leaf: object) -> object:
     """Return an array of numbers as a tensor that shares its memory where it can, and anything else as it is."""
     if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc":
-        shareable = leaf.flags.writeable and leaf.dtype.isnative and min(leaf.strides, default=0) >= 0
-        return torch.from_numpy(leaf if shareable else leaf.astype(leaf.dtype.newbyteorder("="), order="C"))
+        return shared_tensor(leaf)
     return leaf
 
 
-def each_leaf(function: Callable[[Any], Any], batch: Any) -> Any:
+def shared_tensor(array: Array) -> torch.Tensor:
+    """Return a tensor of an array of numbers. It is a copy only where torch can't use the memory."""
+    shareable = array.flags.writeable and array.dtype.isnative and min(array.strides, default=0) >= 0
+    return torch.from_numpy(array if shareable else array.astype(array.dtype.newbyteorder("="), order="C"))
+
+
+def each_leaf(function: Callable[[object], Any], batch: object) -> object:
     """Return a batch of the same form, with each array or other value passed through `function`."""
     if is_sparse(batch) and batch.ndim == 2:
         matrix = to_csr(canonical(from_sparse(batch)))  # Torch takes no other order.
@@ -42,5 +49,5 @@ def each_leaf(function: Callable[[Any], Any], batch: Any) -> Any:
         return Ragged(values, function(batch.offsets), function(batch.shapes))
     if isinstance(batch, list | tuple):
         members = [each_leaf(function, member) for member in batch]
-        return type(batch)(*members) if hasattr(batch, "_fields") else type(batch)(members)
+        return tuple_like(batch, members) if isinstance(batch, tuple) else type(batch)(members)
     return function(batch)

@@ -32,7 +32,6 @@ class Lookup(Step):
 
     fetch: Callable[[Index], Any]
     first_row: int = 0
-    needs_one_thread = True
 
     @property
     def user_function(self) -> object:
