@@ -47,7 +47,7 @@ def export(
         raise InputError(f"{path}: export writes a local file whose name ends in .parquet, .csv or .npz.")
     _require_free(target, overwrite)
     # Each format's module is named for its suffix, and loaded late since pyarrow is slow to import.
-    write = importlib.import_module(target.suffix.lower(), __package__).write
+    write = importlib.import_module(target.suffix.lower(), "lumen_store.output").write
     if target.suffix.lower() == ".csv":
         write = partial(write, escape_formulas=escape_formulas)
     node = Verified(typed(node_of(dataset)))
