@@ -54,6 +54,35 @@ def path(tmp_path, suffix):
     return tmp_path / f"store{suffix}"
 
 
+# Files whose tests fail every system call in turn, or start other processes.
+SLOW_FILES = {
+    "test_docs.py",
+    "test_frameworks.py",
+    "test_remote.py",
+    "test_resuming.py",
+    "test_scattering.py",
+    "test_snapshots.py",
+    "test_torch.py",
+    "test_transaction.py",
+    "test_workers.py",
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`-m quick` leaves out the slow files, the property tests, and HDF5 where a test also runs on Zarr."""
+    for item in items:
+        is_second_format = hasattr(item, "callspec") and item.callspec.params.get("suffix") == ".h5"
+        is_generated = getattr(item.obj, "is_hypothesis_test", False)
+        if not (
+            item.path.name in SLOW_FILES
+            or is_second_format
+            or is_generated
+            or item.get_closest_marker("cuda")
+        ):
+            item.add_marker(pytest.mark.quick)
+
+
 def pytest_sessionfinish(session):
     """CI installs every extra and has the data, so there a skipped test is a failure."""
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")

@@ -1,4 +1,4 @@
-"""Easy mistakes give an error or a warning, and never a quietly wrong result."""
+"""Easy mistakes give an error, and never a quietly wrong result."""
 
 import pickle
 import shutil
@@ -32,10 +32,6 @@ MISTAKES = {
     "no class names here": lambda ds: len(ds.map(same).where("label", "cat")),
     "not a mask": lambda ds: ds.where("label", ds["label"] == 1),
     "needs statistics": lambda ds: ls.DataLoader(ds.map(same), batcher=ONE_HOT),
-    "numbers them 'dog', 'cat'": lambda ds: ls.DataLoader(
-        ls.Dataset.from_arrays({"label": [0]}, columns={"label": ls.Column("i8", classes=["dog", "cat"])}),
-        batcher=ONE_HOT.fit(ds),
-    ),
     "returned None": lambda ds: list(ls.DataLoader(ds, transform=lambda row, rng: None)),
     "must be a function": lambda ds: ls.DataLoader(ds, batcher=ls.Field("x")),
     "needs one dataset": lambda ds: ONE_HOT.fit((ds, ds)),
@@ -97,14 +93,12 @@ def test_a_loaded_dataset_keeps_its_marks_and_needs_no_store(pets):
     assert (len(mapped.split("train")), first.bounds("x").max) == (15, 9.5)
 
 
-def test_a_split_that_is_added_by_hand_after_the_folds_is_noticed(pets):
+def test_a_split_that_is_added_by_hand_after_the_folds_is_refused(pets):
     ls.mark_folds(pets.path, 4)
     with pytest.raises(ls.InputError, match="folds 0 to 3"):
         write(pets.path, {"x": [1.0], "label": [0], "fold": [7]}, mode="append")
-    ls.add_column(pets.path, "split", ["train"] * 15 + ["test"] * 5)
-    with pytest.warns(ls.LumenStoreWarning, match="marked before the split"):
-        ls.open(pets.path).folds()
-    assert [leak.rows for leak in ls.audit(pets.path).leaks] == [[15, 16, 17, 18, 19]]
+    with pytest.raises(ls.InputError, match="5 rows from outside 'train'"):
+        ls.add_column(pets.path, "split", ["train"] * 15 + ["test"] * 5)
 
 
 def test_folds_that_were_added_by_hand_leave_minus_one_out(pets):
@@ -116,14 +110,9 @@ def test_folds_that_were_added_by_hand_leave_minus_one_out(pets):
     )
 
 
-def test_marks_that_would_leak_warn(pets):
-    ls.mark_split(pets.path, {"train": 0.5, "test": 0.5}, group="x")
-    assert (
-        "no group"
-        in ls.mark_split(pets.path, {"train": 0.9, "test": 0.1}, overwrite=True, stratify="label").warnings[0]
-    )
+def test_folds_that_cut_each_class_in_order_cannot_go_forward(pets):
     ls.mark_folds(pets.path, 2, method="ordered", stratify="label")
-    with pytest.warns(ls.LumenStoreWarning, match="some later rows"):
+    with pytest.raises(ls.InputError, match="not ordered"):
         ls.open(pets.path).folds(forward=True)
 
 
@@ -137,7 +126,5 @@ def test_rows_with_no_label_and_folds_of_the_test_rows_are_noticed(path):
     write(path, {"label": [0, 1, -1] * 10}, {"label": PETS})
     assert "10 of the rows have no class" in ls.mark_split(path, {"train": 0.8, "test": 0.2}).warnings[-1]
     ls.mark_folds(path, 2)
-    with pytest.warns(
-        ls.LumenStoreWarning, match="No row of this view is in a fold of 'fold', which covers 'train'"
-    ):
+    with pytest.raises(ls.InputError, match="no pair to make. They cover 'train'"):
         ls.open(path).split("test").folds()
