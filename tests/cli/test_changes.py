@@ -1,8 +1,7 @@
 from pathlib import Path
 
 import lumen_store as ls
-from lumen_store.converters import resuming
-from lumen_store.converters.resumable import Resumable
+from lumen_store.converters.run.aside import AsideStore
 
 
 def test_a_study_is_changed_from_the_command_line(run):
@@ -49,13 +48,13 @@ def test_rows_and_values_that_make_no_sense_change_nothing(run):
     assert ls.open("s.zarr")["x"][:].tolist() == [1, 2]
 
 
-def test_an_interrupted_conversion_says_how_to_go_on(run, monkeypatch):
-    def interrupted(self, progress, save=Resumable.save):
+def test_an_interrupted_conversion_says_how_to_go_on(run, monkeypatch, sizes):
+    def interrupted(self, progress, save=AsideStore.save):
         save(self, progress)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(resuming, "LATEST_SAVE_SECONDS", 0)
-        patch.setattr(Resumable, "save", interrupted)
+        sizes.latest_save_seconds = 0
+        patch.setattr(AsideStore, "save", interrupted)
         assert "--resume" in run("convert", "iris", "s.zarr", status=130).err
     assert "150 rows" in run("convert", "iris", "s.zarr", "--resume").out

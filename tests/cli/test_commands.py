@@ -1,4 +1,3 @@
-import inspect
 import json
 import re
 from pathlib import Path
@@ -10,21 +9,43 @@ from converters.makers import picture
 from PIL import Image
 
 import lumen_store as ls
-from lumen_store.cli.convert import convert
-from lumen_store.converters import drivers
+from lumen_store.converters.options import Typed
+from lumen_store.converters.run.kinds import ALL_KINDS
 
 
-def test_every_driver_option_has_a_flag_that_reaches_convert(run, monkeypatch):
-    options = {option for kind in drivers.KINDS | drivers.OBJECTS for option in drivers.options_of(kind)}
-    assert options <= set(inspect.signature(convert).parameters)
+def test_every_option_of_a_source_has_a_flag_that_reaches_convert(run, monkeypatch):
+    typed = {
+        Typed.TEXT: (["a"], "a"),
+        Typed.NUMBER: (["1"], 1),
+        Typed.SWITCH: ([], True),
+        Typed.NAMES: (["a,b"], ["a", "b"]),
+        Typed.WORDS: (["a=b,c=d"], {"a": "b", "c": "d"}),
+        Typed.PAIRS: (["a=b,c"], {"a": "b,c"}),
+        Typed.LISTS: (["a=b,c"], {"a": ["b", "c"]}),
+        Typed.LISTS_OR_NONE: (["a=b,c"], {"a": ["b", "c"]}),
+        Typed.SIZE: (["3x4"], (3, 4)),
+    }
+    options = {name: typed[one.typed] for kind in ALL_KINDS.values() for name, one in kind.flags.items()}
     given = {}
     monkeypatch.setattr(ls, "convert", lambda *_, **keywords: given.update(keywords))
-    values = {"pack": ["a=b"], "dtypes": ["a=b"], "storage_options": ["a=b"], "header": []}
-    values |= {name: ["a=b"] for name in ("images", "masks", "files", "splits")}
-    values |= {"encoded": [], "quotes": [], "ignore_case": []}
-    flags = [word for name in options for word in (f"--{name.replace('_', '-')}", *values.get(name, ["1"]))]
-    run("convert", "in", "out.zarr", *flags)
-    assert options <= set(given)
+    words = [
+        word for name, (values, _) in options.items() for word in (f"--{name.replace('_', '-')}", *values)
+    ]
+    run("convert", "in", "out.zarr", *words)
+    assert {name: given[name] for name in options} == {name: value for name, (_, value) in options.items()}
+
+
+def test_a_flag_that_is_not_given_gives_no_option(run):
+    np.save("a.npy", np.arange(3))
+    assert "3 rows" in run("convert", "a.npy", "a.zarr", "--no-splits").out
+    assert "not both" in run("convert", "a.npy", "b.zarr", "--no-splits", "--splits", "a=b", status=2).err
+
+
+def test_every_option_that_a_message_spells_is_a_flag(run):
+    texts = [file.read_text("utf-8") for file in Path(ls.__file__).parent.rglob("*.py")]
+    spelled = {name for text in texts for name in re.findall(r"spelled\(['\"](\w+)", text)}
+    flags = re.findall(r"--([\w-]+)", run("convert", "--help").out)
+    assert {"resume", "layout"} <= spelled <= {flag.replace("-", "_") for flag in flags}
 
 
 def test_table_flags_shape_the_store(run):

@@ -20,12 +20,9 @@ class _Command(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         given = Counter(self.make_parser(ctx).parse_args(list(args))[2])
-        for option in (
-            one for one, count in given.items() if count > 1 and not getattr(one, "multiple", False)
-        ):
-            raise typer.BadParameter(
-                f"{option.opts[-1]} is given {given[option]} times, but takes one value."
-            )
+        for option, count in given.items():
+            if count > 1 and not getattr(option, "multiple", False):
+                raise typer.BadParameter(f"{option.opts[-1]} is given {count} times, but takes one value.")
         return super().parse_args(ctx, args)
 
 

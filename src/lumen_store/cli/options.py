@@ -46,6 +46,11 @@ def pairs(values: list[str] | None, what: str) -> dict[str, str] | None:
     return found or None
 
 
+def lists(values: list[str] | None, what: str) -> dict[str, list[str]] | None:
+    """Return NAME=A,B items as a dict."""
+    return {name: names([members]) or [] for name, members in (pairs(values, what) or {}).items()} or None
+
+
 def settings(values: list[str] | None, what: str) -> dict[str, str] | None:
     """Return repeated or comma-separated NAME=WORD items as a dict. A word has no comma, so a name may."""
     items = [item for value in values or () for item in re.findall(r"([^=]*=[^,]*|.+),? ?", value)]

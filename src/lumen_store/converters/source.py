@@ -1,8 +1,8 @@
-"""The driver protocol: what `convert` needs to know about any kind of input."""
+"""A user's own source, and what every driver hands to `convert`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Protocol, TypeAlias, runtime_checkable
 
 from lumen_store.core.schema import Column
 
@@ -33,8 +33,8 @@ class SourceInfo:
 
     columns: Mapping[str, Column]
     inputs: int | None = None
-    attrs: Mapping[str, Any] = field(default_factory=dict)
-    provenance: Mapping[str, Any] = field(default_factory=dict)
+    attrs: Mapping[str, object] = field(default_factory=dict)
+    provenance: Mapping[str, object] = field(default_factory=dict)
     missing: Mapping[str, int] = field(default_factory=dict)
     notes: Sequence[str] = ()
 
@@ -63,7 +63,8 @@ class Skipped:
     count: int = 1
 
 
-Output: TypeAlias = Mapping[str, Any] | Skipped
+Rows: TypeAlias = Mapping[str, object]
+Output: TypeAlias = Rows | Skipped
 Piece: TypeAlias = Callable[[], Iterable[Output]]
 
 
@@ -120,22 +121,3 @@ class Source(Protocol):
             array([10, 11, 20, 21])
         """
         ...
-
-
-@runtime_checkable
-class Seekable(Protocol):
-    """A driver of ours that may start at any row, as a resumed conversion and a worker with a share do."""
-
-    can_seek: bool
-    row_bytes: float
-
-    def batches_from(self, start: int, stop: int | None) -> Iterable[Mapping[str, Any]]:
-        """Yield some rows, or with no `stop` all that follow."""
-        ...
-
-
-class WrongGuess(Exception):
-    """A cell does not fit the column that its driver guessed.
-
-    `convert` passes the arguments, which JSON can hold, to the driver's `widen`, and starts again.
-    """

@@ -13,13 +13,14 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 _PATIENCE_SECONDS = 1  # After Ctrl-C or at exit, a task that takes longer is left to end by itself.
 
@@ -204,6 +205,46 @@ def _end(pools: Sequence[Pool], *, patient: bool) -> None:
         deadline = None if patient else time.monotonic() + _PATIENCE_SECONDS
         for pool in pools:
             pool.join(deadline)
+
+
+class Pending(Protocol[T_co]):
+    """A call that an executor was given."""
+
+    def result(self) -> T_co: ...
+
+    def cancel(self) -> object: ...
+
+
+class Ready(Generic[T]):
+    """A result that needs no call."""
+
+    def __init__(self, value: T) -> None:
+        self._value = value
+
+    def result(self) -> T:
+        return self._value
+
+    def cancel(self) -> None:
+        pass
+
+
+def in_order(calls: Iterable[Pending[T]], ahead: int) -> Generator[T]:
+    """Yield the results of calls that are submitted as they are taken, at most `ahead` before their turn.
+
+    A `Ready` one is yielded as soon as it is first in line. Closing this cancels the calls that wait.
+    """
+    waiting: deque[Pending[T]] = deque()
+    try:
+        for call in calls:
+            waiting.append(call)
+            del call  # It would keep a result alive after its turn.
+            while waiting and (len(waiting) > ahead or isinstance(waiting[0], Ready)):
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        for call in waiting:
+            call.cancel()
 
 
 # A thread that is still inside a library when the interpreter goes down may crash it.

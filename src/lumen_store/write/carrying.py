@@ -49,6 +49,6 @@ def _copied(mark: Mark, node: Node) -> Mark:
     if not isinstance(node, StoreNode):  # A view's rows are not those that the mark counted.
         mark = mark.covering(lambda _: len(node))
     is_decoded = isinstance(node, StoreNode) and any(node.table.undecoded)
-    return (
-        mark if node.is_plain and not is_decoded else mark.without_starts()
-    )  # Times may be in other units now.
+    if is_decoded or not node.is_plain:  # Times may be in other units now.
+        return mark.without_starts()
+    return mark

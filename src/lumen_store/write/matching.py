@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -48,7 +47,7 @@ class Incoming:
     case: Case
 
 
-def described_batches(table: Any, columns: Mapping[str, Column]) -> tuple[Incoming, Iterator[Batch]]:
+def described_batches(table: object, columns: Mapping[str, Column]) -> tuple[Incoming, Iterator[Batch]]:
     """Return what a dataset or a data frame declares, and its rows, for a store that has `columns`."""
     if isinstance(table, Dataset):
         node = node_of(table)
@@ -81,7 +80,11 @@ def met(store: Schema, source: Schema) -> Schema:
 
 
 def matched(
-    batch: Batch, incoming: Incoming, columns: Mapping[str, Column], store: Schema, absent: Iterable[str]
+    batch: Mapping[str, object],
+    incoming: Incoming,
+    columns: Mapping[str, Column],
+    store: Schema,
+    absent: Iterable[str],
 ) -> tuple[Batch, dict[str, Column]]:
     """Return a batch as `columns` have it, with those that are `absent` filled in. `store` is what `met` gave.
 
@@ -94,7 +97,8 @@ def matched(
             "that made it, such as label= and pack=; leave these out with columns=; "
             "or first add them to it with add_column."
         )
-    batch, columns, count = dict(batch), dict(columns), size_of(batch)
+    batch, columns = dict(batch), dict(columns)
+    count = size_of(batch)
     for name, cells in batch.items():
         source, column = incoming.schema.columns.get(name), columns[name]
         if column.classes is not None:
@@ -103,7 +107,8 @@ def matched(
             target = with_meaning(column, meaning_of(store.columns.get(name, column)))
             batch[name] = recoded(name, cells, source, target)
     for name in absent:
-        if (value := missing_value(columns[name])) is None:
+        value = missing_value(columns[name])
+        if value is None:
             raise InputError(
                 f"{where}: the new rows lack the column {name!r}, and {type_name(columns[name])} has no missing "
                 "value. Give them that column, or drop it from the store."
@@ -112,7 +117,7 @@ def matched(
     return batch, columns
 
 
-def named(name: str, cells: Any, source: Column | None) -> tuple[Any, Column]:
+def named(name: str, cells: Any, source: Column | None) -> tuple[object, Column]:
     """Return classes, text or whole numbers as class numbers, and the column that names those."""
     cells = handed_out(source, cells) if source else cells
     if is_sparse(cells):
@@ -122,13 +127,13 @@ def named(name: str, cells: Any, source: Column | None) -> tuple[Any, Column]:
     return as_classes(name, cells)
 
 
-def _values(cells: Any) -> Array:
+def _values(cells: object) -> Array:
     return np.asarray(cells.values if isinstance(cells, Ragged) else cells)
 
 
 def _with_new_classes(
-    name: str, cells: Any, column: Column, incoming: Incoming, where: str
-) -> tuple[Any, Column]:
+    name: str, cells: object, column: Column, incoming: Incoming, where: str
+) -> tuple[object, Column]:
     declared, is_numbers = incoming.schema.columns.get(name), _values(cells).dtype.kind in "iuf"
     if declared is None and is_numbers:
         return as_given(name, cells, column), column
@@ -136,9 +141,8 @@ def _with_new_classes(
     were_numbers = is_numbers and source is not declared
     if were_numbers and are_numbers_for(column, source):
         return recoded(name, cells, source, column), column
-    joined = join(Schema(where, {name: column}), [Schema(NEW_ROWS, {name: source})], incoming.case).columns[
-        name
-    ]
+    schema = join(Schema(where, {name: column}), [Schema(NEW_ROWS, {name: source})], incoming.case)
+    joined = schema.columns[name]
     if joined.classes != column.classes:
         if not class_index(joined).are_own_numbers:
             if were_numbers and name == "label" and class_index(column).are_own_numbers:

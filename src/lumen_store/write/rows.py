@@ -12,6 +12,7 @@ from lumen_store.engine.conform import check_names, conform
 _BYTES = 4 << 20
 _ROWS = 4096
 _INTEGERS = frozenset({int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
+_Checker = Callable[[Any], Any]
 
 
 class RowBuffer:
@@ -33,7 +34,7 @@ class RowBuffer:
             (name, self._slots[name], self._checker(name, column)) for name, column in columns.items()
         ]
 
-    def add(self, row: Mapping[str, Any]) -> bool:
+    def add(self, row: Mapping[str, object]) -> bool:
         """Copy a row in, and say whether the buffer is now full."""
         if type(row) is not dict or row.keys() != self._slots.keys():
             check_names(row, self._columns, f"{self._where}: row {self.first_row + self.count:,}")
@@ -52,18 +53,19 @@ class RowBuffer:
                 cells = joined(cells)
                 self._slots[name][: self.count] = [None] * self.count
             batch[name] = cells
-        self.first_row, self.count, self._variable_bytes = self.first_row + self.count, 0, 0
+        self.first_row += self.count
+        self.count = self._variable_bytes = 0
         return batch
 
-    def _checker(self, name: str, column: Column) -> Callable[[Any], Any]:
+    def _checker(self, name: str, column: Column) -> _Checker:
         """Return a function from a user's cell to a slot's. The commonest cells skip `conform`."""
         dtype, shape = column.dtype, column.shape
 
-        def checked(cell: Any) -> Any:
+        def checked(cell: object) -> Any:
             cells = cell[None] if isinstance(cell, np.ndarray) else [cell]
             return conform(name, column, cells, self._where, self.first_row + self.count)[0]
 
-        def variable(cell: Any) -> Any:
+        def variable(cell: Any) -> object:
             plain = type(cell) is np.ndarray and cell.dtype == dtype and column.classes is None
             if type(cell) is dtype and len(cell) < _BYTES and cell.isascii():
                 stored = cell.encode() if dtype is str else cell
@@ -78,31 +80,34 @@ class RowBuffer:
             self._variable_bytes += getattr(stored, "nbytes", None) or len(stored)
             return stored
 
-        def sparse(cell: Any) -> Any:
+        def sparse(cell: object) -> object:
             row = checked(cell)  # A copy, as indexing one sparse row makes.
             self._variable_bytes += row.values.nbytes + row.indices.nbytes
             return row
 
         if is_variable(column):
             return sparse if column.sparse else variable
-        if shape and column.classes is None:
-            return lambda cell: (
-                cell
-                if type(cell) is np.ndarray and cell.dtype == dtype and cell.shape == shape
-                else checked(cell)
-            )
-        if not shape and dtype.kind in "iu":
-            low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-            if column.classes is not None:
-                low, high = max(low, -1), len(column.classes) - 1
-            return lambda cell: cell if type(cell) in _INTEGERS and low <= cell <= high else checked(cell)
-        if not shape and dtype.kind == "f":
-            most = float(np.finfo(dtype).max)
-            return lambda cell: (
-                cell
-                if isinstance(cell, float | np.floating) and -most <= float(cell) <= most
-                else checked(cell)
-            )
+        return _fixed_checker(column, checked)
+
+
+def _fixed_checker(column: Column, checked: _Checker) -> _Checker:
+    dtype, shape = column.dtype, column.shape
+    if shape and column.classes is None:
         return lambda cell: (
-            cell if not shape and type(cell) is dtype.type and cell.dtype == dtype else checked(cell)
+            cell
+            if type(cell) is np.ndarray and cell.dtype == dtype and cell.shape == shape
+            else checked(cell)
         )
+    if not shape and dtype.kind in "iu":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        if column.classes is not None:
+            low, high = max(low, -1), len(column.classes) - 1
+        return lambda cell: cell if type(cell) in _INTEGERS and low <= cell <= high else checked(cell)
+    if not shape and dtype.kind == "f":
+        most = float(np.finfo(dtype).max)
+        return lambda cell: (
+            cell if isinstance(cell, float | np.floating) and -most <= float(cell) <= most else checked(cell)
+        )
+    return lambda cell: (
+        cell if not shape and type(cell) is dtype.type and cell.dtype == dtype else checked(cell)
+    )

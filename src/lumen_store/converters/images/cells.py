@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from lumen_store.converters.archives import Blob
+from lumen_store.converters.images.options import FileOptions
+from lumen_store.converters.inputs.archives import Blob
 from lumen_store.core.errors import InputError
 from lumen_store.core.ragged import Ragged
 from lumen_store.core.schema import Column, listing, whole_number
@@ -75,21 +76,15 @@ class Form:
         return np.stack(cells, dtype=dtype) if self.size else Ragged.from_list(cells, dtype=dtype)
 
 
-class ImageOptions:
-    """What is done to each image. The arguments are `convert`'s."""
+class CellMaker:
+    """Checks the options for images, and applies them to each file."""
 
-    def __init__(
-        self,
-        image_mode: str | None,
-        size: int | Size | None,
-        encoded: bool,
-        shorter_side: int | None,
-        quality: int | None,
-        on_error: str | None,
-    ) -> None:
+    def __init__(self, options: FileOptions) -> None:
+        image_mode, size, encoded = options.image_mode, options.size, options.encoded
+        shorter_side, quality = options.shorter_side, options.quality
         for name, value, choices in (
             ("image_mode", image_mode, (*pixels.MODES, "P")),
-            ("on_error", on_error, ("raise", "skip")),
+            ("on_error", options.on_error, ("raise", "skip")),
         ):
             if value is not None and value not in choices:
                 raise InputError(f"{name}={value!r} must be one of {listing(choices)}.")
@@ -106,7 +101,9 @@ class ImageOptions:
             raise InputError(
                 f"quality={quality!r} must be from 1 to 100, and applies only with shorter_side=."
             )
-        self.mode, self.encoded, self.skip = image_mode, bool(encoded), on_error == "skip"
+        self.mode = image_mode
+        self.encoded = bool(encoded)
+        self.skip = options.on_error == "skip"
         self.size = None if size is None else pixels.checked_size(size)
         self._shorter_side = None if shorter_side is None else whole_number("shorter_side", shorter_side, 1)
         self._quality = int(quality or _QUALITY)
@@ -116,7 +113,9 @@ class ImageOptions:
         """Say whether a column's values are numbers that must not change, and not brightness."""
         return role == "masks" or self.mode == "P"
 
-    def cell(self, data: bytes, role: str, image_size: Size | None) -> tuple[Any, Size | None]:
+    def cell(
+        self, data: bytes, role: str, image_size: Size | None
+    ) -> tuple[Array | EncodedMask | bytes, Size | None]:
         """Return a file's cell, and its own upright size. A mask must have `image_size`, if that is known."""
         if role == "files":
             return data, None
@@ -135,7 +134,8 @@ class ImageOptions:
         if not self.encoded:
             return pixels.decoded_array(data, self.mode, self.size)
         size = pixels.checked_size_of(data)
-        return self._encoded_again(data, target) if (target := self._shrunk(size)) else data, size
+        target = self._shrunk(size)
+        return self._encoded_again(data, target) if target else data, size
 
     def _shrunk(self, size: Size) -> Size | None:
         if self._shorter_side is None or min(size) <= self._shorter_side:
@@ -153,11 +153,15 @@ class ImageOptions:
         if opened.format not in ("JPEG", "MPO", "WEBP", "AVIF", "JPEG2000") or image.mode not in ("RGB", "L"):
             return _lossless(image)
         image.info.clear()  # It is upright now.
-        image.save(out := io.BytesIO(), "JPEG", quality=self._quality, icc_profile=profile)
+        out = io.BytesIO()
+        image.save(out, "JPEG", quality=self._quality, icc_profile=profile)
         return out.getvalue()
 
 
 def _lossless(image: Image.Image) -> bytes:
-    options: Mapping[str, Any] = {"compression": "tiff_adobe_deflate"} if image.mode in ("I", "F") else {}
-    image.save(out := io.BytesIO(), "TIFF" if options else "PNG", **options)
+    out = io.BytesIO()
+    if image.mode in ("I", "F"):
+        image.save(out, "TIFF", compression="tiff_adobe_deflate")
+    else:
+        image.save(out, "PNG")
     return out.getvalue()

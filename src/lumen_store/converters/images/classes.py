@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from itertools import permutations
 
-from lumen_store.converters.archives import Member
 from lumen_store.converters.images import layouts
 from lumen_store.converters.images.cells import ONE_CHANNEL_MODES, stored_mode
+from lumen_store.converters.inputs.archives import ListedFile
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import listing
 from lumen_store.format.split_names import split_in, words_of
@@ -20,7 +20,7 @@ _SAMPLED_FILES = 4  # Some photos are grey, so one file is too few to go by.
 _KEEP_CLASSES = "To keep the folders as classes, pass layout='class' or layout='split/class' (--layout)."
 
 
-def require_no_masks(by_class: Mapping[str, Sequence[Member]], source: object) -> None:
+def require_no_masks(by_class: Mapping[str, Sequence[ListedFile]], source: object) -> None:
     """Refuse a folder whose files are each named after one in another, and are masks by their name or their pixels."""
     if len(by_class) > _MOST_PAIRED_FOLDERS:
         return
@@ -106,7 +106,7 @@ def _like_masks(classes: Sequence[str]) -> list[str]:
     return [name for name in named if is_alone and name.lower().endswith("s")]
 
 
-def _common_ending(images: Sequence[Member], files: Sequence[Member]) -> str | None:
+def _common_ending(images: Sequence[ListedFile], files: Sequence[ListedFile]) -> str | None:
     """Return what follows an image's stem in the name of each of `files`, if one ending fits most of them."""
     stems = {posixpath.splitext(posixpath.basename(image.path))[0] for image in images}
     names = [posixpath.basename(file.path) for file in files]
@@ -122,5 +122,5 @@ def _is_for_answers(name: str) -> bool:
     return layouts.is_for_masks(name) or not _ANSWERS.isdisjoint(words_of(name))
 
 
-def _are_grey(files: Sequence[Member]) -> bool:
+def _are_grey(files: Sequence[ListedFile]) -> bool:
     return all(stored_mode(file.blob) in ONE_CHANNEL_MODES for file in files[:_SAMPLED_FILES])

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from lumen_store.converters.archives import InCompressedTar, Member, OnDisk, is_archive, members
-from lumen_store.converters.files import printable, walk
 from lumen_store.converters.images import classes, layouts
-from lumen_store.converters.images.layouts import Folder, Place
+from lumen_store.converters.images.layouts import Folder, FolderPlace
 from lumen_store.converters.images.templates import Template
 from lumen_store.converters.images.unpacking import Unpacked, unpacked
+from lumen_store.converters.inputs.archives import InCompressedTar, ListedFile, OnDisk, is_archive, members
+from lumen_store.converters.inputs.files import printable, walk
 from lumen_store.converters.source import Skipped
 from lumen_store.core.errors import InputError
 from lumen_store.format.address import natural
@@ -26,12 +26,12 @@ _LOOSE = "not in a class folder"
 class Placed(NamedTuple):
     """An image, and what its folders say of it."""
 
-    file: Member
-    place: Place
+    file: ListedFile
+    place: FolderPlace
 
 
 @dataclass
-class Listing:
+class ImageListing:
     """Every input of a source.
 
     Attributes:
@@ -47,7 +47,7 @@ class Listing:
     folder: str
     in_archive: bool = False
     images: list[Placed] = field(default_factory=list)
-    attached: dict[str, Member] = field(default_factory=dict)
+    attached: dict[str, ListedFile] = field(default_factory=dict)
     archives: list[Unpacked] = field(default_factory=list)
     templates: dict[str, Template] = field(default_factory=dict)
     bases: dict[str, str] = field(default_factory=dict)
@@ -62,7 +62,7 @@ class Listing:
         return ["", *(path[:end] for end in reversed(ends) if path[: end - 1] in self.enclosing)]
 
 
-def list_images(paths: Sequence[Path], layout: str | None, templates: Mapping[str, Template]) -> Listing:
+def list_images(paths: Sequence[Path], layout: str | None, templates: Mapping[str, Template]) -> ImageListing:
     """Find the images in `paths`, and read classes and splits from the folders below their common one."""
     found, files = _all_files([os.path.abspath(path) for path in paths])
     for name, template in templates.items():
@@ -87,9 +87,9 @@ def list_images(paths: Sequence[Path], layout: str | None, templates: Mapping[st
     return found
 
 
-def _settle_classes(found: Listing, source: Path) -> None:
+def _settle_classes(found: ImageListing, source: Path) -> None:
     """Drop the classes if the folders only hold the images, and refuse those that are in doubt."""
-    by_class: dict[str, list[Member]] = {}
+    by_class: dict[str, list[ListedFile]] = {}
     for file, place in found.images:
         if place.label:
             by_class.setdefault(place.label, []).append(file)
@@ -118,7 +118,7 @@ def _has_own_folder(one: Unpacked) -> bool:
     return one.folder != posixpath.dirname(one.archive)
 
 
-def _resolved(template: Template, found: Listing) -> tuple[Template, str]:
+def _resolved(template: Template, found: ImageListing) -> tuple[Template, str]:
     """Return a template and its base. It starts in the source, or beside it if only there is its folder."""
     bases, first = (found.folder, os.path.dirname(found.folder)), template.folder.split("/")[0]
     base = next((one for one in bases if os.path.exists(os.path.join(one, first))), found.folder)
@@ -133,39 +133,39 @@ def _resolved(template: Template, found: Listing) -> tuple[Template, str]:
     return template, base
 
 
-def _all_files(places: list[str]) -> tuple[Listing, list[Member]]:
+def _all_files(places: list[str]) -> tuple[ImageListing, list[ListedFile]]:
     root = os.path.commonpath([place if os.path.isdir(place) else os.path.dirname(place) for place in places])
     files = list(_on_disk(places, len(os.path.join(root, ""))))
     if any(has_image_suffix(file.path) and not file.is_hidden for file in files):
-        return Listing(root, root), files
+        return ImageListing(root, root), files
     archives = [file for file in files if not file.is_hidden and is_archive(Path(root, file.path))]
     if len(files) == len(archives) == 1:
-        return Listing(os.path.join(root, files[0].path), root, True), _sorted(
+        return ImageListing(os.path.join(root, files[0].path), root, True), _sorted(
             members(Path(root, files[0].path))
         )
     listed = {archive.path: list(members(Path(root, archive.path))) for archive in archives}
-    found = Listing(root, root, bool(archives), archives=unpacked(listed))
+    found = ImageListing(root, root, bool(archives), archives=unpacked(listed))
     inside = (
         file._replace(path=one.path_of(file.path)) for one in found.archives for file in listed[one.archive]
     )
     return found, _sorted(inside) + [file for file in files if file.path not in listed]
 
 
-def _on_disk(places: list[str], root_length: int) -> Iterator[Member]:
+def _on_disk(places: list[str], root_length: int) -> Iterator[ListedFile]:
     for place in places:
         for entry in walk(place) if os.path.isdir(place) else [Path(place)]:
             path = os.fspath(entry)
             # A broken link stays in the list, to be reported as any unreadable image is.
             size = entry.stat().st_size if entry.is_file() else 0
-            yield Member(path[root_length:].replace(os.sep, "/"), size, OnDisk(path))
+            yield ListedFile(path[root_length:].replace(os.sep, "/"), size, OnDisk(path))
 
 
-def _sorted(files: Iterable[Member]) -> list[Member]:
+def _sorted(files: Iterable[ListedFile]) -> list[ListedFile]:
     return sorted(files, key=lambda file: list(map(natural, file.path.split("/"))))
 
 
-def _by_folder(files: list[Member], found: Listing) -> dict[Folder, list[Member]]:
-    folders: dict[str, list[Member]] = {}
+def _by_folder(files: list[ListedFile], found: ImageListing) -> dict[Folder, list[ListedFile]]:
+    folders: dict[str, list[ListedFile]] = {}
     patterns = [template.pattern() for template in found.templates.values()]
     if found.in_archive:
         common = posixpath.commonpath(
@@ -185,7 +185,7 @@ def _by_folder(files: list[Member], found: Listing) -> dict[Folder, list[Member]
     return {tuple(folder.split("/")) if folder else (): images for folder, images in folders.items()}
 
 
-def _is_image(file: Member) -> bool:
+def _is_image(file: ListedFile) -> bool:
     if has_image_suffix(file.path):
         return True
     if isinstance(file.blob, OnDisk) and file.blob.size is None:

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from lumen_store.converters.files import printable
+from lumen_store.converters.inputs.files import printable
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import listing
 from lumen_store.format.split_names import split_in, split_name, words_of
@@ -18,7 +18,7 @@ _FOR_ANY_IMAGES = re.compile(r"images?|imgs?|photos|pictures|jpe?g|png|data|set|
 _FOR_MASKS = re.compile(r"masks?|labels?|annotations?|seg|segmentations?")
 
 
-class Place(NamedTuple):
+class FolderPlace(NamedTuple):
     """A folder's split and class, and those two as they are spelled on the disk."""
 
     split: str | None = None
@@ -65,12 +65,12 @@ def without_split(name: str) -> tuple[str, ...]:
 
 def places_of(
     folders: Sequence[Folder], layout: str | None, source: object, *, in_archive: bool
-) -> tuple[dict[Folder, Place], bool]:
+) -> tuple[dict[Folder, FolderPlace], bool]:
     """Return the place of each folder that has one, and whether any lies below the folder of its class."""
     depth = _enclosing_depth(folders, layout, in_archive=in_archive)
     below = {folder: folder[depth:] for folder in folders if len(folder) > depth}
     if not below or layout == "flat":
-        return dict.fromkeys(folders, Place()), False
+        return dict.fromkeys(folders, FolderPlace()), False
     roles = (layout or _guess_layout(below.values(), source)).split("/")
     if roles[0] == "split":
         doubled = _doubled(below.values())
@@ -87,11 +87,11 @@ def places_of(
                 f"{source}: the images in {'/'.join(folder)!r} are in no split's folder. Move them to one."
             )
         part = split and ((split_in(split) if has_usual_splits else split_name(split)) or _tidy(split))
-        places[folder] = Place(part, label and _tidy(label), split, label)
+        places[folder] = FolderPlace(part, label and _tidy(label), split, label)
     return places, "class" in roles and max(map(len, below.values())) > len(roles)
 
 
-def classes_of(places: Collection[Place], source: object) -> list[str]:
+def classes_of(places: Collection[FolderPlace], source: object) -> list[str]:
     """Return the classes in order."""
     splits: dict[str, set[str | None]] = {}
     for place in places:

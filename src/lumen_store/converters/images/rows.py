@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import json
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import astuple, dataclass, replace
@@ -14,23 +14,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lumen_store.converters.archives import Blob, InCompressedTar, Loaded, Rewinder
-from lumen_store.converters.files import BATCH_BYTES
+from lumen_store.converters.driver import Driver, Guess, WrongGuess
 from lumen_store.converters.images.cells import (
     ONE_CHANNEL_MODES,
+    CellMaker,
     EncodedMask,
     Form,
-    ImageOptions,
     stored_mode,
 )
-from lumen_store.converters.source import Output, Piece, Skipped, SourceInfo, WrongGuess
+from lumen_store.converters.inputs.archives import Blob, InCompressedTar, Loaded, Rewinder
+from lumen_store.converters.source import Output, Piece, Skipped, SourceInfo
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import Batch, Column, cell_bytes, listing
+from lumen_store.core.sizes import SIZES
+from lumen_store.core.spans import Array
 from lumen_store.engine.batch import take_rows
 from lumen_store.images import pixels
 
-_SAMPLES = 32
-_PIECE_ROWS = 256
 _USUAL_INFLATION = 8
 
 
@@ -42,14 +42,14 @@ class File(NamedTuple):
     size: int = 0
 
 
-class Block(NamedTuple):
+class FileBlock(NamedTuple):
     """Rows: their files by column, and their other columns."""
 
     files: list[dict[str, File]]
     columns: Batch
 
-    def part(self, rows: Any) -> Block:
-        return Block([self.files[i] for i in rows], take_rows(self.columns, np.array(rows, np.int64)))
+    def part(self, rows: Sequence[int]) -> FileBlock:
+        return FileBlock([self.files[i] for i in rows], take_rows(self.columns, np.array(rows, np.int64)))
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class _Decoder:
 
     where: str
     roles: Mapping[str, str]
-    options: ImageOptions
+    options: CellMaker
     guessed: Mapping[str, str]
 
     def cells(self, files: Mapping[str, File]) -> dict[str, Any] | Skipped:
@@ -87,7 +87,7 @@ class _Decoder:
             image_size = image_size or (size if role == "images" else None)
         return cells
 
-    def rows(self, block: Block, forms: Mapping[str, Form]) -> list[Output]:
+    def rows(self, block: FileBlock, forms: Mapping[str, Form]) -> list[Output]:
         found = list(map(self.cells, block.files))
         outputs: list[Output] = [one for one in found if isinstance(one, Skipped)]
         kept = {i: one for i, one in enumerate(found) if not isinstance(one, Skipped)}
@@ -103,9 +103,8 @@ class _Decoder:
                 batch[name] = [mask.data for mask in batch[name]]
                 continue
             numbers = self.options.holds_numbers(self.roles[name])
-            for i in {
-                (cells[name].shape, cells[name].dtype): i for i, cells in reversed(kept.items())
-            }.values():
+            first_of_each = {(cells[name].shape, cells[name].dtype): i for i, cells in reversed(kept.items())}
+            for i in first_of_each.values():
                 own = Form.of(kept[i][name], block.files[i][name].name)
                 if form.widened(own, numbers=numbers) != form:
                     raise WrongGuess(name, *astuple(own))
@@ -113,7 +112,7 @@ class _Decoder:
         return [*outputs, batch | block.part(list(kept)).columns]
 
 
-class FileRows(ABC):
+class FileRows(Driver):
     """Rows of which some columns are read from files.
 
     Each column of pixels is guessed from a few rows and widened when one does not fit, because opening a small
@@ -125,10 +124,10 @@ class FileRows(ABC):
         guessed: The columns of images or masks whose role was not given, each as `images=` would name it.
     """
 
-    in_threads = True  # Decoders release Python's lock.
+    wants_threads = True  # Decoders release Python's lock.
 
     def __init__(
-        self, where: str, roles: Mapping[str, str], options: ImageOptions, guessed: Mapping[str, str]
+        self, where: str, roles: Mapping[str, str], options: CellMaker, guessed: Mapping[str, str]
     ) -> None:
         ordered = _images_first(roles)
         self._decoder = _Decoder(where, ordered, options, guessed)
@@ -143,7 +142,7 @@ class FileRows(ABC):
         """Describe the rows without their files."""
 
     @abstractmethod
-    def _blocks(self) -> Generator[Block | Skipped]:
+    def _blocks(self) -> Generator[FileBlock | Skipped]:
         """Yield all inputs in order. This may be called more than once."""
 
     def describe(self) -> SourceInfo:
@@ -193,7 +192,7 @@ class FileRows(ABC):
                     else partial(self._decoder.rows, block, dict(self._forms))
                 )
 
-    def _fetched_blocks(self, usual_bytes: int) -> Generator[Block | Skipped]:
+    def _fetched_blocks(self, usual_bytes: int) -> Generator[FileBlock | Skipped]:
         """Cut the blocks to the size of one piece, whose files any worker can read."""
         with Rewinder() as archives, closing(self._blocks()) as blocks:
             for block in blocks:
@@ -203,12 +202,17 @@ class FileRows(ABC):
                 first = held = 0
                 for stop, files in enumerate(block.files, 1):
                     held += max(usual_bytes, _USUAL_INFLATION * sum(file.size for file in files.values()))
-                    if held >= BATCH_BYTES or stop - first == _PIECE_ROWS or stop == len(block.files):
-                        part, first, held = block.part(range(first, stop)), stop, 0
+                    if (
+                        held >= SIZES.batch_bytes
+                        or stop - first == SIZES.piece_rows
+                        or stop == len(block.files)
+                    ):
+                        part = block.part(range(first, stop))
+                        first, held = stop, 0
                         yield part._replace(files=[_fetched(row, archives) for row in part.files])
 
-    def widen(self, name: str, mode: str, size: Sequence[int] | None, example: str) -> None:
-        """Take the arguments of a `WrongGuess`."""
+    def widen(self, guess: Guess) -> None:
+        name, mode, size, example = guess
         self._widen(name, Form(mode, None if size is None else (size[0], size[1]), example))
 
     def _widen(self, name: str, other: Form) -> None:
@@ -241,7 +245,7 @@ class FileRows(ABC):
     def _samples(self) -> Generator[dict[str, File]]:
         """Yield rows to guess from: any number of them, of which the first that can be read are used."""
         with closing(self._fetched_blocks(0)) as blocks:
-            yield from (files for block in blocks if isinstance(block, Block) for files in block.files)
+            yield from (files for block in blocks if isinstance(block, FileBlock) for files in block.files)
 
     def _settle_roles(self) -> None:
         """Take a further column of pictures for masks if they have palettes. Refuse where it may hold either."""
@@ -250,7 +254,7 @@ class FileRows(ABC):
         if len(names) < 2 or decoder.options.mode == "P" or decoder.guessed.keys().isdisjoint(names):
             return
         with closing(self._samples()) as samples:
-            rows = list(islice(samples, _SAMPLES))
+            rows = list(islice(samples, SIZES.sampled_images))
         modes = {name: {stored_mode(row[name].blob) for row in rows} - {None} for name in names}
         first = "image" if "image" in names else min(names, key=lambda name: "P" in modes[name])
         roles = dict(decoder.roles)
@@ -272,19 +276,21 @@ class FileRows(ABC):
         read, failure = 0, "it has no rows"
         with closing(self._samples()) as samples:
             for files in samples:
-                if isinstance(cells := self._decoder.cells(files), Skipped):
+                cells = self._decoder.cells(files)
+                if isinstance(cells, Skipped):
                     failure = f"{cells.input}: {cells.reason}"
                     continue
                 for name, cell in cells.items():
                     self._learn(name, cell, files[name])
-                if (read := read + 1) == _SAMPLES:
+                read += 1
+                if read == SIZES.sampled_images:
                     break
         if not read:
             raise InputError(
                 f"{self._decoder.where.rstrip('/:, ')}: none of its files can be read: {failure}."
             )
 
-    def _learn(self, name: str, cell: Any, file: File) -> None:
+    def _learn(self, name: str, cell: Array | EncodedMask | bytes, file: File) -> None:
         """Take in one cell of the sample."""
         decoder = self._decoder
         if not isinstance(cell, bytes):

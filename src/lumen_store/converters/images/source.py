@@ -3,20 +3,21 @@
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from lumen_store.converters.archives import Absent, Blob, InCompressedTar, Member
-from lumen_store.converters.files import printable
-from lumen_store.converters.images.cells import ImageOptions
+from lumen_store.converters.images.cells import CellMaker
 from lumen_store.converters.images.folders import Placed, list_images
 from lumen_store.converters.images.layouts import check_layout
-from lumen_store.converters.images.rows import Block, File, FileRows
+from lumen_store.converters.images.options import FolderOptions
+from lumen_store.converters.images.rows import File, FileBlock, FileRows
 from lumen_store.converters.images.templates import Locator, Template, require_seekable, roles_of
+from lumen_store.converters.inputs.archives import Absent, Blob, InCompressedTar, ListedFile
+from lumen_store.converters.inputs.files import printable
 from lumen_store.converters.source import Skipped, SourceInfo
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import MISSING_CLASS, Column, listing
@@ -30,28 +31,15 @@ _SPREAD_SAMPLES = 32
 class ImageSource(FileRows):
     """Images as `image`, with `label` and `split` from their folders, and `path`. The options: docs/images.md."""
 
-    def __init__(
-        self,
-        paths: Sequence[Path],
-        *,
-        layout: str | None = None,
-        image_mode: str | None = None,
-        size: int | tuple[int, int] | None = None,
-        encoded: bool = False,
-        shorter_side: int | None = None,
-        quality: int | None = None,
-        masks: Mapping[str, str] | None = None,
-        files: Mapping[str, str] | None = None,
-        on_error: str = "raise",
-    ) -> None:
-        check_layout(layout)
-        options = ImageOptions(image_mode, size, encoded, shorter_side, quality, on_error)
-        asked = roles_of(masks=masks, files=files)
+    def __init__(self, paths: Sequence[Path], options: FolderOptions) -> None:
+        check_layout(options.layout)
+        cell_maker = CellMaker(options)
+        asked = roles_of(masks=options.masks, files=options.files)
         templates = {name: _checked(name, Template(text)) for name, (_, text) in asked.items()}
-        self._found = found = list_images(paths, layout, templates)
+        self._found = found = list_images(paths, options.layout, templates)
         self._templates = found.templates
         roles = {"image": "images"} | {name: role for name, (role, _) in asked.items()}
-        super().__init__(os.path.join(found.root, ""), roles, options, {})
+        super().__init__(os.path.join(found.root, ""), roles, cell_maker, {})
         self._locators = {name: Locator(one, found.bases[name]) for name, one in self._templates.items()}
         self._labels = {name: value for value, name in enumerate(found.classes)}
         parts = {one.place.split for one in found.images if one.place.split}
@@ -86,25 +74,25 @@ class ImageSource(FileRows):
         label = Column("int64", classes=found.classes) if found.classes else None
         columns = {"label": label, "split": self._split_column if self._splits else None, "path": Column(str)}
         unlabelled = sum(image.place.label is None for image in found.images)
-        streamed = [
-            "The rows are in the order of the archive, which is compressed as a whole."
-        ] * self._is_streamed
+        notes = list(found.notes)
+        if self._is_streamed:
+            notes.append("The rows are in the order of the archive, which is compressed as a whole.")
         return SourceInfo(
             {name: column for name, column in columns.items() if column},
             len(found.images) + len(found.skipped),
             provenance={"file_count": len(found.images), "bytes": sum(one.file.size for one in found.images)},
             missing={"label": unlabelled} if unlabelled and found.classes else {},
-            notes=found.notes + streamed,
+            notes=notes,
         )
 
-    def _blocks(self) -> Generator[Block | Skipped]:
+    def _blocks(self) -> Generator[FileBlock | Skipped]:
         yield from self._found.skipped
         for start in range(0, len(self._found.images), _BLOCK_ROWS):
             images = self._found.images[start : start + _BLOCK_ROWS]
             files, places = list(map(self._files, images)), np.array(list(map(self._split_and_label, images)))
             columns = {"label": places[:, 1]} if self._labels else {}
             columns |= {"split": places[:, 0].astype(np.int8)} if self._splits else {}
-            yield Block(files, columns | {"path": [row["image"].name for row in files]})
+            yield FileBlock(files, columns | {"path": [row["image"].name for row in files]})
 
     def _samples(self) -> Generator[dict[str, File]]:
         images = self._found.images
@@ -122,7 +110,7 @@ class ImageSource(FileRows):
             )
         return files
 
-    def _attached(self, name: str, path: str, image: Member) -> Blob:
+    def _attached(self, name: str, path: str, image: ListedFile) -> Blob:
         if listed := self._found.attached.get(path):
             return require_seekable(listed.blob)
         blob = self._locators[name].blob(path, image.path)

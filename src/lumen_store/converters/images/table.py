@@ -12,20 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.converters.archives import Absent
-from lumen_store.converters.execution import outputs
-from lumen_store.converters.images.cells import ImageOptions
+from lumen_store.converters.driver import Driver
+from lumen_store.converters.execution import outputs_of
+from lumen_store.converters.images.cells import CellMaker
 from lumen_store.converters.images.layouts import is_for_masks
-from lumen_store.converters.images.rows import Block, File, FileRows, loaded
+from lumen_store.converters.images.options import NamedFileOptions
+from lumen_store.converters.images.rows import File, FileBlock, FileRows, loaded
 from lumen_store.converters.images.templates import Locator, Template, roles_of
+from lumen_store.converters.inputs.archives import Absent
 from lumen_store.converters.names import folded, names_of
 from lumen_store.converters.source import Skipped, SourceInfo
-from lumen_store.converters.tables import CsvSource
+from lumen_store.converters.table_bridge import TableDriver, TableOptions
 from lumen_store.core.errors import ColumnNotFoundError, InputError
 from lumen_store.core.schema import Column, listing
 from lumen_store.engine.conform import handed_out
-
-_SHAPING = ("label", "categorical", "pack", "columns", "dtypes")
 
 
 def file_structs(columns: Mapping[str, Column]) -> list[str]:
@@ -43,27 +43,18 @@ class TableFiles(FileRows):
 
     def __init__(
         self,
-        table: Callable[..., Any],
-        table_options: Mapping[str, Any],
+        table: Callable[[TableOptions], Driver],
+        table_options: TableOptions,
         sources: Sequence[Path],
-        *,
-        images: Mapping[str, str] | None = None,
-        masks: Mapping[str, str] | None = None,
-        files: Mapping[str, str] | None = None,
-        image_mode: str | None = None,
-        size: int | tuple[int, int] | None = None,
-        encoded: bool = False,
-        shorter_side: int | None = None,
-        quality: int | None = None,
-        on_error: str = "raise",
+        options: NamedFileOptions,
     ) -> None:
-        options = ImageOptions(image_mode, size, encoded, shorter_side, quality, on_error)
-        asked = roles_of(images=images, masks=masks, files=files)
+        cell_maker = CellMaker(options)
+        asked = roles_of(images=options.images, masks=options.masks, files=options.files)
         self._templates = {name: Template(text) for name, (_, text) in asked.items()}
         self._make_table, self._table_options = table, table_options
         self._read_table()
         guessed = {}
-        if not images:
+        if not options.images:
             used = {field.removesuffix(".bytes") for one in self._templates.values() for field in one.fields}
             for name in (name for name in file_structs(self._info.columns) if name not in used):
                 asked[name] = "masks" if is_for_masks(name) else "images", ""
@@ -76,7 +67,7 @@ class TableFiles(FileRows):
                 'images={"image": "train/{id}.jpg"} (--images image=train/{id}.jpg).'
             )
         super().__init__(
-            f"{self._where}, ", {name: role for name, (role, _) in asked.items()}, options, guessed
+            f"{self._where}, ", {name: role for name, (role, _) in asked.items()}, cell_maker, guessed
         )
         self._fields = {
             field: self._column_of(field) for one in self._templates.values() for field in one.fields
@@ -92,32 +83,35 @@ class TableFiles(FileRows):
 
     def _read_table(self) -> None:
         options = self._table_options
-        self._label, self._unwanted = options.get("label"), set[str]()
-        if options.get("columns") is None:
+        self._label = options.label
+        self._unwanted = set[str]()
+        if options.columns is None:
             self._describe(options)
             return
         # A column that only names files is read, and not kept.
-        chosen = [name for name in names_of("columns", options["columns"]) if name not in self._templates]
+        chosen = [name for name in names_of("columns", options.columns) if name not in self._templates]
         fields = [field for one in self._templates.values() for field in one.fields]
         names = chosen + fields
         try:
-            self._describe({**options, "columns": names})
+            self._describe(replace(options, columns=names))
         except ColumnNotFoundError:
             parts = {name: [f"{name}.bytes", f"{name}.path"] for name in names if self._is_struct(name)}
             if not parts:
                 raise
             fields += [path for _, path in parts.values()]
-            self._describe({**options, "columns": [one for name in names for one in parts.get(name, [name])]})
+            self._describe(
+                replace(options, columns=[one for name in names for one in parts.get(name, [name])])
+            )
         self._unwanted = {folded(field) for field in fields} - {*map(folded, chosen), "*"}
 
-    def _describe(self, options: Mapping[str, Any]) -> None:
-        self._table = self._make_table(**options)
+    def _describe(self, options: TableOptions) -> None:
+        self._table = self._make_table(options)
         self._info: SourceInfo = self._table.describe()
 
-    def _as_text(self, names: Sequence[str]) -> Any:
+    def _as_text(self, names: Sequence[str]) -> Driver:
         """Return a second driver for the table, which gives only these columns, as text."""
-        options = {name: value for name, value in self._table_options.items() if name not in _SHAPING}
-        table = self._make_table(**options, columns=names, dtypes=dict.fromkeys(names, str))
+        plain = replace(self._table_options, label=None, categorical=None, pack=None)
+        table = self._make_table(replace(plain, columns=names, dtypes=dict.fromkeys(names, str)))
         table.describe()
         return table
 
@@ -131,18 +125,17 @@ class TableFiles(FileRows):
     def _read_spellings(self) -> None:
         """A path needs a CSV's cell as it is written, though the store may get a number: `1.10` is not `1.1`."""
         plain = {self._fields[field] for one in self._templates.values() for field in one.plain_fields}
+        parsed = self._table.parsed_columns if isinstance(self._table, TableDriver) else ()
         self._spelled = {
             name: self._label if name == "label" and self._label else name
             for name in sorted(plain)
-            if isinstance(self._table, CsvSource)
-            and self._info.columns[name].dtype not in (str, bytes)
-            and name in self._table.plan.outputs  # Unlike a `split` that comes from the files' names.
+            if name in parsed and self._info.columns[name].dtype not in (str, bytes)
         }
         self._spellings = self._as_text(list(self._spelled.values())) if self._spelled else None
 
     def _spelled_rows(self) -> Generator[dict[str, str]]:
         if self._spellings:
-            for batch in outputs(self._spellings.batches(), None, threaded=False):
+            for batch in outputs_of(self._spellings.batches()):
                 if not isinstance(batch, Skipped):
                     columns = (
                         _values(Column(str), cells) for cells in list(batch.values())[: len(self._spelled)]
@@ -191,14 +184,14 @@ class TableFiles(FileRows):
             notes=[*(note for note in info.notes if "holds files." not in note), *renamed],
         )
 
-    def _blocks(self) -> Generator[Block | Skipped]:
+    def _blocks(self) -> Generator[FileBlock | Skipped]:
         kept, first_row = self._kept(), 1
         needed = {
             *self._fields.values(),
             *(name.removesuffix("bytes") + "path" for name in self._embedded.values()),
         }
         with (
-            closing(outputs(self._table.batches(), None, threaded=False)) as batches,
+            closing(outputs_of(self._table.batches())) as batches,
             closing(self._spelled_rows()) as spelled,
         ):
             for batch in batches:
@@ -219,7 +212,7 @@ class TableFiles(FileRows):
                     for number, row in enumerate(rows, first_row)
                 ]
                 first_row += len(files)
-                yield Block(files, {new: batch[name] for name, new in kept.items()})
+                yield FileBlock(files, {new: batch[name] for name, new in kept.items()})
 
     def _file(self, name: str, row: Mapping[str, Any], place: str) -> File:
         if column := self._embedded.get(name):

@@ -10,15 +10,14 @@ from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from string import Formatter
-from typing import Any
 
-from lumen_store.converters.archives import Absent, Blob, InCompressedTar, OnDisk, is_archive, members
+from lumen_store.converters.inputs.archives import Absent, Blob, InCompressedTar, OnDisk, is_archive, members
 from lumen_store.core.errors import InputError
 
 ROLES = ("images", "masks", "files")
 
 
-def roles_of(**options: Any) -> dict[str, tuple[str, str]]:
+def roles_of(**options: object) -> dict[str, tuple[str, str]]:
     """Return each column that `images`, `masks` and `files` ask for, with that option's name and its value."""
     found: dict[str, tuple[str, str]] = {}
     for role, given in options.items():
@@ -64,7 +63,7 @@ class Template:
         rest = self.text[len(_escaped(self.folder)) :].lstrip("/")
         return Template(posixpath.join(_escaped(folder), rest))
 
-    def filled(self, values: Mapping[str, Any]) -> str:
+    def filled(self, values: Mapping[str, object]) -> str:
         """Return one row's path."""
         try:
             parts = (
@@ -92,7 +91,7 @@ def _escaped(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
 
 
-def _formatted(value: Any, spec: str) -> str:
+def _formatted(value: object, spec: str) -> str:
     """Format a value. Under a format for numbers, text such as `0001` counts as its number."""
     is_for_numbers = re.fullmatch(r"0\d+|.*[dfxX]", spec)
     if is_for_numbers and isinstance(value, str) and re.fullmatch(r"[+-]?\d+(\.\d*)?", value.strip()):

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from lumen_store.converters.archives import Member
 from lumen_store.converters.images import layouts
+from lumen_store.converters.inputs.archives import ListedFile
 from lumen_store.format.split_names import split_in
 
 
@@ -22,7 +22,7 @@ class Unpacked(NamedTuple):
         return f"{self.folder}/{inside.removeprefix(f'{self.inner}/')}".strip("/")
 
 
-def unpacked(archives: Mapping[str, Sequence[Member]]) -> list[Unpacked]:
+def unpacked(archives: Mapping[str, Sequence[ListedFile]]) -> list[Unpacked]:
     """Give each archive a folder of its name, unless it has one folder, and no file would replace another."""
     stems = {archive: re.sub(r"(?i)(\.tar)?\.\w+$", "", archive) for archive in archives}
     names = stems if len(set(stems.values())) == len(stems) else {archive: archive for archive in archives}

@@ -11,19 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.converters.archives import Absent, Member, Rewinder, is_archive, members
-from lumen_store.converters.files import BATCH_BYTES, files_in, printable, unread
 from lumen_store.converters.images import layouts
-from lumen_store.converters.images.cells import ImageOptions
+from lumen_store.converters.images.cells import CellMaker
 from lumen_store.converters.images.classes import require_real_classes
-from lumen_store.converters.images.rows import Block, File, FileRows
+from lumen_store.converters.images.options import ShardOptions
+from lumen_store.converters.images.rows import File, FileBlock, FileRows
 from lumen_store.converters.images.templates import roles_of
+from lumen_store.converters.inputs.archives import Absent, ListedFile, Rewinder, is_archive, members
+from lumen_store.converters.inputs.files import files_in, printable, unread
 from lumen_store.converters.source import Skipped, SourceInfo
-from lumen_store.converters.tables.classes import MAX_CLASSES
 from lumen_store.core.errors import InputError
 from lumen_store.core.limits import MAX_COLUMNS
 from lumen_store.core.schema import MISSING_CLASS, Column, listing
-from lumen_store.format.split_names import Splits, split_column, split_in, splits_of
+from lumen_store.core.sizes import SIZES
+from lumen_store.format.split_names import split_column, split_in, splits_of
 from lumen_store.images.pixels import has_image_suffix
 
 _TEXTS = {"txt": "text", "text": "text", "json": "json"}
@@ -31,13 +32,13 @@ _LABELS = ("cls", "class")
 _BLOCK_ROWS = 256
 
 
-def _key_and_ending(member: Member) -> tuple[str, str]:
+def _key_and_ending(member: ListedFile) -> tuple[str, str]:
     folder, slash, name = member.path.rpartition("/")
     stem, _, ending = name.partition(".")
     return folder + slash + stem, ending.lower()
 
 
-def _samples(found: Iterator[Member]) -> Iterator[tuple[str, list[Member]]]:
+def _samples(found: Iterator[ListedFile]) -> Iterator[tuple[str, list[ListedFile]]]:
     visible = (member for member in found if not member.is_hidden)
     return ((key, list(group)) for key, group in groupby(visible, lambda member: _key_and_ending(member)[0]))
 
@@ -67,36 +68,21 @@ def is_shard(path: Path) -> bool:
 class WebDatasetSource(FileRows):
     """A column for each ending, and `key`. The options: docs/images.md."""
 
-    def __init__(
-        self,
-        paths: Sequence[Path],
-        *,
-        layout: str | None = None,
-        splits: Splits = None,
-        images: Mapping[str, str] | None = None,
-        masks: Mapping[str, str] | None = None,
-        files: Mapping[str, str] | None = None,
-        image_mode: str | None = None,
-        size: int | tuple[int, int] | None = None,
-        encoded: bool = False,
-        shorter_side: int | None = None,
-        quality: int | None = None,
-        on_error: str = "raise",
-    ) -> None:
-        layouts.check_layout(layout)
-        options = ImageOptions(image_mode, size, encoded, shorter_side, quality, on_error)
+    def __init__(self, paths: Sequence[Path], options: ShardOptions) -> None:
+        layouts.check_layout(options.layout)
+        cell_maker = CellMaker(options)
         found = files_in(paths)
         self._shards = [path for path in found if is_archive(path)]
         self._notes = unread((path for path in found if path not in set(self._shards)), "shards")
         self._survey(paths[0])
-        self._name_columns(roles_of(images=images, masks=masks, files=files))
-        super().__init__("", self._roles, options, self._guessed)
-        self._places = self._places_of_folders(layout, paths[0])
-        self._parts = dict(zip(self._shards, splits_of(self._shards, splits), strict=True))
-        if splits is None and not any(self._parts.values()):
+        self._name_columns(roles_of(images=options.images, masks=options.masks, files=options.files))
+        super().__init__("", self._roles, cell_maker, self._guessed)
+        self._places = self._places_of_folders(options.layout, paths[0])
+        self._parts = dict(zip(self._shards, splits_of(self._shards, options.splits), strict=True))
+        if options.splits is None and not any(self._parts.values()):
             self._parts = _one_part(self._shards)
 
-    def _places_of_folders(self, layout: str | None, source: Path) -> dict[str, layouts.Place]:
+    def _places_of_folders(self, layout: str | None, source: Path) -> dict[str, layouts.FolderPlace]:
         """Return what the folders in the shards say of their samples, as those of a folder of images do."""
         folders = {name: tuple(name.split("/")) if name else () for name in sorted(self._folders)}
         has_labels = "label" in self._names.values()
@@ -122,7 +108,10 @@ class WebDatasetSource(FileRows):
         return {name: places[folder] for name, folder in folders.items() if folder in places}
 
     def _survey(self, source: Path) -> None:
-        self._count, self._endings, self._classes, self._two_images = 0, dict[str, int](), set[str](), False
+        self._count = 0
+        self._endings = dict[str, int]()
+        self._classes = set[str]()
+        self._two_images = False
         self._folders = set[str]()
         for shard in self._shards:
             with Rewinder() as archive, closing(members(shard)) as found:
@@ -172,7 +161,8 @@ class WebDatasetSource(FileRows):
                     self._roles[name] = "masks" if layouts.is_for_masks(f"{name}.{last}") else "images"
                     self._guessed[name] = ending
             elif ending not in _LABELS and last not in _TEXTS:
-                self._roles[name := ending or "file"] = "files"
+                name = ending or "file"
+                self._roles[name] = "files"
                 self._notes.append(f"Column {name!r} holds its files as plain bytes.")
             self._names[ending] = name
         if taken := {"key", "split"} & set(self._names.values()):
@@ -201,24 +191,24 @@ class WebDatasetSource(FileRows):
     def _class_names(self) -> list[str]:
         """Numbers keep their values, also where some don't occur."""
         names = self._classes - {"", str(MISSING_CLASS)}
-        if all(re.fullmatch(r"0|[1-9][0-9]{0,6}", name) and int(name) < MAX_CLASSES for name in names):
+        if all(re.fullmatch(r"0|[1-9][0-9]{0,6}", name) and int(name) < SIZES.most_classes for name in names):
             return [str(number) for number in range(max(map(int, names), default=0) + 1)]
         return sorted(names)
 
-    def _blocks(self) -> Generator[Block | Skipped]:
+    def _blocks(self) -> Generator[FileBlock | Skipped]:
         for shard in self._shards:
             with Rewinder() as archive, closing(members(shard)) as found:
                 rows, held = [], 0
                 for key, sample in _samples(found):
                     rows.append(self._row(shard, key, sample, archive))
                     held += sum(member.size for member in sample)
-                    if held >= BATCH_BYTES or len(rows) == _BLOCK_ROWS:
+                    if held >= SIZES.batch_bytes or len(rows) == _BLOCK_ROWS:
                         yield self._block(rows)
                         rows, held = [], 0
                 if rows:
                     yield self._block(rows)
 
-    def _row(self, shard: Path, key: str, sample: list[Member], archive: Rewinder) -> dict[str, Any]:
+    def _row(self, shard: Path, key: str, sample: list[ListedFile], archive: Rewinder) -> dict[str, Any]:
         lacking = File(f"{shard}: {printable(key)}", Absent("it lacks a file that other samples have"))
         row: dict[str, Any] = {
             name: lacking if name in self._roles else MISSING_CLASS if name == "label" else ""
@@ -238,17 +228,17 @@ class WebDatasetSource(FileRows):
             else:
                 text = _text(shard, member, archive)
                 row[name] = self._codes.get(text.strip(), MISSING_CLASS) if name == "label" else text
-        place = self._places.get(key.rpartition("/")[0], layouts.Place())
+        place = self._places.get(key.rpartition("/")[0], layouts.FolderPlace())
         if self._has_class_folders:
             row["label"] = self._codes.get(place.label or "", MISSING_CLASS)
         if part := place.split or self._parts[shard]:
             row["split"] = self._splits[part]
         return row | {"key": printable(key)}
 
-    def _block(self, rows: list[dict[str, Any]]) -> Block:
+    def _block(self, rows: list[dict[str, Any]]) -> FileBlock:
         files = [{name: row.pop(name) for name in self._roles} for row in rows]
         columns: dict[str, Any] = {name: [row[name] for row in rows] for name in rows[0]}
-        return Block(
+        return FileBlock(
             files,
             {
                 name: np.array(cells) if name in ("label", "split") else cells
@@ -263,7 +253,7 @@ def _one_part(shards: Sequence[Path]) -> dict[Path, str | None]:
     return dict.fromkeys(shards, parts.pop() if len(parts) == 1 else None)
 
 
-def _text(shard: Path, member: Member, archive: Rewinder) -> str:
+def _text(shard: Path, member: ListedFile, archive: Rewinder) -> str:
     try:
         return archive.fetched(member.blob).read().decode("utf-8-sig")
     except UnicodeDecodeError as error:

@@ -1,0 +1,1 @@
+"""Finding and reading the files of a source, in folders and in archives."""
