@@ -43,7 +43,7 @@ def test_a_flag_that_is_not_given_gives_no_option(run):
 
 def test_every_option_that_a_message_spells_is_a_flag(run):
     texts = [file.read_text("utf-8") for file in Path(ls.__file__).parent.rglob("*.py")]
-    spelled = {name for text in texts for name in re.findall(r"spelled\(['\"](\w+)", text)}
+    spelled = {name for text in texts for name in re.findall(r"(?:spelled|flag)\(['\"](\w+)", text)}
     flags = re.findall(r"--([\w-]+)", run("convert", "--help").out)
     assert {"resume", "layout"} <= spelled <= {flag.replace("-", "_") for flag in flags}
 

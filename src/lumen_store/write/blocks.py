@@ -22,6 +22,7 @@ from lumen_store.core.schema import (
 )
 from lumen_store.core.sizes import SIZES
 from lumen_store.core.spans import Index, edges_of, group_edges, merge
+from lumen_store.core.threads import in_order
 from lumen_store.engine.batch import bytes_of, join_batches
 from lumen_store.engine.conform import conform
 from lumen_store.engine.rowsets import row_numbers
@@ -37,13 +38,8 @@ def stored_blocks(
     stored: StoredColumn, count: int, pool: Executor, without: Index = _NO_ROWS
 ) -> Iterator[Cells]:
     """Yield a column's first `count` rows, but not the sorted rows `without`. The next block is read meanwhile."""
-    ahead = None
-    for rows in _block_rows(stored, count, without):
-        ready, ahead = ahead, pool.submit(stored.read, *merge(rows, rows + 1)[:2], STREAMING)
-        if ready:
-            yield ready.result()
-    if ahead:
-        yield ahead.result()
+    spans = (merge(rows, rows + 1)[:2] for rows in _block_rows(stored, count, without))
+    return in_order((pool.submit(stored.read, starts, stops, STREAMING) for starts, stops in spans), 1)
 
 
 def _block_rows(stored: StoredColumn, count: int, without: Index) -> Iterator[Index]:

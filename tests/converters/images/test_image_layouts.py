@@ -109,7 +109,7 @@ def test_a_frame_names_images_masks_and_other_files_for_workers_too():
 def test_a_missing_file_names_its_row_or_is_skipped_and_the_others_keep_their_labels():
     expected = pictures("1.png", "4.png")
     Path("t.csv").write_text("id,y\n1,10\n2,20\n,30\n4,40\n")
-    with pytest.raises(ls.InputError, match=r"t.csv, data row 2: 2.png .*no file.*on_error='skip'"):
+    with pytest.raises(ls.InputError, match=r"t.csv, data row 2: 2.png .*no file.*on_error=.skip."):
         rows_of("t.csv", images={"image": "{id}.png"})
     report, rows = rows_of("t.csv", images={"image": "{id}.png"}, on_error="skip")
     assert [skip.input for skip in report.skipped] == ["data row 2: 2.png", "data row 3, column 'image'"]
@@ -561,7 +561,7 @@ def test_the_larger_photo_of_a_pair_is_read_or_the_error_says_how(kind, name):
     file = sample_of(kind, lq="small.png", labels="large.png")
     with pytest.raises(ls.InputError, match="taken for masks") as told:
         rows_of(file, image_mode="RGB")
-    advice = json.loads(str(told.value).partition("images=")[2].partition(" (--images)")[0])
+    advice = json.loads(str(told.value).partition("images=")[2].partition(" (--")[0])
     _, rows = rows_of(file, images=advice)
     assert (rows["lq"].shape, rows["labels"].shape) == ((1, 4, 6, 3), (1, 8, 12, 3))
 

@@ -199,7 +199,7 @@ def test_a_broken_image_stops_the_conversion_or_is_listed(root, out, tmp_path, e
     write(root / "a" / "cut.png", (root / "a" / "good.png").read_bytes()[:300])
     write(root / "a" / "empty.jpg", b"")
     (root / "a" / "link.png").symlink_to(root / "gone.png")
-    refused(root, tmp_path, "a/cut.png.*on_error='skip'", encoded=encoded)
+    refused(root, tmp_path, "a/cut.png.*on_error=.skip.", encoded=encoded)
     report, _, rows = converted(root, out, on_error="skip", encoded=encoded)
     assert rows["path"].tolist() == ["a/good.png"]
     assert [skip.input for skip in report.skipped] == ["a/cut.png", "a/empty.jpg", "a/link.png"]

@@ -123,7 +123,7 @@ def test_tables_beside_archives_of_images_need_a_choice(tmp_path):
     with tarfile.open(tmp_path / "shards" / "00000.tar", "w") as archive:
         archive.add(image, "000.png")
         archive.add(write(tmp_path / "a.txt", b"a cat"), "000.txt")
-    refused(tmp_path / "shards", tmp_path, 'kind="webdataset" or kind="parquet"')
+    refused(tmp_path / "shards", tmp_path, 'kind="webdataset".* or kind="parquet"')
     assert ls.convert(tmp_path / "shards", tmp_path / "a.zarr", kind="webdataset").rows == 1
 
     write(tmp_path / "contest" / "sample_submission.csv", b"x\n1\n")

@@ -89,7 +89,7 @@ def test_a_store_is_divided_among_workers_with_its_marks(pattern, tmp_path, mapp
     source = ls.open(data).map(lambda row: row) if mapped else data
     ls.convert(source, tmp_path / "one.zarr")
     with Watched() as pool:
-        ls.convert(source, pattern, executor=pool)
+        ls.convert(source, pattern, executor=pool, thread_safe=True)
     assert pool.tasks > 2
     assert_same(pattern, tmp_path / "one.zarr")
 

@@ -44,17 +44,18 @@ def has_idx_name(name: str) -> bool:
 
 def read_idx(path: Path) -> PackedArray:
     """Parse and check a file's header."""
-    with files.unzipped(path) as stream:
-        if not has_idx_magic(head := stream.read(4)):
+    with files.decompressed(path) as stream:
+        head = stream.read(4)
+        if not has_idx_magic(head):
             raise FormatError(
                 f"{path} is not an IDX file: its magic number is {head!r}, not two zero bytes, a type "
                 "and a rank. If it was downloaded, it may be an error page."
             )
         shape = struct.unpack(f">{head[3]}I", files.read_exactly(stream, 4 * head[3], path, "its header"))
     array = PackedArray(
-        str(path), partial(files.unzipped, path), 4 + 4 * head[3], np.dtype(_TYPES[head[2]]), shape
+        str(path), partial(files.decompressed, path), 4 + 4 * head[3], np.dtype(_TYPES[head[2]]), shape
     )
-    array.check(path.stat().st_size * (files.MAX_INFLATION if files.is_gzipped(path) else 1))
+    array.check(path.stat().st_size * (files.MAX_INFLATION if files.is_compressed(path) else 1))
     return array
 
 
@@ -163,7 +164,7 @@ class IdxSource(Driver):
 def _is_idx(file: Path) -> bool:
     if has_idx_name(file.name):
         return True
-    with files.unzipped(file) as stream:
+    with files.decompressed(file) as stream:
         return has_idx_magic(stream.read(4))
 
 

@@ -18,7 +18,7 @@ import numpy as np
 from lumen_store.converters.arrays.packed import ArrayGroup, ArrayGroups, PackedArray
 from lumen_store.converters.driver import Driver
 from lumen_store.converters.inputs import files
-from lumen_store.converters.options import ColumnsOption, SplitOptions
+from lumen_store.converters.options import CHOOSE_COLUMNS, ColumnsOption, SplitOptions
 from lumen_store.converters.source import SourceInfo
 from lumen_store.core.errors import FormatError, InputError
 from lumen_store.core.limits import MAX_COLUMNS
@@ -43,7 +43,7 @@ class NpySource(Driver):
 
     def describe(self) -> SourceInfo:
         notes: list[str] = []
-        archives = [path for path in self._paths if _is_archive(path)]
+        archives = [path for path in self._paths if files.is_zip(path)]
         if not archives:
             if self._splits:
                 raise InputError("Each .npy file is a column, so splits= can't apply. It is for .npz files.")
@@ -92,7 +92,7 @@ class NpySource(Driver):
             if array.dtype.hasobject:
                 raise FormatError(
                     f"{array.name} holds Python objects, and unpickling them could run any code. Save it "
-                    "with a number or string type, or pick the other arrays with columns= (--columns)."
+                    f"with a number or string type, or pick the other arrays with {CHOOSE_COLUMNS}."
                 )
         by_split: dict[str | None, dict[str, PackedArray]] = {}
         for name, array in arrays.items():
@@ -121,11 +121,6 @@ class _ByColumns(PackedArray):
             array = array[rows.start : rows.stop]
         for start in range(0, len(array), step):
             yield np.array(array[start : start + step], self.dtype.newbyteorder("="), order="C")
-
-
-def _is_archive(path: Path) -> bool:
-    with path.open("rb") as stream:
-        return stream.read(2) == b"PK"
 
 
 def _header(name: str, opener: Callable[[], AbstractContextManager[IO[bytes]]], room: int) -> PackedArray:

@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
 from lumen_store.converters.inputs.files import read_exactly
+from lumen_store.converters.options import CHOOSE_COLUMNS
 from lumen_store.core.errors import FormatError, InputError
 from lumen_store.core.limits import MAX_CELL_BYTES, MAX_ROWS
 from lumen_store.core.schema import Batch, Column, listing
@@ -24,7 +25,7 @@ class PackedArray:
     name: str
     open: Callable[[], AbstractContextManager[IO[bytes]]]
     offset: int
-    dtype: np.dtype[Any]
+    dtype: np.dtype[np.generic]
     shape: tuple[int, ...]
 
     @property
@@ -84,13 +85,14 @@ class ArrayGroup:
 
 
 class ArrayGroups:
-    """Parts with the same columns, one after another in the order of their splits."""
+    """Groups with the same columns, one after another in the order of their splits."""
 
     def __init__(self, parts: Sequence[ArrayGroup]) -> None:
         first = parts[0].arrays
         self.columns = {name: array.column() for name, array in first.items()}
         for part in parts[1:]:
-            if (columns := {name: array.column() for name, array in part.arrays.items()}) != self.columns:
+            columns = {name: array.column() for name, array in part.arrays.items()}
+            if columns != self.columns:
                 raise InputError(
                     f"{listing(a.name for a in part.arrays.values())} give {columns}, but "
                     f"{listing(a.name for a in first.values())} give {self.columns}. They must agree."
@@ -101,7 +103,7 @@ class ArrayGroups:
             if "split" in self.columns or not all(part.split for part in parts):
                 raise InputError(
                     f"{listing(a.name for a in first.values())} and the arrays beside it say in two ways which rows "
-                    "are held out. Leave an array 'split' out with columns=[...] (--columns), or ignore the names "
+                    f"are held out. Leave an array 'split' out with {CHOOSE_COLUMNS}, or ignore the names "
                     f"of files and arrays with {JOIN_AS_ONE}."
                 )
             self.columns["split"], self._values = split_column(str(part.split) for part in parts)
@@ -113,13 +115,12 @@ class ArrayGroups:
 
     def batches(self, start: int = 0, stop: int | None = None) -> Iterator[Batch]:
         """Yield all rows, or some, in order."""
-        step, first, stop = (
-            max(1, SIZES.batch_bytes // self.row_bytes),
-            0,
-            self.rows if stop is None else stop,
-        )
+        step = max(1, SIZES.batch_bytes // self.row_bytes)
+        stop = self.rows if stop is None else stop
+        first = 0
         for part in self._parts:
-            rows, first = range(max(start - first, 0), min(stop - first, part.rows)), first + part.rows
+            rows = range(max(start - first, 0), min(stop - first, part.rows))
+            first += part.rows
             if not rows and part.rows:
                 continue
             # Strict, so that every array is read to its end and checked there.

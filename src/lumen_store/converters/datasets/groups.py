@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
 
 import numpy as np
 
 from lumen_store.converters.datasets.fetched import Fetched
+from lumen_store.converters.options import CHOOSE_COLUMNS
 from lumen_store.core.errors import ColumnNotFoundError, FormatError, InputError, warn
 from lumen_store.core.schema import Batch, Column, Meaning, cell_bytes, is_string, listing, with_meaning
 from lumen_store.core.spans import Array, Index
@@ -20,7 +20,7 @@ from lumen_store.format.snapshot import Snapshot
 from lumen_store.format.split_names import JOIN_AS_ONE, Splits, split_column, splits_of
 from lumen_store.plan.budget import Geometry
 
-_PICK = "Pick arrays with columns=[...] (--columns)."
+_PICK = f"Pick arrays with {CHOOSE_COLUMNS}."
 
 
 class GroupRows(Fetched):
@@ -30,7 +30,7 @@ class GroupRows(Fetched):
         self,
         path: Address,
         names: Sequence[str] | None,
-        storage_options: Mapping[str, Any] | None,
+        storage_options: Mapping[str, object] | None,
         *,
         decode_cf: bool | None,
         splits: Splits,
@@ -75,8 +75,9 @@ class GroupRows(Fetched):
             )
             if what
         ]
-        for caution in [one.caution for one in self._decoders.values() if one.caution][:1]:
-            warn(caution)
+        cautions = [one.caution for one in self._decoders.values() if one.caution]
+        if cautions:
+            warn(cautions[0])
 
     def _add_splits(self, parts: Sequence[str | None]) -> None:
         if not any(parts):
@@ -190,7 +191,7 @@ def _members_named(
     if lacking := [group for group in groups if name not in samples[group]]:
         raise FormatError(
             f"{address}: {len(lacking):,} of the {len(groups):,} groups have no array {name!r}: "
-            f"{listing(lacking, most=3)}. Name those that every sample has with columns=[...] (--columns)."
+            f"{listing(lacking, most=3)}. Name those that every sample has with {CHOOSE_COLUMNS}."
         )
     return [samples[group][name] for group in groups]
 
@@ -210,7 +211,7 @@ def _are_alike(one: Column, other: Column) -> bool:
     )
 
 
-def _shared_attributes(groups: Sequence[Mapping[str, Any]]) -> tuple[dict[str, Array], list[str]]:
+def _shared_attributes(groups: Sequence[Mapping[str, object]]) -> tuple[dict[str, Array], list[str]]:
     """Return the attributes that make columns, and the names of the others."""
     shared, uneven = {}, []
     for name in dict.fromkeys(name for own in groups for name in own):

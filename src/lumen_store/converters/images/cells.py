@@ -12,6 +12,7 @@ from PIL import Image
 
 from lumen_store.converters.images.options import FileOptions
 from lumen_store.converters.inputs.archives import Blob
+from lumen_store.converters.options import spelled
 from lumen_store.core.errors import InputError
 from lumen_store.core.ragged import Ragged
 from lumen_store.core.schema import Column, listing, whole_number
@@ -91,11 +92,11 @@ class CellMaker:
         if encoded and (image_mode or size):
             raise InputError(
                 "encoded=True keeps each file as it is, so image_mode and size can't apply. "
-                "shorter_side= (--shorter-side) shrinks large ones."
+                f"{spelled('shorter_side')} shrinks large ones."
             )
         if shorter_side is not None and not encoded:
             raise InputError(
-                "shorter_side= encodes each shrunk image again, so it needs encoded=True (--encoded)."
+                f"shorter_side= encodes each shrunk image again, so it needs {spelled('encoded', True)}."
             )
         if quality is not None and (shorter_side is None or whole_number("quality", quality, 1) > 100):
             raise InputError(

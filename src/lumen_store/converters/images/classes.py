@@ -8,6 +8,7 @@ from itertools import permutations
 from lumen_store.converters.images import layouts
 from lumen_store.converters.images.cells import ONE_CHANNEL_MODES, stored_mode
 from lumen_store.converters.inputs.archives import ListedFile
+from lumen_store.converters.options import flag, spelled
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import listing
 from lumen_store.format.split_names import split_in, words_of
@@ -17,7 +18,9 @@ _METADATA = (".json", ".mat")  # Beside real classes, these mostly hold their na
 _ANSWERS = frozenset(("gt", "truth", "groundtruth", "target", "targets"))
 _MOST_PAIRED_FOLDERS = 8  # Images come with a few kinds of mask. More folders are classes.
 _SAMPLED_FILES = 4  # Some photos are grey, so one file is too few to go by.
-_KEEP_CLASSES = "To keep the folders as classes, pass layout='class' or layout='split/class' (--layout)."
+_KEEP_CLASSES = (
+    f"To keep the folders as classes, pass layout='class' or layout='split/class' ({flag('layout')})."
+)
 
 
 def require_no_masks(by_class: Mapping[str, Sequence[ListedFile]], source: object) -> None:
@@ -32,9 +35,10 @@ def require_no_masks(by_class: Mapping[str, Sequence[ListedFile]], source: objec
         if is_named or not ending.startswith(".") or (_are_grey(files) and not _are_grey(images)):
             folders = {posixpath.dirname(file.path) for file in files}
             folder = folders.pop() if len(folders) == 1 else f"{{folder}}/../{other}"
+            masks = {"mask": f"{folder}/{{stem}}{ending}"}
             raise InputError(
                 f"{source}: the files in {other!r} are named after those in {name!r}, and may be their masks. To pair "
-                f'them, pass masks={{"mask": "{folder}/{{stem}}{ending}"}} (--masks). To leave them out, convert only '
+                f"them, pass {spelled('masks', masks)}. To leave them out, convert only "
                 f"the folder {name!r}. {_KEEP_CLASSES}"
             )
 
@@ -45,10 +49,11 @@ def require_no_masks_beside(images: Sequence[str], source: object) -> None:
     for path in images:
         found = re.search(r"[_.-]([a-zA-Z]+)\.\w+$", path)
         if found and path[: found.start()] in stems and layouts.is_for_masks(found[1]):
+            masks = {"mask": "{folder}/{stem}" + found[0]}
             raise InputError(
-                f'{source}: {path!r} may be a mask. To pair each with its image, pass masks={{"mask": '
-                f'"{{folder}}/{{stem}}{found[0]}"}} (--masks). If it is one more image, say what the folders are with '
-                "layout= (--layout)."
+                f"{source}: {path!r} may be a mask. To pair each with its image, pass "
+                f"{spelled('masks', masks)}. If it is one more image, say what the folders are with "
+                f"{spelled('layout')}."
             )
 
 
@@ -62,8 +67,8 @@ def require_no_table(
         template = posixpath.join(posixpath.dirname(images[0]), "{COLUMN}")
         raise InputError(
             f"{source}: the images' labels may be in {listing(tables, most=3)}. To use a table, convert it with "
-            f'images={{"image": "{template}"}} (--images), where COLUMN names each row\'s file. To go by the folders, '
-            "pass layout='class', 'split/class', 'split' or 'flat' (--layout)."
+            f"{spelled('images', {'image': template})}, where COLUMN names the file of each row. To go by the folders, "
+            f"pass layout='class', 'split/class', 'split' or 'flat' ({flag('layout')})."
         )
 
 
@@ -79,8 +84,9 @@ def require_real_classes(classes: Sequence[str], archives: Collection[str], sour
     if odd:
         raise InputError(
             f"{source}: {listing(odd, most=3)} would be a class, though its name suggests that it is none. For images "
-            "without classes, pass layout='split' or layout='flat' (--layout). If a folder holds masks, say where "
-            f"each image's is in masks= (--masks), or convert only the folder of the images. {_KEEP_CLASSES}"
+            f"without classes, pass layout='split' or layout='flat' ({flag('layout')}). If a "
+            "folder holds masks, say where "
+            f"each image's is in {spelled('masks')}, or convert only the folder of the images. {_KEEP_CLASSES}"
         )
 
 

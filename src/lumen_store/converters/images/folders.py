@@ -15,6 +15,7 @@ from lumen_store.converters.images.templates import Template
 from lumen_store.converters.images.unpacking import Unpacked, unpacked
 from lumen_store.converters.inputs.archives import InCompressedTar, ListedFile, OnDisk, is_archive, members
 from lumen_store.converters.inputs.files import printable, walk
+from lumen_store.converters.options import flag
 from lumen_store.converters.source import Skipped
 from lumen_store.core.errors import InputError
 from lumen_store.format.address import natural
@@ -70,9 +71,8 @@ def list_images(paths: Sequence[Path], layout: str | None, templates: Mapping[st
     folders = _by_folder(files, found)
     if not folders:
         hint = " To read a table, unpack it." if found.in_archive else ""
-        raise InputError(
-            f"{paths[0]} holds no images{' besides those that the paths match' * bool(templates)}.{hint}"
-        )
+        besides = " besides those that the paths match" if templates else ""
+        raise InputError(f"{paths[0]} holds no images{besides}.{hint}")
     places, is_deeper = layouts.places_of(list(folders), layout, paths[0], in_archive=found.in_archive)
     for folder, images in folders.items():
         if folder in places:
@@ -98,7 +98,8 @@ def _settle_classes(found: ImageListing, source: Path) -> None:
     if len(loose) >= len(images):
         raise InputError(
             f"{source}: {len(loose):,} images, such as {loose[0]!r}, lie beside the folders, which hold "
-            f"{len(images):,}. To read all with no classes, pass layout='flat' (--layout). To read only those in the "
+            f"{len(images):,}. To read all with no classes, pass layout='flat' ({flag('layout')}). "
+            "To read only those in the "
             "folders, pass layout='class' or layout='split/class'."
         )
     classes.require_no_masks(by_class, source)

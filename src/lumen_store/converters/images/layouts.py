@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from lumen_store.converters.inputs.files import printable
+from lumen_store.converters.options import flag, spelled
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import listing
 from lumen_store.format.split_names import split_in, split_name, words_of
@@ -135,7 +136,10 @@ def _doubled(folders: Collection[Folder]) -> set[str]:
 def _enclosing_depth(folders: Sequence[Folder], layout: str | None, *, in_archive: bool) -> int:
     """An archive unpacks into a folder of its own name, which is neither a class nor a split."""
     depth = 0
-    while len(tops := {one[depth] for one in folders if len(one) > depth}) == 1 and not split_name(*tops):
+    while True:
+        tops = {one[depth] for one in folders if len(one) > depth}
+        if len(tops) != 1 or split_name(*tops):
+            break
         deeper = {name for folder in folders for name in folder[depth + 1 :]}
         is_last = not deeper
         # A name such as `train_data` only encloses, unless nothing else can be the split.
@@ -160,7 +164,8 @@ def _guess_layout(folders: Collection[Folder], source: object) -> str:
     if is_shared or any(split_in(top) or split_of(name) for top, name in inner):
         raise InputError(
             f"{source}: the folders {listing(tops)} hold further folders, so they may be splits or classes. Say "
-            "which with layout='split/class', 'class/split' or 'class' (--layout); layout='flat' makes them neither. "
-            "If one holds the masks of another, say where each image's mask is in masks= (--masks)."
+            f"which with layout='split/class', 'class/split' or 'class' ({flag('layout')}); layout='flat' makes "
+            "them neither. "
+            f"If one holds the masks of another, say where each image's mask is in {spelled('masks')}."
         )
     return "class"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import json
 from abc import abstractmethod
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -23,6 +22,7 @@ from lumen_store.converters.images.cells import (
     stored_mode,
 )
 from lumen_store.converters.inputs.archives import Blob, InCompressedTar, Loaded, Rewinder
+from lumen_store.converters.options import spelled
 from lumen_store.converters.source import Output, Piece, Skipped, SourceInfo
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import Batch, Column, cell_bytes, listing
@@ -76,13 +76,13 @@ class _Decoder:
                     images = {one: text for one, text in self.guessed.items() if self.roles[one] == "images"}
                     reason += (
                         f". Column {name!r} was taken for masks. If it holds images, pass "
-                        f"images={json.dumps(images | {name: self.guessed[name]}, ensure_ascii=False)} (--images)"
+                        f"{spelled('images', images | {name: self.guessed[name]})}"
                     )
                 if self.options.skip:
                     return Skipped(files[name].name, reason)
                 raise InputError(
                     f"{self.where}{files[name].name} can't be converted: {reason}. "
-                    "To list such files and leave their rows out, pass on_error='skip' (--on-error skip)."
+                    f"To list such files and leave their rows out, pass {spelled('on_error', 'skip')}."
                 ) from error
             image_size = image_size or (size if role == "images" else None)
         return cells
@@ -160,12 +160,12 @@ class FileRows(Driver):
             if len(self._modes[name]) > 1 and roles[name] == "images":
                 notes.append(
                     f"The {what} differ in mode, so all were widened to {form.mode}. "
-                    "image_mode= (--image-mode) picks another."
+                    f"{spelled('image_mode')} picks another."
                 )
             if not form.size and roles[name] == "images":
                 notes.append(
                     f"The {what} differ in size, so batches will be Ragged, which most models can't take. "
-                    "size= (--size) resizes them now, and ImageTransform when they are read."
+                    f"{spelled('size')} resizes them now, and ImageTransform when they are read."
                 )
         masks = [name for name, role in roles.items() if role == "masks"]
         provenance = {**info.provenance, **({"masks": masks} if masks else {})}
@@ -175,7 +175,7 @@ class FileRows(Driver):
         roles = {name: role for name, role in self._decoder.roles.items() if role != "files"}
         if self._decoder.guessed and list(roles.values()) != ["images"]:
             read = ", ".join(f"{name!r} as {role}" for name, role in roles.items())
-            yield f"Read {read}. To choose, name each of them in images= (--images) or masks= (--masks)."
+            yield f"Read {read}. To choose, name each of them in {spelled('images')} or {spelled('masks')}."
         if self._unscaled:
             yield (
                 f"{listing(sorted(self._unscaled))} has 32-bit pixels. ImageTransform reads floats from 0 to 1, and "
@@ -222,13 +222,11 @@ class FileRows(Driver):
             raise InputError(
                 f"{self._decoder.where}{form.example} has mode {form.mode!r} and {other.example} has "
                 f"{other.mode!r}, but encoded masks must be alike to share a batch. Save all masks in one way. "
-                "Without encoded=True (--encoded), 8-bit and 16-bit ones may be mixed."
+                f"Without {spelled('encoded', True)}, 8-bit and 16-bit ones may be mixed."
             )
         if (wider := form.widened(other, numbers=self._decoder.options.holds_numbers(role))) is None:
             advice = (
-                "Pick one with image_mode= (--image-mode)"
-                if role == "images"
-                else "Save all masks in one way"
+                f"Pick one with {spelled('image_mode')}" if role == "images" else "Save all masks in one way"
             )
             raise InputError(
                 f"{self._decoder.where}{form.example} has mode {form.mode!r} and {other.example} has "
@@ -267,8 +265,8 @@ class FileRows(Driver):
                 images = {one: text for one, text in decoder.guessed.items() if one in names}
                 raise InputError(
                     f"{decoder.where}column {name!r} may hold masks, whose numbers would change if they were read as "
-                    f"images. Say which with masks={json.dumps(own)} (--masks), "
-                    f"or images={json.dumps(images)} (--images)."
+                    f"images. Say which with {spelled('masks', own)}, "
+                    f"or {spelled('images', images)}."
                 )
         self._decoder = replace(decoder, roles=_images_first(roles))
 

@@ -18,6 +18,7 @@ from lumen_store.converters.images.rows import File, FileBlock, FileRows
 from lumen_store.converters.images.templates import Locator, Template, require_seekable, roles_of
 from lumen_store.converters.inputs.archives import Absent, Blob, InCompressedTar, ListedFile
 from lumen_store.converters.inputs.files import printable
+from lumen_store.converters.options import spelled
 from lumen_store.converters.source import Skipped, SourceInfo
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import MISSING_CLASS, Column, listing
@@ -65,8 +66,9 @@ class ImageSource(FileRows):
         images = [one.file.path for one in self._found.images if self._path_of(template, one) == mask]
         return (
             f"The images {listing(images, most=3)} all get the mask {mask!r}. If each has its own, tell them "
-            "apart in masks= (--masks) with {folder}, {label}, {split} or {name}. If they share it, list each "
-            "image and its mask in a table, and convert that with images= (--images) and masks=."
+            f"apart in {spelled('masks')} with {{folder}}, {{label}}, {{split}} or {{name}}. If "
+            "they share it, list each "
+            f"image and its mask in a table, and convert that with {spelled('images')} and masks=."
         )
 
     def _other_columns(self) -> SourceInfo:

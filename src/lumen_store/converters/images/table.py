@@ -21,6 +21,7 @@ from lumen_store.converters.images.rows import File, FileBlock, FileRows, loaded
 from lumen_store.converters.images.templates import Locator, Template, roles_of
 from lumen_store.converters.inputs.archives import Absent
 from lumen_store.converters.names import folded, names_of
+from lumen_store.converters.options import spelled
 from lumen_store.converters.source import Skipped, SourceInfo
 from lumen_store.converters.table_bridge import TableDriver, TableOptions
 from lumen_store.core.errors import ColumnNotFoundError, InputError
@@ -64,7 +65,7 @@ class TableFiles(FileRows):
         if not asked:
             raise InputError(
                 f"{self._where} has no column of images for these options. Say where each row's file is, as in "
-                'images={"image": "train/{id}.jpg"} (--images image=train/{id}.jpg).'
+                f"{spelled('images', {'image': 'train/{id}.jpg'})}."
             )
         super().__init__(
             f"{self._where}, ", {name: role for name, (role, _) in asked.items()}, cell_maker, guessed

@@ -19,6 +19,7 @@ from lumen_store.converters.images.rows import File, FileBlock, FileRows
 from lumen_store.converters.images.templates import roles_of
 from lumen_store.converters.inputs.archives import Absent, ListedFile, Rewinder, is_archive, members
 from lumen_store.converters.inputs.files import files_in, printable, unread
+from lumen_store.converters.options import flag
 from lumen_store.converters.source import Skipped, SourceInfo
 from lumen_store.core.errors import InputError
 from lumen_store.core.limits import MAX_COLUMNS
@@ -103,7 +104,7 @@ class WebDatasetSource(FileRows):
             require_real_classes(classes, (), source)
         if any(place.split for place in places.values()) and len(places) < len(folders):
             raise InputError(
-                f"{source}: some samples lie beside the folders of the splits. Pass layout='flat' (--layout)."
+                f"{source}: some samples lie beside the folders of the splits. Pass layout='flat' ({flag('layout')})."
             )
         return {name: places[folder] for name, folder in folders.items() if folder in places}
 

@@ -14,7 +14,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple, Protocol
 
-from lumen_store.converters.inputs.files import intact, is_hidden, read_exactly
+from lumen_store.converters.inputs.files import (
+    first_bytes,
+    intact,
+    is_compressed,
+    is_hidden,
+    is_zip,
+    read_exactly,
+)
 from lumen_store.core.errors import InputError
 from lumen_store.core.limits import MAX_CELL_BYTES
 from lumen_store.core.sizes import SIZES
@@ -139,25 +146,27 @@ def is_archive(path: Path) -> bool:
     """Say whether a file is a zip archive, or a tar archive that may be compressed."""
     if not path.is_file():
         return False
-    with path.open("rb") as stream:
-        head = stream.read(512)
-    if head.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ")):
+    if is_compressed(path):
         with intact(path):
             return tarfile.is_tarfile(path)
-    return head.startswith(b"PK\x03\x04") or head[257:262] == b"ustar"
+    return is_zip(path) or is_tar(first_bytes(path))
+
+
+def is_tar(head: bytes) -> bool:
+    """Say whether a file that starts with `head` is a tar archive."""
+    return head[257:262] == b"ustar"
 
 
 def members(path: Path) -> Generator[ListedFile]:
     """Yield an archive's files, in the order in which they lie."""
-    with path.open("rb") as stream:
-        is_zip = stream.read(2) == b"PK"
-    if not is_zip:
+    if not is_zip(path):
         yield from _tar_members(str(path.absolute()))
         return
     with intact(path), zipfile.ZipFile(path) as archive:
         listed = archive.infolist()
     for one in listed:
-        if not (name := one.filename.replace("\\", "/")).endswith("/"):
+        name = one.filename.replace("\\", "/")
+        if not name.endswith("/"):
             yield ListedFile(_tidy(name), one.file_size, InZip(str(path.absolute()), one))
 
 

@@ -17,6 +17,7 @@ from lumen_store.core.schema import listing
 from lumen_store.core.sizes import SIZES
 from lumen_store.format.address import natural
 
+HEAD_BYTES = 512  # A tar archive's first header.
 MAX_INFLATION = 1032  # No deflate stream grows by more.
 
 _FILES_RECORDED = 100
@@ -32,7 +33,8 @@ def is_hidden(name: str) -> bool:
 
 def walk(folder: str | Path, _above: tuple[str, ...] = ()) -> Iterator[os.DirEntry[str]]:
     """Yield the files under `folder` in natural order. A hidden folder is yielded, not entered."""
-    if (real := os.path.realpath(folder)) in _above:
+    real = os.path.realpath(folder)
+    if real in _above:
         raise InputError(f"{folder} is a link to a folder that contains it. Remove the link.")
     with os.scandir(folder) as found:
         entries = sorted(found, key=lambda entry: natural(entry.name))
@@ -94,17 +96,10 @@ def intact(name: object) -> Iterator[None]:
         raise InputError(f"{name} is damaged or cut short ({error}). Fetch it again.") from error
 
 
-@contextmanager
-def unzipped(path: Path) -> Iterator[IO[bytes]]:
-    """Open a file that may be gzipped, whatever its name says."""
-    with intact(path), gzip.open(path) if is_gzipped(path) else path.open("rb") as stream:
-        yield cast(IO[bytes], stream)
-
-
-def _zstd(path: Path) -> Any:
+def _zstd(path: Path) -> IO[bytes]:
     import pyarrow as pa
 
-    return pa.input_stream(path, "zstd")
+    return cast(IO[bytes], pa.input_stream(path, "zstd"))
 
 
 _DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
@@ -115,18 +110,44 @@ _DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
 }
 
 
+def _decompressor(path: Path) -> Callable[[Path], Any] | None:
+    head = first_bytes(path)
+    return next((opener for magic, opener in _DECOMPRESSORS.items() if re.match(magic, head)), None)
+
+
+def first_bytes(path: Path) -> bytes:
+    """Return the start of a file, which is enough for any magic number."""
+    with path.open("rb") as stream:
+        return stream.read(HEAD_BYTES)
+
+
+def is_compressed(path: Path) -> bool:
+    """Say whether a file is one compressed stream, whatever its name says."""
+    return _decompressor(path) is not None
+
+
+def is_zip(path: Path) -> bool:
+    """Say whether a file starts as a zip archive does, an empty one too."""
+    return first_bytes(path).startswith((b"PK\x03\x04", b"PK\x05\x06"))
+
+
+@contextmanager
+def decompressed(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file that may be compressed."""
+    opener = _decompressor(path) or plain
+    with intact(path), opener(path) as stream:
+        yield stream
+
+
 @contextmanager
 def unpacked(path: Path) -> Iterator[IO[bytes]]:
-    """Open a table's text, which may be compressed or be the one table in a zip, whatever its name says."""
-    with path.open("rb") as stream:
-        head = stream.read(10)
-    if head.startswith(b"PK\x03\x04"):
+    """Open a table's text, which may be compressed or be the one table in a zip."""
+    if is_zip(path):
         with intact(path), zipfile.ZipFile(path) as archive, _member(path, archive) as member:
             yield member
     else:
-        opener = next((one for magic, one in _DECOMPRESSORS.items() if re.match(magic, head)), plain)
-        with intact(path), opener(path) as unzipping:
-            yield unzipping
+        with decompressed(path) as stream:
+            yield stream
 
 
 def _member(path: Path, archive: zipfile.ZipFile) -> IO[bytes]:
@@ -148,17 +169,12 @@ def plain(path: Path) -> IO[bytes]:
     return path.open("rb")
 
 
-def is_gzipped(path: Path) -> bool:
-    """Say whether the file starts as a gzip stream does."""
-    with path.open("rb") as stream:
-        return stream.read(3) == b"\x1f\x8b\x08"
-
-
 def read_exactly(stream: IO[bytes], size: int, name: object, what: str) -> bytes:
     """Read `size` bytes, in steps, so that a false claim allocates no more than the file holds."""
     parts = []
     while size:
-        if not (part := stream.read(min(size, SIZES.batch_bytes))):
+        part = stream.read(min(size, SIZES.batch_bytes))
+        if not part:
             raise InputError(f"{name} is cut short: it ends within {what}. Fetch it again.")
         parts.append(part)
         size -= len(part)

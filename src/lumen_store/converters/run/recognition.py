@@ -14,6 +14,7 @@ from lumen_store.converters.arrays.cifar import has_cifar_name
 from lumen_store.converters.arrays.idx import has_idx_magic, has_idx_name
 from lumen_store.converters.datasets.known import NAMES
 from lumen_store.converters.inputs import archives, files
+from lumen_store.converters.options import spelled
 from lumen_store.converters.run.kinds import KINDS
 from lumen_store.core.errors import FormatError, InputError, NotFoundError
 from lumen_store.core.schema import listing
@@ -106,8 +107,8 @@ def require_one_format(paths: list[Path], chosen: list[Path], kind: str) -> None
         if others:
             raise InputError(
                 f"{folder} holds {kind} files, and also the table {listing(file.name for file in others)}, whose rows "
-                f'would be left out. Pass kind="{kind}" (--kind {kind}) to read only the first kind. Then add any '
-                "other file with append=True (--append)."
+                f"would be left out. Pass {spelled('kind', kind)} to read only the first kind. Then add any "
+                f"other file with {spelled('append', True)}."
             )
 
 
@@ -148,8 +149,8 @@ def _suffix(file: Path) -> str:
 
 
 def _head(file: Path) -> bytes:
-    with files.unzipped(file) as stream:
-        return stream.read(512)
+    with files.decompressed(file) as stream:
+        return stream.read(files.HEAD_BYTES)
 
 
 def _file_kind(file: Path) -> str | None:
@@ -160,13 +161,16 @@ def _file_kind(file: Path) -> str | None:
     by_name = "cifar10" if has_cifar_name(name) else _BY_SUFFIX.get(_suffix(file))
     if by_name in ("cw", "cifar10"):  # These start with data, which may look like anything.
         return by_name
+    if has_idx_magic(head):
+        return "idx"
+    head = files.first_bytes(file)  # The others are read only as they are.
     if head.startswith(b"PAR1") and b"\0" in head:
         return "parquet"
     if head.startswith(b"ARROW1\0\0"):
         return "arrow"
     if head.startswith(b"\x93NUMPY") or (head.startswith(b"PK\x03\x04") and b".npy" in head):
         return "npy"
-    if has_idx_magic(head) or (has_idx_name(name) and not by_name):
+    if has_idx_name(name) and not by_name:
         return "idx"
     if by_name:
         return by_name
@@ -199,8 +203,8 @@ def _text_kind(file: Path) -> str:
     if _suffix(file) in _DOCUMENTS:
         raise FormatError(f"{file} is a document that is not read. Save its table as .xlsx or CSV.")
     with files.unpacked(file) as stream:
-        head = stream.read(512)
-    if head[257:262] == b"ustar":
+        head = stream.read(files.HEAD_BYTES)
+    if archives.is_tar(head):
         raise FormatError(f"{file} is a tar archive with no images. Unpack it, and convert the folder.")
     for magics, refusal in _REFUSALS.items():
         if head.startswith(magics):
@@ -212,9 +216,11 @@ def _text_kind(file: Path) -> str:
         return "json"
     if b"\0" not in head or head.startswith((b"\xff\xfe", b"\xfe\xff")):
         return "csv"
-    if head != _head(file):
+    if files.is_compressed(file) or files.is_zip(file):
         raise FormatError(f"{file} is compressed, and is no table of text. Unpack it.")
-    raise FormatError(f"{file} is not of a kind that can be recognised. Name its kind with kind= (--kind).")
+    raise FormatError(
+        f"{file} is not of a kind that can be recognised. Name its kind with {spelled('kind')}."
+    )
 
 
 def _folder_kind(folder: Path) -> str:
@@ -231,7 +237,7 @@ def _folder_kind(folder: Path) -> str:
         if archive and votes:
             raise InputError(
                 f"{folder} holds both {votes[0][0]} files and archives of images, such as {archive.name}. "
-                f'Pick with kind="{kind}" or kind="{votes[0][0]}" (--kind), or name the files.'
+                f"Pick with {spelled('kind', kind)} or {spelled('kind', votes[0][0])}, or name the files."
             )
         if kind:
             return kind
@@ -244,6 +250,6 @@ def _folder_kind(folder: Path) -> str:
         )
     if len(votes) > 1 and votes[0][1] == votes[1][1]:
         raise InputError(
-            f"{folder} holds both {votes[0][0]} and {votes[1][0]} files. Pick with kind= (--kind)."
+            f"{folder} holds both {votes[0][0]} and {votes[1][0]} files. Pick with {spelled('kind')}."
         )
     return votes[0][0]
