@@ -167,8 +167,8 @@ def test_converting_on_load_equals_converting_each_batch(path):
     with pytest.raises(ls.InputError, match=r"adapter.fit\(train\)"):
         ls.DataLoader(store, batcher=adapter)
     fitted = adapter.fit(store)
-    streamed = ls.DataLoader(store, 8, shuffle=True, batcher=fitted, row_key="row")
-    loaded = ls.DataLoader(store.map(fitted, batched=True).load(), 8, shuffle=True, row_key="row")
+    streamed = ls.DataLoader(store, 8, shuffle=True, batcher=fitted, row_key="row", seed=0)
+    loaded = ls.DataLoader(store.map(fitted, batched=True).load(), 8, shuffle=True, row_key="row", seed=0)
     assert [plain(batch) for batch in streamed] == [plain(batch) for batch in loaded]
 
 

@@ -54,8 +54,9 @@ class Jpeg:
         """Read the header, if this is an 8-bit grey or colour JPEG of a size that Pillow would allow."""
         if data[:2] != b"\xff\xd8" or not _HAS_DECODER:
             return None
-        at, frame, orientation, exif_seen, xmp_turns = 2, None, None, False, False
-        has_restarts = False
+        at = 2
+        frame = orientation = None
+        exif_seen = xmp_turns = has_restarts = False
         try:
             while (segment := _SEGMENT.unpack_from(data, at))[:2] != (0xFF, _SCAN):
                 start, marker, length = segment
@@ -67,8 +68,10 @@ class Jpeg:
                     body = data[at + 4 : at + 2 + length]
                     xmp_turns |= b"tiff:Orientation" in body
                     if body.startswith(b"Exif\0\0") and not exif_seen:
-                        (exif := Image.Exif()).load(body)
-                        orientation, exif_seen = exif.get(ExifTags.Base.Orientation), True
+                        exif = Image.Exif()
+                        exif.load(body)
+                        orientation = exif.get(ExifTags.Base.Orientation)
+                        exif_seen = True
                 has_restarts |= marker == _RESTARTS
                 at += 2 + length
             scan_channels = data[at + 4]
@@ -101,8 +104,10 @@ class Jpeg:
         import simplejpeg
 
         data, height = self.data, self.height
-        if self.height_at and rows and (needed := max(rows + _TALLEST_BLOCK, 8 * _SMALLEST_SHRUNK)) < height:
-            whole, height = memoryview(data), needed  # The decoder stops where the header says that rows end.
+        needed = max(rows + _TALLEST_BLOCK, 8 * _SMALLEST_SHRUNK) if rows else height
+        if self.height_at and needed < height:
+            height = needed  # The decoder stops where the header says that rows end.
+            whole = memoryview(data)
             data = b"".join((whole[: self.height_at], height.to_bytes(2), whole[self.height_at + 2 :]))
         shape = ceil_div(height, shrinkage), ceil_div(self.width, shrinkage)
         out = np.empty((*shape, 1 if grey else 3), np.uint8)

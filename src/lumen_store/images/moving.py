@@ -29,7 +29,8 @@ class Moves:
 
     def place(self, number: int, image: Array, out: Array) -> None:
         """Write one image, moved, into `out`."""
-        if (down := int(self.downs[number])) | (right := int(self.rights[number])):
+        down, right = int(self.downs[number]), int(self.rights[number])
+        if down or right:
             out[...] = 0
         rows, columns = (_overlap(size, step) for size, step in zip(image.shape, (down, right), strict=False))
         source = (mirrored(image) if self.flips[number] else image)[rows[0], columns[0]]

@@ -103,7 +103,8 @@ def require_same_size(mask: tuple[int, ...], image: Size) -> None:
 
 def checked_size_of(data: bytes) -> Size:
     """Return an image's upright size, or raise unless it decodes."""
-    if (jpeg := Jpeg.of(data)) and jpeg.decoded(grey=True, shrinkage=jpeg.shrinkage(8)) is not None:
+    jpeg = Jpeg.of(data)
+    if jpeg and jpeg.decoded(grey=True, shrinkage=jpeg.shrinkage(8)) is not None:
         return jpeg.upright_size
     image = _upright(opened(io.BytesIO(data)))
     return image.height, image.width
@@ -112,13 +113,11 @@ def checked_size_of(data: bytes) -> Size:
 def decoded_array(data: bytes, mode: str | None, size: Size | None) -> tuple[Array, Size]:
     """Return what `decode` does, and the image's own upright size."""
     jpeg = None if size else Jpeg.of(data)
-    if (
-        jpeg
-        and mode in (None, "L" if jpeg.is_grey else "RGB")
-        and (found := jpeg.decoded(grey=jpeg.is_grey)) is not None
-    ):
-        values = jpeg.upright(found[..., 0] if jpeg.is_grey else found)
-        return values, (values.shape[0], values.shape[1])
+    if jpeg and mode in (None, "L" if jpeg.is_grey else "RGB"):
+        found = jpeg.decoded(grey=jpeg.is_grey)
+        if found is not None:
+            values = jpeg.upright(found[..., 0] if jpeg.is_grey else found)
+            return values, (values.shape[0], values.shape[1])
     image = decode(io.BytesIO(data), mode)
     return np.asarray(image.resize(size[::-1], Image.Resampling.BICUBIC) if size else image), (
         image.height,

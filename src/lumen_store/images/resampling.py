@@ -81,7 +81,8 @@ def bilinear(values: Array, box: Box, output: Size) -> Array:
     part = values[top : math.ceil(box.top + box.height), left : math.ceil(box.left + box.width)]
     if box == (top, left, *output):
         return part
-    if (channels := part.shape[2]) not in _PIXEL_TYPES:
+    channels = part.shape[2]
+    if channels not in _PIXEL_TYPES:
         return np.dstack([bilinear(values[..., i : i + 4], box, output) for i in range(0, channels, 4)])
     library = resizer_library()
     if not hasattr(_per_thread, "resizer"):

@@ -238,7 +238,8 @@ def _by_rows(collate_fn: Collator, making: Making, _: ReadContext) -> object:
         # Hugging Face's collators would take a label that is a NumPy integer for a float.
         batch = {name: cells.tolist() if _is_integers(cells) else cells for name, cells in batch.items()}
     rows = rows_of(keyed(rows_of(batch), making.keys))
-    return keyed(*taken_back(collate_fn(rows), making.keys, "collate_fn"))
+    made, keys = taken_back(collate_fn(rows), making.keys, "collate_fn")
+    return keyed(made, keys)
 
 
 def _is_integers(cells: object) -> bool:

@@ -40,7 +40,7 @@ class ReadPlan:
 
 
 class Stages:
-    """Carries out a plan. Any thread may run any stage."""
+    """Carries out a plan. Each stage may run on any thread."""
 
     def __init__(self, plan: EpochPlan, maker: Maker) -> None:
         self._plan, self._maker = plan, maker
