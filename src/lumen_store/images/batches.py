@@ -30,7 +30,7 @@ _GREY_WEIGHTS = np.array([19595, 38470, 7471], np.uint32)  # ITU-R 601, in 65,53
 
 
 @dataclass(frozen=True)
-class Settings:
+class TransformSettings:
     """The arguments of `ImageTransform`, checked."""
 
     image: str
@@ -47,7 +47,7 @@ class Settings:
     def columns(self) -> tuple[str, ...]:
         return self.image, *self.masks
 
-    def with_masks(self, names: Iterable[str]) -> Settings:
+    def with_masks(self, names: Iterable[str]) -> TransformSettings:
         """Return these settings with more masks."""
         return replace(self, masks=(*self.masks, *names))
 
@@ -65,7 +65,7 @@ class ImageBatches(Transform):
 
     def __init__(
         self,
-        settings: Settings,
+        settings: TransformSettings,
         stored: Mapping[str, Column] | None = None,
         outputs: Mapping[str, Column] | None = None,
         followers: tuple[str, ...] = (),
@@ -79,7 +79,9 @@ class ImageBatches(Transform):
             self.draws = MOVE_DRAWS
 
     @classmethod
-    def readied(cls, named: Settings, followers: tuple[str, ...], upstream: Upstream) -> ImageBatches:
+    def readied(
+        cls, named: TransformSettings, followers: tuple[str, ...], upstream: Upstream
+    ) -> ImageBatches:
         """Work out the output of a view's rows. An encoded mask has the type of the first."""
         settings = named.with_masks(followers)
         stored = {name: upstream.columns[name] for name in settings.columns if name in upstream.columns}
@@ -230,7 +232,7 @@ def _moved(cells: Array, column: Column, moves: Moves) -> Array:
     return np.ascontiguousarray(np.moveaxis(moved, -1, 1 + column.channel_axis))
 
 
-def _output_column(settings: Settings, name: str, column: Column) -> Column:
+def _output_column(settings: TransformSettings, name: str, column: Column) -> Column:
     is_mask = name in settings.masks
     if column.dtype is bytes:
         column = Column(np.uint8, (None, None) if is_mask else (None, None, 3))

@@ -67,7 +67,7 @@ class ImageTransform:
         if mode not in (None, "RGB", "L"):
             raise InputError(f'mode={mode!r} must be None, "RGB" or "L".')
         self._batches = batches.ImageBatches
-        self._settings = batches.Settings(
+        self._settings = batches.TransformSettings(
             column,
             names[1:],
             pixels.checked_size(size),
