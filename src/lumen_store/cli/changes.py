@@ -34,7 +34,8 @@ def update(
 ) -> None:
     """Give some rows a new value, and keep all others."""
     reader = ls.open(store, sidecar=sidecar if sidecar and Path(sidecar).exists() else None)
-    numbers, texts = np.flatnonzero(_chosen(reader, rows, where)), pairs(values, "--set") or {}
+    numbers = np.flatnonzero(_chosen(reader, rows, where))
+    texts = pairs(values, "--set") or {}
     ls.update(
         reader, numbers, {name: _value(reader, name, text) for name, text in texts.items()}, sidecar=sidecar
     )

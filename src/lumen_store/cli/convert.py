@@ -81,6 +81,7 @@ def _advising(*, append: bool, resume: bool) -> Iterator[None]:
 
 
 def _codecs(items: list[str] | None) -> Any:
+    """`convert` checks the names."""
     if items and len(items) == 1 and "=" not in items[0]:
         return None if items[0] == "none" else items[0]
     by_column = settings(items, "--compression") or {}

@@ -12,6 +12,8 @@ import typer
 import lumen_store as ls
 from lumen_store.cli.options import class_column
 from lumen_store.cli.output import say
+from lumen_store.core.schema import Batch
+from lumen_store.core.spans import Array
 
 _FOLDS = 5
 _BATCH = 128
@@ -26,11 +28,12 @@ class _Softmax:
         self._rates = iter(np.linspace(min(0.1, 4 / features), 0, steps, endpoint=False).tolist())
         self._step = 0
 
-    def scores(self, x: Any) -> Any:
+    def scores(self, x: Array) -> Array:
         # Not `@`: on products this small, BLAS's threads mostly wait for cores that the loader is using.
-        return np.einsum("bf,cf->bc", x, self._weights[:, :-1]) + self._weights[:, -1]
+        scores: Array = np.einsum("bf,cf->bc", x, self._weights[:, :-1]) + self._weights[:, -1]
+        return scores
 
-    def learn(self, x: Any, y: Any) -> None:
+    def learn(self, x: Array, y: Array) -> None:
         scores = self.scores(x)
         error = np.exp(scores - scores.max(axis=1, keepdims=True))
         error /= error.sum(axis=1, keepdims=True)
@@ -90,7 +93,7 @@ def _inputs(dataset: ls.Reader, source: str) -> ls.Field:
 
 
 def _run_fold(
-    train: ls.Dataset[Any], valid: ls.Dataset[Any], fitted: ls.Adapter, classes: int
+    train: ls.Dataset[Batch], valid: ls.Dataset[Batch], fitted: ls.Adapter, classes: int
 ) -> tuple[float, float]:
     """Return the held-out accuracy, and the rows a second of training."""
     loader = ls.DataLoader(train, _BATCH, shuffle=True, batcher=fitted)

@@ -34,6 +34,7 @@ def export(
 ) -> None:
     """Write the rows as Parquet, CSV or .npz, with class names."""
     with ls.open(store, tag=tag, decode_cf=decode_cf, **reading(columns, sidecar, storage_options)) as reader:
-        rows = reader.split(parts, name=split_name) if (parts := names(split)) else reader
+        parts = names(split)
+        rows = reader.split(parts, name=split_name) if parts else reader
         ls.export(rows, file, overwrite=overwrite, escape_formulas=escape_formulas)
         say(f"{plain(file)}: {len(rows):,} rows")

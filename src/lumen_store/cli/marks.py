@@ -37,6 +37,7 @@ def _link(column: str | None, is_off: bool, flags: str) -> LinkChoice:
 
 
 def _parts(within: list[str] | None) -> Any:
+    """`mark_split` refuses several."""
     parts = names(within)
     return parts[0] if parts and len(parts) == 1 else parts
 

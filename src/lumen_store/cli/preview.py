@@ -1,8 +1,9 @@
 """`preview`: choose the samples and counts for a sheet."""
 
 import io
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import typer
@@ -19,6 +20,10 @@ from lumen_store.cli.options import (
     reading,
 )
 from lumen_store.cli.output import plain, say
+from lumen_store.core.schema import Batch
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _MOST_CLASSES = 120
 _MOST_BARS = 60
@@ -42,7 +47,6 @@ def preview(
 ) -> None:
     """Draw sample images and the class balance into a PNG."""
     from lumen_store.cli import sheet
-    from lumen_store.output.thumbnails import tile
 
     if out.suffix.lower() != ".png":
         raise ls.InputError(f"{out} must end in .png.")
@@ -50,7 +54,8 @@ def preview(
         raise ls.ExistsError(f"{out} exists. Pass --overwrite to replace it.")
     with ls.open(store, tag=tag, decode_cf=decode_cf, **reading(columns, sidecar, storage_options)) as reader:
         found = reader.describe()
-        label, (image, mask) = class_column(found, label), _picture_columns(reader, found, image, mask)
+        label = class_column(found, label)
+        image, mask = _picture_columns(reader, found["provenance"].get("masks", ()), image, mask)
         if label is None and image is None:
             raise ls.InputError(f"{store} has neither images nor classes to draw. Try `lumen-store head`.")
         counts = found["class_counts"][label] if label else {"all": len(reader)}
@@ -58,10 +63,7 @@ def preview(
         for name, count in list(counts.items())[:_MOST_CLASSES]:
             tiles = []
             if image and count:
-                view = (reader.where(label, name) if label else reader).select(columns=[image, mask or image])
-                rows = np.linspace(0, len(view) - 1, min(samples, len(view))).astype(int).tolist()
-                axis, cells = reader.columns[image].channel_axis, map(view.__getitem__, rows)
-                tiles = [tile(row[image], axis, row[mask] if mask else None) for row in cells]
+                tiles = _tiles(reader.where(label, name) if label else reader, image, mask, samples)
             strips.append(sheet.Strip(plain(name), count, tiles))
     bars = [sheet.Bar("all rows", found["rows"], list(counts.values()))]
     for name, mark in found["marks"].items():
@@ -70,17 +72,26 @@ def preview(
             bars.append(sheet.Bar(plain(f"{name} {key}"), part["rows"], shares))
     title = f"{plain(Path(store).name)}: {found['rows']:,} rows"
     if label:
-        title += f", {len(counts):,} classes" + (
-            f" (the first {len(strips)})" if len(counts) > len(strips) else ""
-        )
+        title += f", {len(counts):,} classes"
+    if len(counts) > len(strips):
+        title += f" (the first {len(strips)})"
     if len(bars) > _MOST_BARS:
         title += f", the first {_MOST_BARS - 1} of {len(bars) - 1:,} parts"
     sheet.draw(title, strips, bars[:_MOST_BARS]).save(out, "PNG")
     say(f"Wrote {out}.")
 
 
+def _tiles(rows: ls.Dataset[Batch], image: str, mask: str | None, count: int) -> list["Image"]:
+    """Return thumbnails of evenly spaced rows."""
+    from lumen_store.output.thumbnails import tile
+
+    view = rows.select(columns=[image, mask or image])
+    chosen = (view[row] for row in np.linspace(0, len(view) - 1, min(count, len(view))).astype(int).tolist())
+    return [tile(row[image], view.columns[image].channel_axis, row[mask] if mask else None) for row in chosen]
+
+
 def _picture_columns(
-    reader: ls.Reader, description: dict[str, Any], image: str | None, mask: str | None
+    reader: ls.Reader, recorded_masks: Sequence[str], image: str | None, mask: str | None
 ) -> tuple[str | None, str | None]:
     """Return the columns of images and of masks: those that were asked for, or else the likeliest."""
     from lumen_store.images.pixels import is_image
@@ -90,9 +101,7 @@ def _picture_columns(
             return name in (image or "image", mask) or (
                 len(reader) > 0 and is_image(io.BytesIO(reader[name][0]))
             )
-        channels: Any = (
-            column.shape[::2] if column.channel_axis is None else [column.shape[column.channel_axis]]
-        )
+        channels = column.shape[::2] if column.channel_axis is None else (column.shape[column.channel_axis],)
         shaped = len(column.shape) == 2 or (
             len(column.shape) == 3 and any(n in (1, 2, 3, 4) for n in channels)
         )
@@ -102,7 +111,7 @@ def _picture_columns(
     for flag, name in (("--image", image), ("--mask", mask)):
         if name is not None and name not in found:
             raise ls.InputError(f"{flag} {name!r} is not a column of images. Those are: {found}.")
-    masks = [name for name in (mask, *description["provenance"].get("masks", ()), "mask") if name in found]
+    masks = [name for name in (mask, *recorded_masks, "mask") if name in found]
     image = image or next(
         (name for name in ("image", *found) if name in found and name not in masks), next(iter(found), None)
     )

@@ -95,7 +95,7 @@ def _column_row(name: str, column: dict[str, Any]) -> list[str]:
     reason = f" ({column['read_path_reason']})" if column["read_path_reason"] else ""
     return [
         name,
-        "sparse " * column.get("sparse", False) + column["dtype"],
+        f"sparse {column['dtype']}" if column.get("sparse") else column["dtype"],
         str(tuple(column["shape"])),
         f"{len(column['classes']):,}" if column["classes"] else "",
         column["compression"] or "none",
@@ -106,12 +106,12 @@ def _column_row(name: str, column: dict[str, Any]) -> list[str]:
 
 def _show_mark(name: str, mark: dict[str, Any], labels: dict[str, dict[str, int]]) -> None:
     parts = mark["parts"]
-    how = [
-        f"{key} {' and '.join(value) if isinstance(value, list) else value}"
-        for key in ("method", "stratify", "group", "order_by", "gap", "seed")
-        if (value := mark.get(key)) is not None
-    ]
-    say(f"\n{plain(', '.join([name, *how]).replace('method source', 'as in the source'))}")
+    how = [name]
+    for key in ("method", "stratify", "group", "order_by", "gap", "seed"):
+        value = mark.get(key)
+        if value is not None:
+            how.append(f"{key} {' and '.join(value) if isinstance(value, list) else value}")
+    say(f"\n{plain(', '.join(how).replace('method source', 'as in the source'))}")
     rows = [["rows", *(f"{part['rows']:,}" for part in parts.values())]]
     for label, classes in labels.items():
         counts = [part["classes"].get(label, {}) for part in parts.values()]

@@ -139,6 +139,82 @@ def test_a_changed_file_or_array_is_refused(path, tmp_path):
         ls.convert({"x": values}, path, resume=True)
 
 
+def test_an_append_goes_on_at_its_last_piece(path):
+    ls.convert({"n": [-1]}, path)
+    interrupted(Counted(), path, 7, append=True, resume=True)
+    assert len(ls.open(path)) == 1
+    report = ls.convert(source := Counted(), path, append=True, resume=True)
+    assert (source.ran, report.rows, len(report.skipped)) == ([3, 4, 5], 18, 6)
+    assert contents(path, verify=True) == contents(write(path.with_stem("other"), {"n": np.arange(-1, 18)}))
+    assert not list(path.parent.glob("*lumen*"))
+
+
+class Notes:
+    def describe(self):
+        pet = ls.Column("int8", classes=["eel", "dog"])
+        return {"pet": pet, "town": ls.Column(str), "text": ls.Column(str), "list": ls.Column("f4", (None,))}
+
+    def batches(self):
+        for n in range(4):
+            yield partial(list, [{"pet": [n % 2], "town": [str(n)], "text": ["é" * n], "list": [[0.5] * n]}])
+
+
+def test_a_resumed_append_matches_classes_and_keeps_text_as_an_unbroken_one_does(tmp_path):
+    first = {"pet": ["cat", "dog"], "town": ["3", "x"], "text": ["a", ""], "list": [[1.5], [2.5, 3.5]]}
+    path, other = tmp_path / "a.zarr", tmp_path / "b.zarr"
+    for store in (path, other):
+        ls.convert(first, store, categorical=["pet", "town"])
+    ls.convert(Notes(), other, append=True)
+    interrupted(Notes(), path, 3, append=True, resume=True)
+    ls.convert(Notes(), path, append=True, resume=True)
+    assert (contents(path), ls.open(path).columns) == (contents(other), ls.open(other).columns)
+    assert ls.open(path).columns["pet"].classes == ("cat", "dog", "eel")
+
+
+def test_an_append_that_was_committed_is_not_made_twice(tmp_path, monkeypatch):
+    def killed(*_):
+        raise KeyboardInterrupt
+
+    ls.convert({"n": [-1]}, path := tmp_path / "a.zarr")
+    interrupted(Counted(), path, 7, append=True, resume=True)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(AsideStore, "forget", killed)
+        ls.convert(Counted(), path, append=True, resume=True)
+    with pytest.raises(ls.InputError, match="may have these rows already"):
+        ls.convert(Counted(), path, append=True, resume=True)
+    assert len(ls.open(path)) == 19
+
+
+def test_an_append_without_resume_starts_again_and_clears_what_was_saved(tmp_path):
+    ls.convert({"n": [-1]}, path := tmp_path / "a.zarr")
+    interrupted(Counted(), path, 7, append=True, resume=True)
+    with pytest.raises(ls.InputError, match="other values"):
+        ls.convert(Counted(shift=1), path, append=True, resume=True)
+    with pytest.warns(ls.LumenStoreWarning, match="starts again"):
+        ls.convert(Counted(shift=1), path, append=True)
+    assert ls.open(path)["n"][:].tolist() == [-1, *range(1, 19)]
+    assert os.listdir(tmp_path) == ["a.zarr"]
+
+
+def test_appended_images_whose_size_was_guessed_wrongly_resume(tmp_path, sizes):
+    sizes.piece_rows, sizes.sampled_images = 4, 1
+    for folder in ("old", "new"):
+        for n in range(24):
+            picture(
+                tmp_path / folder / str(n // 12) / f"{n}.png",
+                (5, 7 if n in (0, 5) and folder == "old" else 6),
+                seed=n,
+            )
+    picture(tmp_path / "new/0/5.png", (5, 7))
+    path, other = tmp_path / "a.zarr", tmp_path / "b.zarr"
+    for store in (path, other):
+        ls.convert(tmp_path / "old", store)
+    ls.convert(tmp_path / "new", other, append=True)
+    interrupted(tmp_path / "new", path, 4, append=True, resume=True)
+    ls.convert(tmp_path / "new", path, append=True, resume=True)
+    assert contents(path) == contents(other) and len(ls.open(path)) == 48
+
+
 @pytest.fixture(params=["new", "over"])
 def scene(request, tmp_path, suffix):
     """Returns a fresh destination, the conversion, and what checks the place after a crash."""

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pickle import PickleBuffer, PicklingError
-from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -40,7 +39,7 @@ _SENT_SHARE = 0.02  # Of the data. A source that pickles to more holds too much 
 class DatasetSource(Driver):
     """A dataset whose rows are dicts, with its attributes and the marks that are among its columns."""
 
-    def __init__(self, dataset: Dataset[Any], options: Options | None = None) -> None:
+    def __init__(self, dataset: Dataset[Batch], options: Options | None = None) -> None:
         self._node = node = node_of(dataset)
         self.is_mapped = not node.is_plain
         # Arrays have no checksums, so only comparing all their rows shows that they are the same.

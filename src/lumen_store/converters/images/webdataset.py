@@ -238,7 +238,7 @@ class WebDatasetSource(FileRows):
 
     def _block(self, rows: list[dict[str, Any]]) -> FileBlock:
         files = [{name: row.pop(name) for name in self._roles} for row in rows]
-        columns: dict[str, Any] = {name: [row[name] for row in rows] for name in rows[0]}
+        columns = {name: [row[name] for row in rows] for name in rows[0]}
         return FileBlock(
             files,
             {

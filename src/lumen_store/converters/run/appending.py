@@ -9,7 +9,7 @@ from lumen_store.converters.options import SplitOptions
 from lumen_store.converters.run.aside import was_begun
 from lumen_store.converters.run.checkpoints import Checkpoints
 from lumen_store.converters.run.fitting import as_listed, read_as_stored, wider_columns
-from lumen_store.converters.run.job import Job, Settings, Tally, digest
+from lumen_store.converters.run.job import ConvertSettings, Job, Tally, digest
 from lumen_store.converters.run.loop import Destination, written_here
 from lumen_store.converters.run.report import ConvertReport
 from lumen_store.converters.run.request import Request
@@ -37,7 +37,7 @@ _CASES = {None: Case.WORDS_OR_REFUSE, True: Case.ALL, False: Case.NONE}
 class Append(Destination):
     """One transaction, which a kill undoes. To be resumed, it also keeps a copy of the new rows beside the store."""
 
-    def __init__(self, request: Request, settings: Settings) -> None:
+    def __init__(self, request: Request, settings: ConvertSettings) -> None:
         self._manifest = manifest = our_store(settings.dest).manifest
         _refuse_other_split(settings.dest, manifest, request)
         self._asked = request.options
@@ -55,15 +55,14 @@ class Append(Destination):
         self._wider = wider_columns(job.settings.dest, manifest, job.info, asked_types or ())
         place = f"{writable_path(job.settings.dest)}.lumen-append.zarr"
         if job.settings.resume or was_begun(place):
-            store = {
-                "the store, which may have these rows already,": digest([manifest.commit, manifest.rows])
-            }
-            self._copy = Checkpoints(job, place, None, store)
+            self._copy = Checkpoints(job, place, None)
         if self._copy is None or not job.settings.resume:
             self._drop_copy()
             self._start_writer()
             return Tally()
-        self._copy.require_same_origin()
+        # A run may have died between its commit and dropping its copy.
+        version = digest(our_store(job.settings.dest).manifest.commit)
+        self._copy.require_same_origin({"the store, which may have these rows already,": version})
         tally = self._copy.begin()
         writer = self._start_writer()
         for batch in self._copy.saved_batches(tally):

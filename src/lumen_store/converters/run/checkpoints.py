@@ -31,22 +31,18 @@ class CannotResume(InputError):
 
 
 class Checkpoints:
-    """Writes a job's rows to a store beside `place`, and saves them from time to time.
+    """Writes a job's rows to a store beside `place`, and saves them from time to time."""
 
-    Args:
-        facts: Hashes of what else a resumed run must find the same, by what a message calls each.
-    """
-
-    def __init__(
-        self, job: Job, place: str, compression: Compressions, facts: Mapping[str, str] | None = None
-    ) -> None:
-        self._job, self._compression, self._facts = job, compression, dict(facts or {})
+    def __init__(self, job: Job, place: str, compression: Compressions) -> None:
+        self._job, self._compression = job, compression
+        self._facts: dict[str, str] = {}
         self._began = self._saved = time.monotonic()
         self._kept: Table | None = None
         self.aside = AsideStore(place, job.settings.dest, resume=job.settings.resume)
 
-    def require_same_origin(self) -> None:
-        """Refuse to go on with another source or other options. This needs no pass over the source."""
+    def require_same_origin(self, others: Mapping[str, str]) -> None:
+        """Refuse to go on with another source, other options, or `others`: more hashes like those of `Job.origin`."""
+        self._facts = dict(others)
         if progress := self.aside.progress:
             now = self._job.origin | self._facts
             dropped = {

@@ -9,7 +9,7 @@ from lumen_store.converters.datasets.store import StoreOptions
 from lumen_store.converters.execution import Workers, check_executor
 from lumen_store.converters.options import spelled
 from lumen_store.converters.run.appending import Append
-from lumen_store.converters.run.job import Job, Settings
+from lumen_store.converters.run.job import ConvertSettings, Job
 from lumen_store.converters.run.loop import run
 from lumen_store.converters.run.new_store import NewStore
 from lumen_store.converters.run.parts import Parts
@@ -86,7 +86,7 @@ def convert(
             _check_apart(_read_paths(request), place)
         if isinstance(executor, ThreadPoolExecutor) and request.has_users_code and not thread_safe:
             executor = None
-        settings = Settings(
+        settings = ConvertSettings(
             dest=os.fspath(dest),
             compression=compression,
             classes=checked(classes, options.get("label")),

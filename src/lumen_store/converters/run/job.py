@@ -28,7 +28,7 @@ _RECORDED_OPTIONS = ("sheet", "tag", "ignore_case")  # An append goes by them.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class ConvertSettings:
     """The arguments of `convert` that apply to every source."""
 
     dest: str
@@ -70,7 +70,7 @@ class Job:
         guesses: Those that were found wrong so far.
     """
 
-    def __init__(self, request: Request, settings: Settings) -> None:
+    def __init__(self, request: Request, settings: ConvertSettings) -> None:
         self.request, self.settings = request, settings
         self.guesses: list[Guess] = []
         with progress_bar(settings.progress, "Reading the source", None):

@@ -19,7 +19,7 @@ class NewStore(Destination):
 
     def begin(self) -> Tally:
         check_destination(self.job.settings.dest, self.job.settings.overwrite)
-        self._checkpoints.require_same_origin()
+        self._checkpoints.require_same_origin({})
         self.job.describe()
         return self._checkpoints.begin()
 

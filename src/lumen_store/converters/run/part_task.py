@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from lumen_store.converters.driver import Guess, WrongGuess
 from lumen_store.converters.execution import outputs_of
@@ -35,17 +35,33 @@ class PartReport:
     wrong_guess: Guess | None = None
 
 
+class PartNote(TypedDict):
+    """Says which part of which conversion a store is. It is kept in the store's provenance.
+
+    Attributes:
+        origin: A hash of the source and the options.
+        conversion: A hash of that, and of the columns.
+        items: The number of its first item, their count, and a checksum of the rows among them.
+    """
+
+    origin: str
+    conversion: str
+    guesses: list[Guess]
+    number: int
+    items: list[int]
+
+
 @dataclass(frozen=True)
 class PartTask:
     """Writes one whole store. It may run twice, even at the same moment: a store that is there is only reported.
 
     Attributes:
-        note: Says which part of which conversion this is. A store with another note is refused.
+        note: A store with another one is refused.
         carried: The marks and links of its rows.
     """
 
     path: Path
-    note: Mapping[str, Any]
+    note: PartNote
     items: Sequence[Output | Piece]
     info: SourceInfo
     compression: Compressions
@@ -66,7 +82,8 @@ class PartTask:
 
     def finished(self) -> PartReport | None:
         """Return the report of the part, if it has been written."""
-        if (found := self._found()) is None or self._is_outdated(found):
+        found = self._found()
+        if found is None or self._is_outdated(found):
             return None
         if any(found.get(key) != value for key, value in self.note.items()):
             raise CannotResume(
@@ -84,9 +101,8 @@ class PartTask:
 
     def _is_outdated(self, found: Mapping[str, Any]) -> bool:
         """Say whether a part comes from a late try of a task whose guess has since been found wrong."""
-        return found.get("origin") == self.note["origin"] and len(found["guesses"]) < len(
-            self.note["guesses"]
-        )
+        is_ours = found.get("origin") == self.note["origin"]
+        return is_ours and len(found["guesses"]) < len(self.note["guesses"])
 
     def _remove_if_outdated(self) -> None:
         if self.path.exists():

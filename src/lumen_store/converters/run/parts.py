@@ -11,7 +11,7 @@ from lumen_store.converters.driver import Driver, Guess, WrongGuess
 from lumen_store.converters.options import spelled
 from lumen_store.converters.run.job import Job, Tally, digest
 from lumen_store.converters.run.loop import Destination
-from lumen_store.converters.run.part_task import PartReport, PartTask, run_pickled
+from lumen_store.converters.run.part_task import PartNote, PartReport, PartTask, run_pickled
 from lumen_store.converters.run.report import ConvertReport
 from lumen_store.converters.source import Output, Piece, Skipped
 from lumen_store.core.errors import ExistsError, InputError
@@ -101,7 +101,6 @@ class Parts(Destination):
         """Yield each part's task, or its report where it needs no worker."""
         job = self.job
         provenance, carried = job.provenance(), job.driver.carried(job.info.columns)
-        note = {"origin": self._origin, "conversion": self._conversion, "guesses": list(job.guesses)}
         item_rows = job.driver.rows_in(SIZES.item_bytes)
         for number, (first, items, content) in enumerate(
             _groups(job.driver, job.info.inputs or 0, item_rows)
@@ -109,9 +108,16 @@ class Parts(Destination):
             if self._wrong_guess:
                 return
             self._count = number + 1
+            note = PartNote(
+                origin=self._origin,
+                conversion=self._conversion,
+                guesses=list(job.guesses),
+                number=number,
+                items=[first, len(items), content],
+            )
             task = PartTask(
                 _path(self._pattern, number),
-                {**note, "number": number, "items": [first, len(items), content]},
+                note,
                 items,
                 job.info,
                 job.settings.compression,
