@@ -3,7 +3,7 @@
 import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import typer
@@ -24,6 +24,8 @@ from lumen_store.core.schema import Batch
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+    from lumen_store.cli.sheet import Bar
 
 _MOST_CLASSES = 120
 _MOST_BARS = 60
@@ -65,11 +67,7 @@ def preview(
             if image and count:
                 tiles = _tiles(reader.where(label, name) if label else reader, image, mask, samples)
             strips.append(sheet.Strip(plain(name), count, tiles))
-    bars = [sheet.Bar("all rows", found["rows"], list(counts.values()))]
-    for name, mark in found["marks"].items():
-        for key, part in mark["parts"].items():
-            shares = [part["classes"].get(label, {}).get(c, 0) for c in counts] if label else [part["rows"]]
-            bars.append(sheet.Bar(plain(f"{name} {key}"), part["rows"], shares))
+    bars = _bars(found, label, counts)
     title = f"{plain(Path(store).name)}: {found['rows']:,} rows"
     if label:
         title += f", {len(counts):,} classes"
@@ -79,6 +77,20 @@ def preview(
         title += f", the first {_MOST_BARS - 1} of {len(bars) - 1:,} parts"
     sheet.draw(title, strips, bars[:_MOST_BARS]).save(out, "PNG")
     say(f"Wrote {out}.")
+
+
+def _bars(description: dict[str, Any], label: str | None, counts: dict[str, int]) -> list["Bar"]:
+    """Return the rows of each class: in all, and in each part of each mark."""
+    from lumen_store.cli.sheet import Bar
+
+    bars = [Bar("all rows", description["rows"], list(counts.values()))]
+    for name, mark in description["marks"].items():
+        for key, part in mark["parts"].items():
+            shares = (
+                [part["classes"].get(label, {}).get(one, 0) for one in counts] if label else [part["rows"]]
+            )
+            bars.append(Bar(plain(f"{name} {key}"), part["rows"], shares))
+    return bars
 
 
 def _tiles(rows: ls.Dataset[Batch], image: str, mask: str | None, count: int) -> list["Image"]:

@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import lzma
 import struct
 import tracemalloc
 
@@ -138,3 +140,9 @@ def test_a_false_header_is_refused_without_allocating(tmp_path, pack, shape):
         assert tracemalloc.get_traced_memory()[1] < 20e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("compress", [bz2.compress, lzma.compress])
+def test_any_compression_is_known_by_content(tmp_path, compress):
+    (file := tmp_path / "values").write_bytes(compress(b"\0\0\x08\x01\0\0\0\x03abc"))
+    assert converted(file, tmp_path / "out.zarr")[2]["data"].tolist() == [97, 98, 99]

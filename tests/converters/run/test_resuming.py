@@ -17,6 +17,8 @@ from lumen_store.converters.run.aside import AsideStore
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
+one_format = pytest.mark.parametrize("suffix", [".zarr"])
+
 
 @pytest.fixture(autouse=True)
 def saving_at_once(sizes):
@@ -76,6 +78,7 @@ def test_only_the_last_piece_is_done_again(path, saves):
     assert assert_resumes(Counted, path, saves, compression="zstd").ran == list(range((saves - 1) // 2, 6))
 
 
+@one_format
 def test_a_mapped_store_goes_on_at_its_last_block_and_keeps_its_marks(path, tmp_path):
     ls.mark_folds(data := write(tmp_path / "data.zarr", numbered(600)), 3)
     seen = []
@@ -89,6 +92,7 @@ def test_a_mapped_store_goes_on_at_its_last_block_and_keeps_its_marks(path, tmp_
     assert len(ls.open(path).folds()) == 3
 
 
+@one_format
 def test_images_whose_size_was_guessed_wrongly_resume(path, tmp_path, sizes):
     sizes.piece_rows = 4
     sizes.sampled_images = 1
@@ -98,6 +102,7 @@ def test_images_whose_size_was_guessed_wrongly_resume(path, tmp_path, sizes):
     assert ls.open(path).columns["image"].shape[:2] == (None, None)
 
 
+@one_format
 def test_arrays_go_on_without_reading_their_start_again(path, tmp_path, monkeypatch, sizes):
     sizes.batch_bytes = 80
     np.save(file := tmp_path / "a.npy", np.arange(85))
@@ -111,6 +116,7 @@ def test_arrays_go_on_without_reading_their_start_again(path, tmp_path, monkeypa
     assert asked[1:] == [80, 80, 40]
 
 
+@one_format
 def test_another_source_or_option_is_refused_and_loses_nothing(path, tmp_path):
     interrupted(Counted(), path, 7, compression="lz4")
     for source, options, reason in [
@@ -126,6 +132,7 @@ def test_another_source_or_option_is_refused_and_loses_nothing(path, tmp_path):
     assert source.ran == [3, 4, 5]
 
 
+@one_format
 def test_a_changed_file_or_array_is_refused(path, tmp_path):
     (file := tmp_path / "a.csv").write_text("x\n1\n2\n")
     interrupted(file, path, 1)

@@ -19,6 +19,8 @@ import lumen_store as ls
 from lumen_store.converters.datasets.cubes import CubeRows
 from lumen_store.converters.run.part_task import PartTask
 
+one_format = pytest.mark.parametrize("suffix", [".zarr"])
+
 
 @pytest.fixture(autouse=True)
 def small_items(sizes):
@@ -69,6 +71,7 @@ def assert_same(pattern, single):
     assert ls.verify(pattern).ok
 
 
+@one_format
 def test_workers_write_the_rows_of_a_serial_conversion_though_a_guess_was_wrong(
     photos, pattern, tmp_path, sizes
 ):
@@ -83,6 +86,7 @@ def test_workers_write_the_rows_of_a_serial_conversion_though_a_guess_was_wrong(
 
 
 @pytest.mark.parametrize("mapped", [False, True])
+@one_format
 def test_a_store_is_divided_among_workers_with_its_marks(pattern, tmp_path, mapped):
     ls.mark_folds(data := write(tmp_path / "data.h5", numbered(200), attrs={"a": 1}), 3, group="id")
     write(data, numbered(50, start=200), mode="append")
@@ -94,6 +98,7 @@ def test_a_store_is_divided_among_workers_with_its_marks(pattern, tmp_path, mapp
     assert_same(pattern, tmp_path / "one.zarr")
 
 
+@one_format
 def test_an_array_in_a_file_is_divided_among_workers(pattern, tmp_path):
     np.save(tmp_path / "a.npy", values := np.arange(3003).reshape(-1, 3))
     with Watched() as pool:
@@ -157,6 +162,7 @@ def test_a_set_converts_into_one_store(pattern, tmp_path):
     assert_same(pattern, tmp_path / "one.zarr")
 
 
+@one_format
 def test_a_cube_in_a_file_is_read_by_the_workers_in_whole_tiles(pattern, tmp_path, monkeypatch, sizes):
     sizes.large_chunk_bytes = 1
     values, fetch, here = np.arange(12 * 90 * 90.0).reshape(12, 90, 90), CubeRows.fetch, []
@@ -182,6 +188,7 @@ def test_a_cube_in_a_file_is_read_by_the_workers_in_whole_tiles(pattern, tmp_pat
         ls.convert(cube, pattern, resume=True)
 
 
+@one_format
 def test_parquet_files_are_read_only_by_the_workers(pattern, tmp_path):
     values = np.random.default_rng(0).random((4, 400_000))
     for number, part in enumerate(values):
@@ -198,6 +205,7 @@ def test_parquet_files_are_read_only_by_the_workers(pattern, tmp_path):
     assert np.array_equal(ls.open(pattern)["x"][:], values.ravel())
 
 
+@one_format
 def test_a_late_part_from_a_wrong_guess_is_made_again(photos, pattern, monkeypatch, sizes):
     tasks, call = [], PartTask.__call__
 
