@@ -12,7 +12,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["lumen_store"]):
-    from lumen_store.converters.cw import CwSource
+    from lumen_store.converters.arrays.cw import CwSource
     from lumen_store.core.errors import LumenStoreError
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["lumen_store"]):
-    from lumen_store.converters.idx import IdxSource
+    from lumen_store.converters.arrays.idx import IdxSource
     from lumen_store.core.errors import LumenStoreError
 
 FAMILIES = ("train", "emnist-letters-train", "emnist-balanced-test", "qmnist-test")

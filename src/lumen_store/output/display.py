@@ -36,24 +36,24 @@ def dataset_html(title: str, node: Node, *, count_all: bool = False) -> Html:
 def rows_html(node: Node, count: int) -> Html:
     """Return the first rows, with class names and thumbnails."""
     columns = dict(list(node.columns.items())[:MOST_COLUMNS])
-    read = [name for name, column in columns.items() if _is_small(node, name, column)]
+    read = [name for name, column in columns.items() if is_small(node, name, column)]
     positions = np.arange(min(count, len(node), _MOST_ROWS) if read or not columns else 0)
     batch = take(node, positions, tuple(read) or None) if len(positions) else []
     rows = [named_cells(row) for row in rows_of(batch)]
     names = list(columns or dict.fromkeys(name for row in rows for name in row))[:MOST_COLUMNS]
     cells = (
-        [number, *(_cell(row[name], columns.get(name)) if name in row else "" for name in names)]
+        [number, *(cell_html(row[name], columns.get(name)) if name in row else "" for name in names)]
         for number, row in enumerate(rows)
     )
     return markup.table(["", *names], cells)
 
 
-def _is_small(node: Node, name: str, column: Column) -> bool:
+def is_small(node: Node, name: str, column: Column) -> bool:
     size = node.geometry((name,)).row_bytes if is_variable(column) else cell_bytes(column)
     return size <= _MOST_CELL_BYTES
 
 
-def _cell(value: object, column: Column | None) -> object:
+def cell_html(value: object, column: Column | None) -> object:
     if isinstance(value, bytes) or (isinstance(value, np.ndarray) and value.ndim > 1):
         from lumen_store.output.thumbnails import thumbnail_url  # Pillow is slow to import.
 
