@@ -225,8 +225,8 @@ def test_barcodes_hide_no_duplicates_from_audit(save):
 @h5ad
 @pytest.mark.parametrize("most_names", [200_000, 5])
 @pytest.mark.parametrize("where", ["var_names", "raw_var_names"])
-def test_genes_in_another_order_are_never_joined(save, tmp_path, monkeypatch, most_names, where):
-    monkeypatch.setattr("lumen_store.foreign.anndata._MOST_VAR_NAMES", most_names)
+def test_genes_in_another_order_are_never_joined(save, tmp_path, sizes, most_names, where):
+    sizes.most_var_names = most_names
     first, other = cells(), cells(genes=GENES[::-1] if where == "var_names" else GENES)
     first.raw, other.raw = cells(), cells(genes=GENES[::-1] if where == "raw_var_names" else GENES)
     paths = [save(first, "a"), save(other, "b")]
@@ -240,3 +240,16 @@ def test_genes_in_another_order_are_never_joined(save, tmp_path, monkeypatch, mo
     with pytest.raises(ls.InputError, match=f"different {where}"):
         ls.convert(paths[1], tmp_path / "a.zarr", append=True)
     assert len(ls.open(tmp_path / "a.zarr")) == 120
+
+
+@h5ad
+def test_text_in_one_file_joins_categories_in_another(save):
+    repeated, distinct = cells(), cells()
+    repeated.obs["note"] = pd.Categorical.from_codes([0, 1, -1] * 20, pd.Index(["a", "b"], object))
+    paths = [save(repeated, "a"), save(distinct, "b")]
+    notes = [["a", "b", ""] * 20, distinct.obs["note"].tolist()]
+    for step in (1, -1):
+        joined, expected = ls.open(paths[::step]), np.concatenate(notes[::step])
+        assert joined["obs/note"][:].tolist() == expected.tolist()
+        batch = next(iter(ls.DataLoader(joined, 120, shuffle=True, row_key="row")))
+        assert batch["obs/note"].tolist() == expected[batch["row"]].tolist()

@@ -261,3 +261,37 @@ def test_arrays_along_other_axes_stop_no_mark_or_check(tmp_path):
     ls.mark_folds(pattern, 2, sidecar=sidecar)
     assert ls.audit(pattern, sidecar=sidecar).ok and ls.verify(pattern).ok
     assert list(ls.open(pattern, sidecar=sidecar, decode_cf=True).columns) == ["t", "fold"]
+
+
+def test_records_that_were_never_written_read_as_netcdf_reads_them(tmp_path):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        file.createDimension("time", None)
+        file.createDimension("depth", 2)
+        file.createVariable("long", "i4", ("time",))[:5] = range(5)
+        file.createVariable("depth", "i2", ("time", "depth"), fill_value=-9)[:2] = [[1, 2], [3, 4]]
+        file.createVariable("name", str, ("time",))[0] = "first"
+    with ls.open(tmp_path / "a.nc") as store, xr.open_dataset(tmp_path / "a.nc") as expected:
+        assert set(store.columns) == {"long", "depth", "name"}
+        for name in store.columns:
+            np.testing.assert_array_equal(store[name][:], expected[name].values)
+        np.testing.assert_array_equal(store["depth"][[1, 4], 1], [4, np.nan])
+
+
+def test_files_of_one_time_each_are_not_joined_along_another_axis(tmp_path):
+    paths = [tmp_path / "a.nc", tmp_path / "b.nc"]
+    for day, path in enumerate(paths):
+        coordinates = {"time": np.datetime64(day, "D").astype("M8[ns]"), "lat": [1, 2, 3]}
+        xr.Dataset({"t": (("lat", "lon"), np.full((3, 4), day))}, coordinates).to_netcdf(path)
+    with pytest.raises(ls.FormatError, match="concat_dim='time'"):
+        ls.open(paths)
+    with xr.open_mfdataset(paths, combine="nested", concat_dim="time") as days:
+        assert ls.convert(days, tmp_path / "days.zarr").rows == 2
+    assert len(ls.open(paths, columns=["t"])) == 6
+
+
+def test_a_netcdf_3_file_is_refused_with_the_call_that_reads_it(tmp_path):
+    xr.Dataset({"x": ("time", [1.0, 2])}).to_netcdf(tmp_path / "a.nc", format="NETCDF3_CLASSIC")
+    with pytest.raises(ls.FormatError, match="xarray.open_dataset"):
+        ls.convert(tmp_path / "a.nc", tmp_path / "a.zarr")
+    with xr.open_dataset(tmp_path / "a.nc") as opened:
+        assert ls.convert(opened, tmp_path / "a.zarr").rows == 2

@@ -9,9 +9,11 @@ import sys
 from pathlib import Path
 
 import h5py
+import hdf5plugin
 import numcodecs
 import numpy as np
 import pytest
+import scipy.io
 import zarr
 from zarr.codecs import GzipCodec, TransposeCodec
 
@@ -137,3 +139,45 @@ def test_the_plugins_of_netcdf4_do_not_stop_a_write(tmp_path, first):
     program = f"import {first}, lumen_store as ls; ls.convert({rows}, 'a.h5', compression='lz4')"
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
     assert ls.open(tmp_path / "a.h5")["x"][:].tolist() == [1, 2]
+
+
+def test_blosc_with_snappy_is_left_to_the_plugin(tmp_path):
+    hdf5plugin.register("blosc", force=True)  # Once imported, netCDF4 offers a filter of its own.
+    values = np.tile(X, (20, 20))
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", data=values, chunks=(100, 80), **hdf5plugin.Blosc(cname="snappy"))
+    assert np.array_equal(ls.open(tmp_path / "a.h5")["x"][:], values)
+
+
+@pytest.mark.parametrize("options", [{}, {"rows": "groups"}])
+def test_attributes_that_json_lacks_are_spelled(tmp_path, options):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["one/x"] = X
+        file.attrs["range"] = [np.nan, 1, np.inf]
+    ls.convert(tmp_path / "a.h5", tmp_path / "b.zarr", **options)
+    assert ls.open(tmp_path / "b.zarr").attrs["range"] == ["NaN", 1, "Infinity"]
+
+
+def test_a_hidden_folder_is_read_only_if_it_is_a_node(tmp_path):
+    group = zarr.open_group(tmp_path / "a.zarr", mode="w")
+    group[".x"] = X
+    zarr.create_array(tmp_path / "a.zarr/.snapshot/x", data=X)
+    assert list(ls.open(tmp_path / "a.zarr").columns) == [".x"]
+
+
+def test_an_empty_matlab_array_does_not_give_the_lengths_of_its_axes(tmp_path):
+    with h5py.File(tmp_path / "a.mat", "w", userblock_size=512) as file:
+        file["a/t"], file["a/n"], file["b/n"] = np.ones((2, 1)), [1, 2], [3, 4]
+        file["b/t"] = np.uint64([1, 0])
+        file["b/t"].attrs.update(MATLAB_empty=np.uint8(1), MATLAB_class=np.bytes_("double"))
+    ls.convert(tmp_path / "a.mat", tmp_path / "a.zarr", rows="groups")
+    assert [cell.tolist() for cell in ls.open(tmp_path / "a.zarr")["t"][:]] == [[[1], [1]], []]
+    with pytest.raises(ls.FormatError, match="'b/t' can't be a column"):
+        ls.open(tmp_path / "a.mat", columns=["b/t"])
+
+
+def test_an_old_matlab_file_is_refused_with_the_call_that_reads_it(tmp_path):
+    scipy.io.savemat(tmp_path / "a.mat", {"x": X})
+    with pytest.raises(ls.FormatError, match="loadmat"):
+        ls.convert(tmp_path / "a.mat", tmp_path / "a.zarr")
+    assert ls.convert({"x": scipy.io.loadmat(tmp_path / "a.mat")["x"]}, tmp_path / "a.zarr").rows == len(X)

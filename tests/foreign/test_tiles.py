@@ -12,7 +12,6 @@ from hypothesis.extra import numpy as npst
 from support.stores import write
 
 import lumen_store as ls
-from lumen_store.converters import store as store_source
 from lumen_store.storage import codecs
 from lumen_store.storage.volume import LocalVolume
 
@@ -167,12 +166,12 @@ def test_an_epoch_of_many_windows_decodes_each_tile_about_once(tmp_path, name, d
     assert 480 <= len(decoded) < 1.1 * 480
 
 
-def test_a_conversion_decodes_large_tiles_once(tmp_path, decoded, monkeypatch):
+def test_a_conversion_decodes_large_tiles_once(tmp_path, decoded, sizes):
     x = np.random.default_rng(0).integers(0, 2, (46, 1024, 1024), "u1")
     path = make(tmp_path, "tiles.zarr", x, chunks=(23, 512, 1024))
     ls.convert(path, tmp_path / "a.zarr")
     assert len(decoded) == 4
-    monkeypatch.setattr(store_source, "_MOST_BLOCK_BYTES", 12 << 20)
+    sizes.most_block_bytes = 12 << 20
     ls.convert(path, tmp_path / "b.zarr")
     assert len(decoded) == 4 + 8
     assert all(np.array_equal(ls.open(tmp_path / name)["x"][:], x) for name in ("a.zarr", "b.zarr"))

@@ -17,7 +17,6 @@ from support.faults import PowerLoss, intercepted, killed_at
 from support.stores import contents, files_of, flip, numbered, plain, write
 
 import lumen_store as ls
-from lumen_store.format import chunking
 from lumen_store.storage import journal
 from lumen_store.storage.transaction import Transaction
 
@@ -108,8 +107,8 @@ class Scene:
 
 
 @pytest.fixture(params=OPERATIONS)
-def scene(request, tmp_path, suffix, monkeypatch):
-    monkeypatch.setattr(chunking, "_SHARD_BYTES", 64)
+def scene(request, tmp_path, suffix, sizes):
+    sizes.shard_bytes = 64
     return Scene(tmp_path, suffix, request.param)
 
 

@@ -33,7 +33,7 @@ def joined_table(address: str, parts: Sequence[Table], *, are_all: bool) -> Tabl
     for part in parts[1:]:
         _require_alike(first, part)
     schemas = [_schema(part) for part in parts]
-    whole = _joined_schema(schemas, first.shown)
+    whole = _joined_schema(schemas if first.format_version else _with_text_as_text(schemas), first.shown)
     edges = edges_of(np.array([part.rows for part in parts], np.int64))
     columns = {}
     for name in first.columns:
@@ -95,6 +95,8 @@ def _require_alike(first: Table, part: Table) -> None:
         raise FormatError(
             f"Of {first.address} and {part.address}, only one is a store of lumen-store. Convert the other too."
         )
+    if part.unjoinable:
+        raise FormatError(f"{part.address} can't be joined to other files: {part.unjoinable}")
     for has, lacks in ((first, part), (part, first)):
         if names := [name for name in has.shown if name not in lacks.shown]:
             raise FormatError(
@@ -124,6 +126,19 @@ def _schema(table: Table) -> Schema:
         for name, meaning in meanings_of(table).items()
     }
     return Schema(table.address, columns, table.attrs)
+
+
+def _with_text_as_text(schemas: Sequence[Schema]) -> list[Schema]:
+    """Return schemas without classes where any has text. AnnData makes categories only of text that repeats."""
+    text = Column(str)
+    names = {name for one in schemas for name, column in one.columns.items() if column == text}
+    changed = []
+    for schema in schemas:
+        coded = [
+            name for name, one in schema.columns.items() if name in names and one.classes and not one.shape
+        ]
+        changed.append(replace(schema, columns={**schema.columns, **dict.fromkeys(coded, text)}))
+    return changed
 
 
 def _joined_schema(schemas: Sequence[Schema], names: Sequence[str]) -> Schema:

@@ -10,8 +10,7 @@ import numpy as np
 
 from lumen_store.core.links import Links
 from lumen_store.core.marks import Mark
-from lumen_store.core.schema import require_columns
-from lumen_store.core.spans import Array
+from lumen_store.core.schema import Column, require_columns
 from lumen_store.format.columns import StoredColumn
 from lumen_store.format.manifest import FORMAT_VERSION, Manifest
 from lumen_store.format.snapshot import Snapshot
@@ -31,7 +30,8 @@ class Table:
         tags: All of their tags.
         left_out: Arrays of another tool's file that are not columns, and why.
         undecoded: With `decode_cf`, the arrays as they are stored, so that a sidecar fits either way.
-        coordinates: Reads the arrays of another tool's file that label the axes of its cells.
+        grid: Reads a digest of the coordinates along a column's cells, which only another tool's file has.
+        unjoinable: Why its rows can't be followed by those of another file, if they can't.
         parts: The stores that it joins, if it is a set.
     """
 
@@ -49,7 +49,8 @@ class Table:
     tags: dict[str, Manifest] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     undecoded: dict[str, StoredColumn] = field(default_factory=dict)
-    coordinates: Callable[[], dict[str, Array]] = dict
+    grid: Callable[[Column], str] = lambda column: ""
+    unjoinable: str = ""
     parts: Sequence[Table] = ()
     links: Links = field(default_factory=Links)
 

@@ -7,13 +7,13 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
 from lumen_store.core.casting import Misfit, cast_exactly
 from lumen_store.core.errors import CorruptStoreError, FormatError, InputError
 from lumen_store.core.schema import MISSING_CLASS, Column, element_bytes, is_string
+from lumen_store.core.sizes import SIZES
 from lumen_store.core.spans import Array, Index, is_sorted
 from lumen_store.foreign.columns import ForeignArray, ForeignColumn, Unproven
 from lumen_store.foreign.surveys import surveyor
@@ -24,10 +24,9 @@ from lumen_store.format.sparse import SparseColumn, SparseParts, damaged
 from lumen_store.storage.context import STREAMING, ReadContext
 from lumen_store.storage.volume import Volume
 
-_MOST_VAR_NAMES = 200_000  # A converted store has them in its metadata, which every `open` parses.
 _CHECKED_AT_ONCE = 1 << 20
 _PLAIN_CHUNK_BYTES = 64 << 10
-_NULLABLE = {
+_NULLABLE: dict[str, tuple[Column, float | str]] = {
     "nullable-integer": (Column(np.float64), np.nan),
     "nullable-boolean": (Column(np.int8, classes=("False", "True")), MISSING_CLASS),
     "nullable-string-array": (Column(str), ""),
@@ -35,13 +34,13 @@ _NULLABLE = {
 
 
 def composed(
-    volume: Volume, format: Format, arrays: list[ForeignArray], attrs: dict[str, Any]
+    volume: Volume, format: Format, arrays: list[ForeignArray], attrs: dict[str, object]
 ) -> list[ForeignArray]:
     """Return an AnnData file's columns, followed by its other arrays; and name its variables in `attrs`.
 
     Any other file's arrays are returned as they are.
     """
-    file = _File(volume, format, arrays)
+    file = _Elements(volume, format, arrays)
     if not file.is_anndata(attrs):
         return arrays
     columns = {one.name: one for one in file.columns()}
@@ -54,16 +53,16 @@ def composed(
     return [*columns.values(), *left_out, *(replace(one, by_name_only=True) for one in others)]
 
 
-class _File:
+class _Elements:
     """The arrays of a file, as the elements that AnnData has made of them."""
 
     def __init__(self, volume: Volume, format: Format, arrays: list[ForeignArray]) -> None:
         self._volume, self._format = volume, format
         self.arrays = {one.name: one for one in arrays}
         self._groups = {name[:end] for name in self.arrays for end in range(len(name)) if name[end] == "/"}
-        self._attributes: dict[str, dict[str, Any]] = {}
+        self._attributes: dict[str, dict[str, object]] = {}
 
-    def is_anndata(self, attrs: Mapping[str, Any]) -> bool:
+    def is_anndata(self, attrs: Mapping[str, object]) -> bool:
         """Say whether this is AnnData. Its release 0.7 marked the tables, and not the root."""
         if not {"obs", "var"} <= self._groups or attrs.get("encoding-type", "anndata") != "anndata":
             return False
@@ -80,11 +79,13 @@ class _File:
         for path in (*self._children("obsm"), "raw/X"):
             yield from (one if one.column else replace(one, rows=None) for one in self._elements(path))
 
-    def variables(self, frame: str, key: str) -> dict[str, Any]:
+    def variables(self, frame: str, key: str) -> dict[str, object]:
         """Return the attribute that names the places in a row of a matrix; for very many, a hash of the names."""
-        if frame not in self._groups or (index := self._element(self._index_of(frame))).column is None:
+        index = self._element(self._index_of(frame)) if frame in self._groups else None
+        if index is None or index.column is None:
             return {}
-        if len(names := self._names(index)) > _MOST_VAR_NAMES:
+        names = self._names(index)
+        if len(names) > SIZES.most_var_names:
             return {f"{key}_digest": hashlib.sha256(ascii(names).encode()).hexdigest()[:16]}
         return {key: list(map(sys.intern, names))}  # The files of a set then share them.
 
@@ -104,7 +105,7 @@ class _File:
 
     def _elements(self, path: str) -> Iterator[ForeignArray]:
         if self._encoding(path) == "dataframe":
-            order = np.ravel(self._attributes[path].get("column-order", ())).tolist()
+            order = np.array(self._attributes[path].get("column-order", ())).ravel().tolist()
             yield from (self._element(f"{path}/{name}") for name in order)
             if path == "obs":
                 yield replace(self._element(self._index_of(path)), name="obs/_index")
@@ -143,7 +144,8 @@ class _File:
 
     def _array(self, path: str, kinds: str | None = None) -> ForeignArray:
         """Return an array that can be read. With `kinds`, it must be a list of such values."""
-        if (array := self.arrays.get(path)) is None or array.column is None:
+        array = self.arrays.get(path)
+        if array is None or array.column is None:
             raise InputError(array.refusal if array else f"the array {path!r} is missing")
         if kinds and (array.column.shape or np.dtype(array.column.dtype).kind not in kinds):
             raise InputError(f"the array {path!r} is {array.column!r}, which AnnData never writes there")
@@ -164,7 +166,7 @@ class _File:
         column = Column(codes.column.dtype, classes=names)
         return _derived(name, column, [codes], partial(_checked_codes, len(names)))
 
-    def _nullable(self, path: str, column: Column, missing: Any) -> ForeignArray:
+    def _nullable(self, path: str, column: Column, missing: float | str) -> ForeignArray:
         values = self._array(f"{path}/values", "U" if is_string(column) else "biu")
         mask = self._array(f"{path}/mask", "b")
         if values.rows != mask.rows:
@@ -231,7 +233,8 @@ def _check(label: str, parts: SparseParts, indices: ForeignArray) -> None:
             raise damaged(label, f"`indptr` doesn't run from 0 to the {parts.entries:,} values")
         filled = edges[:-1][edges[1:] > edges[:-1]]
         firsts += np.searchsorted(filled, (absent + 1) * size) - np.searchsorted(filled, absent * size)
-    if len(lost := absent[firsts < np.minimum(size, parts.entries - absent * size)]):
+    lost = absent[firsts < np.minimum(size, parts.entries - absent * size)]
+    if len(lost):
         raise damaged(label, f"chunk {lost[0]:,} of `indices` is missing")
 
 
@@ -246,14 +249,15 @@ def _absent_chunks(array: ForeignArray) -> tuple[Index, int]:
 
 
 def _checked_codes(count: int, label: str, codes: Array) -> Array:
-    if len(wrong := codes[(codes < MISSING_CLASS) | (codes >= count)]):
+    wrong = codes[(codes < MISSING_CLASS) | (codes >= count)]
+    if len(wrong):
         raise CorruptStoreError(
             f"{label} has the code {wrong[0]}, and only {count:,} categories. Restore the file from a copy."
         )
     return codes
 
 
-def _filled(column: Column, missing: Any, label: str, values: Array, mask: Array) -> Array:
+def _filled(column: Column, missing: float | str, label: str, values: Array, mask: Array) -> Array:
     if is_string(column):
         return np.where(mask, missing, values)
     try:

@@ -3,29 +3,39 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lumen_store.core.errors import FormatError
 from lumen_store.core.extras import require
-from lumen_store.core.schema import Column, cell_bytes, fixed_shape, foreign_column, is_variable
-from lumen_store.core.spans import Array, Index
-from lumen_store.foreign.columns import ForeignArray
+from lumen_store.core.schema import (
+    Column,
+    Meaning,
+    cell_bytes,
+    fixed_shape,
+    foreign_column,
+    is_variable,
+    with_meaning,
+)
+from lumen_store.core.spans import Array, DType, Index
+from lumen_store.foreign.columns import PACKING_ATTRIBUTES, Encoding, ForeignArray
 from lumen_store.format.columns import ConvertedColumn, Facts, StoredColumn
 from lumen_store.storage.array import Part
 from lumen_store.storage.context import DEFAULT, ReadContext
 
+if TYPE_CHECKING:
+    import xarray
+
 _NEUTRAL = {"scale_factor": 1, "add_offset": 0}
 _FILLS = ("_FillValue", "missing_value")
-_PACKING = (*_NEUTRAL, *_FILLS, "_Unsigned")
 _TIME = ("units", "calendar")
 _TIME_UNITS = ("ns", "us")  # Nanoseconds reach only from 1678 to 2262.
 
 
-def is_packed(encoding: Mapping[str, Any]) -> bool:
+def is_packed(encoding: Encoding) -> bool:
     """Say whether an array's stored numbers are not the values that they stand for."""
     fills = [np.asarray(encoding[name]) for name in _FILLS if name in encoding]
     return (
@@ -35,32 +45,46 @@ def is_packed(encoding: Mapping[str, Any]) -> bool:
     )
 
 
-def has_times(encoding: Mapping[str, Any]) -> bool:
+def has_times(encoding: Encoding) -> bool:
     """Say whether an array's numbers count from a date."""
     return "since" in str(encoding.get("units"))
 
 
-def units_of(encoding: Mapping[str, Any]) -> str:
-    """Return what an array's values are measured in, unless they are times."""
-    return "" if has_times(encoding) else str(encoding.get("units", ""))
+def is_coded(encoding: Encoding) -> bool:
+    """Say whether a copy of an array's numbers alone would mean something else."""
+    return is_packed(encoding) or has_times(encoding)
 
 
-def described(facts: Facts, encoding: Mapping[str, Any]) -> Facts:
+def with_units(column: Column, encoding: Encoding) -> Column:
+    """Return a column that knows what its values are measured in, unless they are times."""
+    return with_meaning(column, Meaning(units="" if has_times(encoding) else str(encoding.get("units", ""))))
+
+
+def decoded_cube(cube: xarray.Dataset, decode_cf: bool | None) -> xarray.Dataset:
+    """Return an xarray Dataset with the conventions applied: by default, if it was opened without them."""
+    import xarray
+
+    if decode_cf is None:
+        decode_cf = any(is_coded(one.attrs) for one in cube.variables.values())
+    return xarray.decode_cf(cube) if decode_cf else cube
+
+
+def described(facts: Facts, encoding: Encoding) -> Facts:
     """Return the facts of an array that is read as stored, with what its attributes say of its numbers."""
-    names = (*(_PACKING if is_packed(encoding) else ()), *(_TIME if has_times(encoding) else ()))
+    names = (*(PACKING_ATTRIBUTES if is_packed(encoding) else ()), *(_TIME if has_times(encoding) else ()))
     coding = ", ".join(
         f"{name}={np.squeeze(encoding[name]).tolist()!r}" for name in names if name in encoding
     )
-    return replace(facts, coding=coding, units=units_of(encoding))
+    return replace(facts, coding=coding, column=with_units(facts.column, encoding))
 
 
-def applies(column: Column, encoding: Mapping[str, Any]) -> bool:
+def applies(column: Column, encoding: Encoding) -> bool:
     """Say whether decoding could change an array."""
     if is_variable(column) or column.classes or column.dtype.kind not in "iuf":
         return False
     # xarray gives most floats a fill value of NaN, which changes nothing.
     inert = {*_TIME, "bounds", *(_FILLS if column.dtype.kind == "f" else ())}
-    return is_packed(encoding) or has_times(encoding) or bool(encoding.keys() - inert)
+    return is_coded(encoding) or bool(encoding.keys() - inert)
 
 
 def as_xarray_sees(arrays: Sequence[ForeignArray]) -> list[ForeignArray]:
@@ -68,7 +92,8 @@ def as_xarray_sees(arrays: Sequence[ForeignArray]) -> list[ForeignArray]:
     inherited = {}
     for array in arrays:
         encoding = array.encoding or {}
-        if isinstance(bounds := encoding.get("bounds"), str) and has_times(encoding):
+        bounds = encoding.get("bounds")
+        if isinstance(bounds, str) and has_times(encoding):
             name = "/".join((*array.name.split("/")[:-1], bounds))
             inherited[name] = {key: encoding[key] for key in _TIME if key in encoding}
     return [
@@ -86,16 +111,15 @@ def along_one_axis(arrays: Sequence[ForeignArray], leading: Sequence[ForeignArra
         for one in leading
         if one.column
     ]
-    if not sized or not (axis := max(sized, key=lambda pair: pair[0])[1].first_axis()):
+    axis = max(sized, key=lambda pair: pair[0])[1].first_axis() if sized else ""
+    if not axis:
         return list(arrays)
-    return [
-        array
-        if (own := array.first_axis()) in ("", axis)
-        else ForeignArray(
-            array.name, None, refusal=f"its first axis is {own!r}, and the rows lie along {axis!r}"
-        )
-        for array in arrays
-    ]
+    kept = []
+    for array in arrays:
+        own = array.first_axis()
+        refusal = f"its first axis is {own!r}, and the rows lie along {axis!r}"
+        kept.append(array if own in ("", axis) else ForeignArray(array.name, None, refusal=refusal))
+    return kept
 
 
 @dataclass(frozen=True)
@@ -108,13 +132,13 @@ class Decoder:
     """
 
     label: str
-    encoding: Mapping[str, Any]
+    encoding: Encoding
     time_unit: str | None
-    dtype: np.dtype[Any]
+    dtype: DType
     caution: str = ""
 
     @classmethod
-    def fitted(cls, label: str, encoding: Mapping[str, Any], values: Array) -> Decoder:
+    def fitted(cls, label: str, encoding: Encoding, values: Array) -> Decoder:
         """Return the decoder that suits some of an array's values: for times, its first and last."""
         require("xarray", "cf", f"{label} is packed or holds times. Unless you pass decode_cf=False, it")
         with warnings.catch_warnings(action="ignore"):  # They are of the attempts that fail.
@@ -141,12 +165,13 @@ class Decoder:
     def __call__(self, values: Array) -> Array:
         problem = "some of its times lie outside the range that its first and last rows suggest"
         try:
-            if (decoded := _decoded(values, self.encoding, self.time_unit)).dtype == self.dtype:
+            decoded = _decoded(values, self.encoding, self.time_unit)
+            if decoded.dtype == self.dtype:
                 return decoded
-            if decoded.dtype.kind != "O" and np.array_equal(
-                cast := decoded.astype(self.dtype), decoded, True
-            ):
-                return cast
+            if decoded.dtype.kind != "O":
+                cast = decoded.astype(self.dtype)
+                if np.array_equal(cast, decoded, equal_nan=True):
+                    return cast
         except (ArithmeticError, ValueError) as error:
             problem = str(error).rstrip(".")
         raise FormatError(
@@ -154,11 +179,11 @@ class Decoder:
         )
 
 
-def _decoded(values: Array, encoding: Mapping[str, Any], time_unit: str | None) -> Array:
+def _decoded(values: Array, encoding: Encoding, time_unit: str | None) -> Array:
     import xarray
 
     # Any coder, even the default one, would put durations in its unit too.
-    times: Any = xarray.coders.CFDatetimeCoder(time_unit="us") if time_unit == "us" else bool(time_unit)
+    times = xarray.coders.CFDatetimeCoder(time_unit="us") if time_unit == "us" else bool(time_unit)
     encoded = xarray.Dataset({"values": ("all", values.reshape(-1), dict(encoding))})
     decoded = xarray.decode_cf(encoded, decode_times=times, decode_coords=False)
     return decoded.variables["values"].values.reshape(values.shape)

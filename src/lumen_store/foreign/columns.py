@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from collections import Counter
@@ -10,9 +11,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lumen_store.core.errors import (
     ColumnNotFoundError,
@@ -35,7 +37,7 @@ from lumen_store.core.schema import (
     listing,
     text_grid,
 )
-from lumen_store.core.spans import Array, Index, cut, expand, group_edges, merge
+from lumen_store.core.spans import Array, DType, Index, cut, expand, group_edges, merge
 from lumen_store.foreign.tiles import TiledColumn
 from lumen_store.format.chunking import NOMINAL_CELL_BYTES, rows_per_chunk
 from lumen_store.format.columns import ConvertedColumn, Facts, FixedColumn, StoredColumn, native
@@ -45,19 +47,14 @@ from lumen_store.storage.context import ReadContext
 from lumen_store.storage.layout import ArraySpec, Layout
 from lumen_store.storage.mapped import MappedArray
 
-CF_ATTRIBUTES = frozenset(
-    (
-        "scale_factor",
-        "add_offset",
-        "_FillValue",
-        "missing_value",
-        "_Unsigned",
-        "units",
-        "calendar",
-        "bounds",
-        "dtype",
-    )
-)
+Encoding: TypeAlias = Mapping[str, ArrayLike]
+"""An array's attributes that are among `CF_ATTRIBUTES`, as xarray would see them."""
+Slices: TypeAlias = slice | tuple[slice | Index, ...]
+Slicer: TypeAlias = Callable[[Slices], Array]
+"""A library's function for a slice of an array's rows, or for a slice of each axis."""
+
+PACKING_ATTRIBUTES = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+CF_ATTRIBUTES = frozenset((*PACKING_ATTRIBUTES, "units", "calendar", "bounds", "dtype"))
 GROUPS_REMEDY = 'If each group is a sample, convert the file with rows="groups" (--rows groups).'
 MOST_CHUNKS = 1 << 22
 """An array of more chunks is left to its library, which needs no table of them all."""
@@ -80,11 +77,10 @@ class ForeignArray:
         by_name_only: It is no column unless it is asked for, as a part of another is not.
         measure: Returns its stored bytes.
         prove: Returns its layout, or raises `Unproven`.
-        library: Opens it, and yields the library's function for a slice of rows, or for a slice of each axis.
+        library: Opens it with its own library.
         compose: Takes the place of `ForeignColumn`, for a column that is made of several arrays.
         field: The names that lead to it, if it is a field of the compound type that `prove` describes.
         record_bytes: For a field, the size of a row of all fields, which are read together.
-        encoding: Its attributes that are among `CF_ATTRIBUTES`, as xarray would see them.
         first_axis: Returns the name of its first axis, if that has one.
         as_text: The same array with each row's characters joined, if it holds single characters.
     """
@@ -99,11 +95,11 @@ class ForeignArray:
     by_name_only: bool = False
     measure: Callable[[], int] = int
     prove: Callable[[], tuple[ArraySpec, Layout]] | None = None
-    library: Callable[[], AbstractContextManager[Callable[[Any], Any]]] | None = None
+    library: Callable[[], AbstractContextManager[Slicer]] | None = None
     compose: Callable[[str, ForeignArray, Callable[[], None]], StoredColumn] | None = None
     field: tuple[str, ...] = ()
     record_bytes: int = 0
-    encoding: Mapping[str, Any] | None = None
+    encoding: Encoding | None = None
     first_axis: Callable[[], str] = str
     as_text: ForeignArray | None = None
 
@@ -113,7 +109,7 @@ class ForeignArray:
         return self.column is not None and cell_bytes(self.column) > MAX_CELL_BYTES
 
 
-def column_for(dtype: np.dtype[Any], cell: tuple[int, ...]) -> Column:
+def column_for(dtype: DType, cell: tuple[int, ...]) -> Column:
     """Return the column for an array's type and the shape of its rows."""
     if dtype.kind in "VO":
         raise InputError(
@@ -124,7 +120,7 @@ def column_for(dtype: np.dtype[Any], cell: tuple[int, ...]) -> Column:
     return foreign_column(dtype, cell)
 
 
-def fields_of(dtype: np.dtype[Any]) -> Iterator[tuple[tuple[str, ...], np.dtype[Any], tuple[int, ...]]]:
+def fields_of(dtype: DType) -> Iterator[tuple[tuple[str, ...], DType, tuple[int, ...]]]:
     """Yield the names that lead to each innermost field, its type and its axes. Any other type is one field."""
     if not dtype.base.names:
         yield (), dtype.base, dtype.shape
@@ -140,10 +136,10 @@ def pick_field(names: tuple[str, ...], records: Array) -> Array:
     return records
 
 
-def index_field(source: Any, axes: int, names: tuple[str, ...], index: Any) -> Any:
+def index_field(read: Callable[..., ArrayLike], axes: int, names: tuple[str, ...], index: Slices) -> Array:
     """Index a library's array of `axes` axes, or one of its fields, and then the axes that belong to the type."""
     index = index if isinstance(index, tuple) else (index,)
-    values = pick_field(names, source[index[:axes]])
+    values = pick_field(names, np.asanyarray(read(index[:axes])))
     return values[(..., *index[axes:])] if index[axes:] else values
 
 
@@ -153,11 +149,17 @@ def readable(name: str | bytes) -> str:
     return data.decode(errors="backslashreplace")
 
 
+def as_json(attributes: Mapping[str, object]) -> dict[str, object]:
+    """Return attributes that a store can hold. JSON has no NaN or infinity, so they are spelled, as Zarr does."""
+    return dict(json.loads(json.dumps(attributes), parse_constant=str))
+
+
 def choose(address: str, arrays: Iterable[ForeignArray], names: Sequence[str] | None) -> list[ForeignArray]:
     """Return the named arrays, or all that have rows, having checked that they make one table."""
     found: dict[str, ForeignArray] = {}
     for array in arrays:
-        if (other := found.setdefault(array.name, array)) is not array:
+        other = found.setdefault(array.name, array)
+        if other is not array:
             # An array keeps its name against a field, so that it can still be picked.
             found[array.name] = min(other, array, key=lambda one: len(one.field))
             clash = f"{array.name} (another)"
@@ -309,13 +311,9 @@ class ForeignColumn(StoredColumn):
             return fast.read(starts, stops, context)
         column, count = self.facts.column, int((stops - starts).sum())
         ragged = not is_string(column) and is_variable(column)
-        dtype = (
-            np.dtypes.StringDType()
-            if column.dtype is str
-            else object
-            if is_variable(column)
-            else column.dtype
-        )
+        dtype = object if is_variable(column) else column.dtype
+        if column.dtype is str:
+            dtype = np.dtypes.StringDType()
         out = np.empty((count, *(() if ragged else fixed_shape(column))), dtype)
         if count:
             self._through_library(starts, stops, out, context)
@@ -331,9 +329,11 @@ class ForeignColumn(StoredColumn):
         if part:
             self._require_small(tuple(map(len, box)))
         # Wanted rows in the same or neighbouring chunks come in one call, so that no chunk is decoded twice.
-        unit, row_bytes = self._decoded_rows, max(row_bytes, self._array.record_bytes)
+        unit = self._decoded_rows
+        row_bytes = max(row_bytes, self._array.record_bytes)
         step = unit * max(1, math.floor(context.slab_bytes / max(unit * row_bytes, 1)))
-        (starts, stops), near = cut(starts, stops, step), self.facts.chunk_rows
+        starts, stops = cut(starts, stops, step)
+        near = self.facts.chunk_rows
         apart = (starts[1:] // near - (stops[:-1] - 1) // near > 1) | (np.diff(starts // step) != 0)
         done = 0
         assert self._array.library is not None

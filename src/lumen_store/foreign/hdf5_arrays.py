@@ -2,25 +2,28 @@
 
 import math
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any, TypeAlias
+from typing import NoReturn, TypeAlias
 
 import h5py
 import numpy as np
 
 from lumen_store.core.errors import CorruptStoreError, FormatError, LumenStoreError, StoreChangedError
 from lumen_store.core.extras import require
-from lumen_store.core.limits import MAX_COLUMNS
+from lumen_store.core.limits import MAX_COLUMNS, MAX_RANK
 from lumen_store.core.schema import Column, is_variable
-from lumen_store.core.spans import Array
+from lumen_store.core.spans import Array, DType
 from lumen_store.foreign.columns import (
     CF_ATTRIBUTES,
     GROUPS_REMEDY,
     MOST_CHUNKS,
+    Encoding,
     ForeignArray,
+    Slicer,
+    Slices,
     Unproven,
     column_for,
     fields_of,
@@ -36,6 +39,8 @@ from lumen_store.storage.volume import OvertakenError, Volume
 _CODECS = {number: codec for codec, number in FILTERS.items()}
 _NOT_COMPRESSORS = (h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32)
 _MATLAB_INTERNALS = (b"#refs#", b"#subsystem#")
+_BLOSC_SNAPPY = 3  # As the last setting of the filter. numcodecs is built without it.
+_NETCDF_RENAMED = "_nc4_non_coord_"  # Before a variable that has a dimension's name.
 _NETCDF_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
 _ELSEWHERE = "it refers to another file or dataset, which is never followed; open that one itself"
 
@@ -76,66 +81,105 @@ def walk(file: h5py.File) -> Iterator[tuple[Link, h5py.Dataset | h5py.Group | Fo
                 yield path, ForeignArray(readable(path), None, refusal=refusal)
             elif kind != h5py.h5l.TYPE_HARD:
                 yield path, ForeignArray(readable(path), -1, refusal=_ELSEWHERE)
-            elif isinstance(node := group[name], h5py.Dataset):
-                elsewhere = node.is_virtual or node.external
-                yield path, ForeignArray(readable(path), -1, refusal=_ELSEWHERE) if elsewhere else node
-            elif isinstance(node, h5py.Group) and hash(node.id) not in seen and path not in _MATLAB_INTERNALS:
-                seen.add(hash(node.id))
-                groups.append(path + b"/")
-                yield path, node
+            else:
+                node = group[name]
+                if isinstance(node, h5py.Dataset):
+                    elsewhere = node.is_virtual or node.external
+                    yield path, ForeignArray(readable(path), -1, refusal=_ELSEWHERE) if elsewhere else node
+                elif (
+                    isinstance(node, h5py.Group)
+                    and hash(node.id) not in seen
+                    and path not in _MATLAB_INTERNALS
+                ):
+                    seen.add(hash(node.id))
+                    groups.append(path + b"/")
+                    yield path, node
 
 
-def foreign(volume: Volume) -> tuple[list[ForeignArray], dict[str, Any]]:
+def foreign(volume: Volume) -> tuple[list[ForeignArray], dict[str, object]]:
     """Return a file's datasets and its root attributes."""
     version = volume.version("")
     arrays = []
+    dimensions: dict[str, str] = {}
     with opened(volume, version) as file:
         for count, (path, node) in enumerate(walk(file), 2):
             if isinstance(node, ForeignArray):
                 arrays.append(node)
-            elif isinstance(node, h5py.Dataset):
+            elif isinstance(node, h5py.Dataset) and not is_dimension(node):
                 try:
                     arrays += _describe(volume, version, path, node)
+                    dimensions[name_of(path)] = _unlimited_dimension(node)
                 except (TypeError, ValueError) as error:
                     arrays.append(ForeignArray(readable(path), -1, refusal=str(error)))
             if count > MAX_COLUMNS:
                 raise FormatError(
                     f"{volume.address} has more nodes than the limit of {MAX_COLUMNS:,}. {GROUPS_REMEDY}"
                 )
-        return arrays, json_attributes(file)
+        return _lengthened(arrays, dimensions), json_attributes(file)
 
 
-def attributes(volume: Volume, paths: Sequence[str]) -> list[dict[str, Any]]:
+def name_of(path: Link) -> str:
+    """Return the name that a dataset's writer gave it."""
+    return readable(path).replace(_NETCDF_RENAMED, "")
+
+
+def _unlimited_dimension(dataset: h5py.Dataset) -> str:
+    """Return the dimension of netCDF's along which a variable's rows can grow, if there is one."""
+    if not dataset.shape or dataset.maxshape[0] is not None:
+        return ""
+    scales = _first_scales(dataset)
+    return str(scales[0].name) if scales and "_Netcdf4Dimid" in scales[0].attrs else ""
+
+
+def _lengthened(arrays: list[ForeignArray], dimensions: Mapping[str, str]) -> list[ForeignArray]:
+    """Make each variable as long as its unlimited dimension. netCDF stores only the records that were written."""
+    lengths: dict[str, int] = {}
+    for one in arrays:
+        if dimension := dimensions.get(one.name):
+            lengths[dimension] = max(lengths.get(dimension, 0), one.rows or 0)
+    return [_with_rows(one, lengths.get(dimensions.get(one.name, ""), 0)) for one in arrays]
+
+
+def _with_rows(array: ForeignArray, rows: int) -> ForeignArray:
+    if array.library is None or rows <= (array.rows or 0):
+        return array
+    as_text = array.as_text and _with_rows(array.as_text, rows)
+    return replace(array, rows=rows, prove=_unwritten, as_text=as_text)
+
+
+def _unwritten() -> NoReturn:
+    raise Unproven("its last records were never written")
+
+
+def attributes(volume: Volume, paths: Sequence[str]) -> list[dict[str, object]]:
     """Return the attributes of some nodes."""
     with opened(volume, volume.version("")) as file:
         return [json_attributes(file[path or "/"]) for path in paths]
 
 
-def json_attributes(node: h5py.Group | h5py.Dataset) -> dict[str, Any]:
+def json_attributes(node: h5py.Group | h5py.Dataset) -> dict[str, object]:
     """Return a node's attributes that are numbers or text."""
     return {readable(name): value.tolist() for name, value in _attributes(node, node.attrs)}
 
 
-def encoding_of(dataset: h5py.Dataset) -> dict[str, Any]:
+def encoding_of(dataset: h5py.Dataset) -> Encoding:
     """Return a dataset's CF attributes. netCDF stores one number as an array, whose type decides the result's."""
     found = _attributes(dataset, CF_ATTRIBUTES.intersection(dataset.attrs))
     return {name: value.flat[0] if value.size == 1 else value for name, value in found}
 
 
-def _attributes(node: h5py.Group | h5py.Dataset, names: Iterable[Any]) -> Iterator[tuple[Any, Array]]:
+def _attributes(node: h5py.Group | h5py.Dataset, names: Iterable[str]) -> Iterator[tuple[str, Array]]:
     for name in names:
         with suppress(*LIBRARY_ERRORS):  # References and compounds have no JSON form.
             value = np.asarray(node.attrs[name])
             if value.dtype.kind in "biuf":
                 yield name, native(value)
             elif value.dtype.kind in "SU" or h5py.check_string_dtype(value.dtype):
-                yield (
-                    name,
-                    np.array([*map(readable, value.flat)], np.dtypes.StringDType()).reshape(value.shape),
-                )
+                texts = np.array([*map(readable, value.flat)], np.dtypes.StringDType())
+                yield name, texts.reshape(value.shape)
 
 
-def column_of(dtype: np.dtype[Any], cell: tuple[int, ...]) -> Column:
+def column_of(dtype: DType, cell: tuple[int, ...]) -> Column:
     """Return the column for one of h5py's types."""
     if h5py.check_string_dtype(dtype):
         return column_for(np.dtype(str), cell)
@@ -152,19 +196,33 @@ def is_dimension(dataset: h5py.Dataset) -> bool:
     return isinstance(label, bytes) and label.startswith(_NETCDF_DIMENSION)
 
 
+def empty_matlab_array(dataset: h5py.Dataset) -> Array | None:
+    """Return the array with no values for which MATLAB stores the lengths of its axes, if this is one."""
+    if not dataset.attrs.get("MATLAB_empty") or not 0 < dataset.size <= MAX_RANK:
+        return None
+    shape = dataset[()].ravel().tolist()[::-1]
+    kind = readable(dataset.attrs.get("MATLAB_class", b""))
+    dtype = {"logical": "uint8", "char": "uint16"}.get(kind, kind if kind in np.sctypeDict else "double")
+    return np.empty(shape if 0 in shape else (0, 0), dtype)
+
+
+def _compression(dataset: h5py.Dataset) -> str | None:
+    compressors = [number for number in filters_of(dataset) if number not in _NOT_COMPRESSORS]
+    if not compressors:
+        return None
+    is_named = dataset.compression not in (None, "unknown")
+    return str(dataset.compression) if is_named else _CODECS.get(compressors[0], "plugin")
+
+
 def _describe(volume: Volume, version: bytes, path: Link, dataset: h5py.Dataset) -> list[ForeignArray]:
     """Return a dataset as an array, or as one for each field of a compound type."""
-    if not dataset.shape or is_dimension(dataset):
-        return [ForeignArray(readable(path), None, refusal="it has no rows")]
-    compressors = [number for number in filters_of(dataset) if number not in _NOT_COMPRESSORS]
+    if not dataset.shape or empty_matlab_array(dataset) is not None:
+        return [ForeignArray(name_of(path), None, refusal="it has no rows", encoding=encoding_of(dataset))]
     whole = ForeignArray(
-        readable(path),
+        name_of(path),
         dataset.shape[0],
         chunks=dataset.chunks,
-        compression=(dataset.compression or "").replace("unknown", "")
-        or _CODECS.get(compressors[0], "plugin")
-        if compressors
-        else None,
+        compression=_compression(dataset),
         is_axis=dataset.is_scale,
         encoding=None if dataset.dtype.names else encoding_of(dataset),
         first_axis=partial(_first_axis, volume, version, path),
@@ -194,10 +252,13 @@ def _describe(volume: Volume, version: bytes, path: Link, dataset: h5py.Dataset)
     return arrays
 
 
+def _first_scales(dataset: h5py.Dataset) -> list[h5py.Dataset]:
+    return [dataset] if dataset.is_scale else list(dataset.dims[0].values())
+
+
 def _first_axis(volume: Volume, version: bytes, path: Link) -> str:
     with opened(volume, version) as file:
-        dataset = file[path]
-        scales = [dataset] if dataset.is_scale else dataset.dims[0].values()
+        scales = _first_scales(file[path])
         return readable(scales[0].name or "").rpartition("/")[2] if scales else ""
 
 
@@ -207,12 +268,12 @@ def _measure(volume: Volume, version: bytes, path: Link, field_bytes: int) -> in
         return int(dataset.id.get_storage_size() * field_bytes // dataset.dtype.itemsize)
 
 
-def values_of(address: str, dataset: h5py.Dataset, field: tuple[str, ...]) -> Callable[[Any], Any]:
+def values_of(address: str, dataset: h5py.Dataset, field: tuple[str, ...]) -> Slicer:
     """Return the function that indexes a dataset or one of its fields, with strings as text."""
     if not all(map(h5py.h5z.filter_avail, filters_of(dataset))):
         require("hdf5plugin", "plugins", f"{address}: the filter of {dataset.name!r}")
     source = dataset.asstr("utf-8") if h5py.check_string_dtype(dataset.dtype) else dataset
-    read = partial(index_field, source, dataset.ndim, field)
+    read = partial(index_field, source.__getitem__, dataset.ndim, field)
     is_text = field and h5py.check_string_dtype(
         reduce(lambda dtype, name: dtype[name].base, field, dataset.dtype.base)
     )
@@ -224,19 +285,31 @@ def _as_text(values: Array) -> Array:
 
 
 @contextmanager
-def _library(
-    volume: Volume, version: bytes, path: Link, field: tuple[str, ...]
-) -> Iterator[Callable[[Any], Any]]:
+def _library(volume: Volume, version: bytes, path: Link, field: tuple[str, ...]) -> Iterator[Slicer]:
     with opened(volume, version) as file:
-        yield values_of(volume.address, file[path], field)
+        dataset = file[path]
+        read = values_of(volume.address, dataset, field)
+        can_grow = dataset.maxshape[0] is None
+        yield partial(_padded, read, dataset) if can_grow else read
+
+
+def _padded(read: Slicer, dataset: h5py.Dataset, index: Slices) -> Array:
+    """Read rows, with the fill value for those past the dataset's end."""
+    values = read(index)
+    rows = index[0] if isinstance(index, tuple) else index
+    assert isinstance(rows, slice)
+    lacking = rows.stop - rows.start - len(values)
+    if not lacking:
+        return values
+    fill = "" if values.dtype.kind in "OS" else dataset.fillvalue
+    return np.concatenate((values, np.full((lacking, *values.shape[1:]), fill, values.dtype)))
 
 
 @contextmanager
-def _joined_characters(volume: Volume, version: bytes, path: Link) -> Iterator[Callable[[Any], Any]]:
+def _joined_characters(volume: Volume, version: bytes, path: Link) -> Iterator[Slicer]:
     with opened(volume, version) as file:
-        yield lambda rows: np.array(
-            [row.tobytes().rstrip(b"\0").decode() for row in file[path][rows]], object
-        )
+        read = partial(_padded, file[path].__getitem__, file[path])
+        yield lambda rows: np.array([row.tobytes().rstrip(b"\0").decode() for row in read(rows)], object)
 
 
 def _prove(volume: Volume, version: bytes, path: Link, column: Column) -> tuple[ArraySpec, Layout]:
@@ -273,7 +346,11 @@ def _prove_chunks(volume: Volume, dataset: h5py.Dataset) -> tuple[ArraySpec, Lay
         h5py.h5z.FILTER_SHUFFLE,
         (dtype.itemsize,),
     )
-    if len(filters := filters[shuffled:]) > 1 or not set(filters) <= set(_CODECS):
+    filters = filters[1:] if shuffled else filters
+    is_snappy = filters == [FILTERS["blosc"]] and settings.get_filter(int(shuffled))[2][6:] == (
+        _BLOSC_SNAPPY,
+    )
+    if len(filters) > 1 or not set(filters) <= set(_CODECS) or is_snappy:
         raise Unproven("its filters need HDF5")
     spec = replace(
         ArraySpec.chunked(dtype, shape, chunk, _CODECS[filters[0]] if filters else None), shuffled=shuffled

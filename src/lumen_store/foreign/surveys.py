@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pkgutil import resolve_name
-from typing import Any, Protocol
+from typing import Protocol
 
 from lumen_store.foreign.columns import ForeignArray
 from lumen_store.format.protocol import Format
@@ -14,10 +14,10 @@ from lumen_store.storage.volume import Volume
 class Surveyor(Protocol):
     """A module that lists the arrays of one format."""
 
-    def foreign(self, volume: Volume) -> tuple[list[ForeignArray], dict[str, Any]]:
+    def foreign(self, volume: Volume) -> tuple[list[ForeignArray], dict[str, object]]:
         """Return the arrays and the root attributes."""
 
-    def attributes(self, volume: Volume, paths: Sequence[str]) -> list[dict[str, Any]]:
+    def attributes(self, volume: Volume, paths: Sequence[str]) -> list[dict[str, object]]:
         """Return as JSON the attributes of some groups or arrays."""
 
 

@@ -1,21 +1,28 @@
-"""Another tool's file as columns of one length."""
+"""Another tool's file as finished columns of one length."""
 
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
 from lumen_store.core.errors import FormatError, NotFoundError, StoreChangedError
-from lumen_store.core.schema import listing
+from lumen_store.core.schema import Column, listing
 from lumen_store.core.spans import Array
 from lumen_store.foreign import anndata, cf
-from lumen_store.foreign.columns import GROUPS_REMEDY, ForeignArray, ForeignColumn, choose, sample_groups
+from lumen_store.foreign.columns import (
+    GROUPS_REMEDY,
+    ForeignArray,
+    ForeignColumn,
+    as_json,
+    choose,
+    sample_groups,
+)
 from lumen_store.foreign.surveys import surveyor
 from lumen_store.format.columns import StoredColumn
 from lumen_store.format.protocol import Format
+from lumen_store.storage.codecs import checksum
 from lumen_store.storage.context import STREAMING
 from lumen_store.storage.volume import LocalVolume, Volume
 
@@ -27,10 +34,11 @@ class ForeignTable:
     rows: int
     columns: dict[str, StoredColumn]
     shown: tuple[str, ...]
-    attrs: dict[str, Any]
+    attrs: dict[str, object]
     left_out: dict[str, str]
     undecoded: dict[str, StoredColumn]
-    coordinates: Callable[[], dict[str, Array]]
+    grid: Callable[[Column], str]
+    unjoinable: str
 
 
 def open_foreign(
@@ -43,44 +51,15 @@ def open_foreign(
     bytes_only: bool,
 ) -> ForeignTable:
     """Return the named arrays, or else those of a sidecar's `length`, or else all. `open_table` has the options."""
-
-    def state() -> object:
-        if not isinstance(volume, LocalVolume):
-            return None
-        try:
-            status = os.stat(volume.path)
-        except FileNotFoundError:
-            return None
-        return volume.version(format.ROOT), status.st_ino, status.st_mtime_ns if volume.path.is_file() else 0
-
-    def confirm() -> None:
-        if state() != opened:
-            raise StoreChangedError(
-                f"{volume.address} was changed by another program while it was open. Open it again."
-            )
-
-    def as_stored(array: ForeignArray) -> StoredColumn:
-        column = (array.compose or ForeignColumn)(volume.address, array, confirm)
-        column.facts = cf.described(column.facts, array.encoding or {})
-        return column
-
-    opened = state()
-    arrays, attrs = surveyor(format).foreign(volume)
-    if not arrays and not isinstance(volume, LocalVolume):
-        raise NotFoundError(
-            f"There is no Zarr store at {volume.address}. Check the address and storage_options."
-        )
-    arrays = found = anndata.composed(volume, format, arrays, attrs)
-    if decode_cf:
-        arrays = cf.as_xarray_sees(arrays)
-    fitting = _fitting(arrays, length) if length is not None and not names else []
-    if not names and (decode_cf or (decode_cf is None and not fitting and _differ_in_length(arrays))):
-        arrays = cf.along_one_axis(arrays, fitting or arrays)
-        fitting = _fitting(arrays, length) if fitting else []
-    chosen = choose(volume.address, fitting or arrays, names)
-    rows = chosen[0].rows or 0
-    if not (names or bytes_only) and length is None and "encoding-type" not in attrs:
+    file = _ForeignFile(volume, format)
+    arrays = cf.as_xarray_sees(file.arrays) if decode_cf else file.arrays
+    candidates = arrays
+    if not names:
+        arrays, candidates = _unnamed_choice(arrays, length, decode_cf)
+    chosen = choose(volume.address, candidates, names)
+    if not (names or bytes_only) and length is None and "encoding-type" not in file.attrs:
         _require_columns_not_samples(volume.address, chosen)
+    rows = chosen[0].rows or 0
     shown = tuple(array.name for array in chosen)
     # Other arrays of this length stay within reach, for `where` and for marks.
     others = [array for array in arrays if array.name not in shown]
@@ -89,16 +68,112 @@ def open_foreign(
     unpacks = decode_cf is None and not bytes_only
     for array in (*chosen, *_usable(others, rows)):
         if array.name not in columns:
-            columns[array.name] = stored = as_stored(array)
+            columns[array.name] = stored = file.as_stored(array)
             if decode_cf or (unpacks and cf.is_packed(array.encoding or {})):
-                undecoded[array.name], columns[array.name] = stored, cf.decoded(volume.address, array, stored)
-    for array in _usable(found, rows) if decode_cf else ():
-        if array.as_text or array.name not in undecoded:
-            undecoded[array.name] = as_stored(array)
+                undecoded[array.name] = stored
+                columns[array.name] = cf.decoded(volume.address, array, stored)
+    if decode_cf:
+        unlisted = [one for one in _usable(file.arrays, rows) if one.as_text or one.name not in undecoded]
+        undecoded |= {one.name: file.as_stored(one) for one in unlisted}
     unasked = [] if names else [array for array in others if not array.by_name_only]
     left_out = {array.name: _why_left_out(array, rows) for array in unasked}
-    coordinates = partial(_coordinates, chosen, [array for array in found if array.is_axis], as_stored)
-    return ForeignTable(rows, columns, shown, attrs, left_out, undecoded, coordinates)
+    grid = _Grid(file, chosen).digest
+    return ForeignTable(
+        rows, columns, shown, as_json(file.attrs), left_out, undecoded, grid, _why_unjoinable(chosen, unasked)
+    )
+
+
+class _ForeignFile:
+    """A file's arrays and attributes. Its columns refuse to be read once another program has changed it."""
+
+    def __init__(self, volume: Volume, format: Format) -> None:
+        self._volume, self._format = volume, format
+        self._opened = self._state()
+        arrays, self.attrs = surveyor(format).foreign(volume)
+        if not arrays and not isinstance(volume, LocalVolume):
+            raise NotFoundError(
+                f"There is no Zarr store at {volume.address}. Check the address and storage_options."
+            )
+        self.arrays = anndata.composed(volume, format, arrays, self.attrs)
+
+    def as_stored(self, array: ForeignArray) -> StoredColumn:
+        column = (array.compose or ForeignColumn)(self._volume.address, array, self._confirm)
+        column.facts = cf.described(column.facts, array.encoding or {})
+        return column
+
+    def _state(self) -> object:
+        volume = self._volume
+        if not isinstance(volume, LocalVolume):
+            return None
+        try:
+            status = os.stat(volume.path)
+        except FileNotFoundError:
+            return None
+        changed = status.st_mtime_ns if volume.path.is_file() else 0
+        return volume.version(self._format.ROOT), status.st_ino, changed
+
+    def _confirm(self) -> None:
+        if self._state() != self._opened:
+            raise StoreChangedError(
+                f"{self._volume.address} was changed by another program while it was open. Open it again."
+            )
+
+
+@dataclass
+class _Grid:
+    """The arrays that label an axis of the cells, as `lat` does. They are read once a join asks."""
+
+    file: _ForeignFile
+    chosen: Sequence[ForeignArray]
+
+    def digest(self, column: Column) -> str:
+        return "-".join(sorted(digest for size, digest in self._axes if size in column.shape))
+
+    @cached_property
+    def _axes(self) -> list[tuple[int, str]]:
+        cubes = [array for array in self.chosen if array.column and array.column.shape]
+        sizes = {size for array in cubes if array.column for size in array.column.shape}
+        found = []
+        for axis in self.file.arrays:
+            if not (axis.is_axis and axis.column and axis.rows is not None and axis.rows in sizes):
+                continue
+            if axis.rows != cubes[0].rows or axis.first_axis() != cubes[0].first_axis():
+                values = self.file.as_stored(axis).take(np.arange(axis.rows), STREAMING)
+                found.append((axis.rows, _digest(np.asarray(values))))
+        return found
+
+
+def _digest(values: Array) -> str:
+    is_real = values.dtype.kind == "f" or (
+        values.dtype.kind in "iu" and np.abs(values).max(initial=0) < 1 << 24
+    )
+    # One file may have float32 where another has float64, or whole numbers. Adding 0 turns -0.0 into 0.0.
+    same = (values.astype(np.float32) + 0).tolist() if is_real else values.tolist()
+    return f"{checksum(repr(same).encode()):08x}"
+
+
+def _unnamed_choice(
+    arrays: list[ForeignArray], length: int | None, decode_cf: bool | None
+) -> tuple[list[ForeignArray], list[ForeignArray]]:
+    """Return all arrays, and those among them that make the table where the caller names none."""
+    fitting = [] if length is None else _fitting(arrays, length)
+    if decode_cf or (decode_cf is None and not fitting and _differ_in_length(arrays)):
+        arrays = cf.along_one_axis(arrays, fitting or arrays)
+        fitting = _fitting(arrays, length) if fitting else []
+    return arrays, fitting or arrays
+
+
+def _why_unjoinable(chosen: Sequence[ForeignArray], left_out: Sequence[ForeignArray]) -> str:
+    """Say why a file is one sample, if it is: it has a single time, and its first axis is another coordinate."""
+    times = [one.name for one in left_out if one.rows is None and cf.has_times(one.encoding or {})]
+    axes = [one.name for one in chosen if one.is_axis]
+    if not times or not axes or any(cf.has_times(one.encoding or {}) for one in chosen):
+        return ""
+    return (
+        f"it has one time, {times[0]!r}, so its rows would lie along {axes[0]!r}. For a row from each file, convert "
+        f'`xarray.open_mfdataset(paths, combine="nested", concat_dim={times[0]!r})`. For rows along {axes[0]!r}, name '
+        "the arrays with columns=[...] (--columns)."
+    )
 
 
 def _require_columns_not_samples(address: str, arrays: Sequence[ForeignArray]) -> None:
@@ -115,23 +190,6 @@ def _differ_in_length(arrays: Sequence[ForeignArray]) -> bool:
 
 def _usable(arrays: Sequence[ForeignArray], rows: int) -> list[ForeignArray]:
     return [array for array in arrays if array.column and array.rows == rows and not array.is_oversized]
-
-
-def _coordinates(
-    chosen: Sequence[ForeignArray],
-    axes: Sequence[ForeignArray],
-    as_stored: Callable[[ForeignArray], StoredColumn],
-) -> dict[str, Array]:
-    """Return the values of the arrays that label an axis of the cells, as `lat` does."""
-    cubes = [array for array in chosen if array.column and array.column.shape]
-    sizes = {size for array in cubes if array.column for size in array.column.shape}
-    return {
-        axis.name: np.asarray(as_stored(axis).take(np.arange(axis.rows or 0), STREAMING))
-        for axis in axes
-        if axis.column
-        and axis.rows in sizes
-        and (axis.rows != cubes[0].rows or axis.first_axis() != cubes[0].first_axis())
-    }
 
 
 def _fitting(arrays: Sequence[ForeignArray], length: int | None) -> list[ForeignArray]:

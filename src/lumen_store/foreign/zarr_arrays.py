@@ -1,39 +1,47 @@
 """The arrays of another tool's Zarr store, v2 or v3."""
 
+from __future__ import annotations
+
 import base64
 import math
 import os
 import re
 import struct
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from lumen_store.core.errors import CorruptStoreError, FormatError
 from lumen_store.core.limits import MAX_COLUMNS
-from lumen_store.core.spans import Index
+from lumen_store.core.spans import DType, Index
 from lumen_store.foreign.columns import (
     CF_ATTRIBUTES,
     GROUPS_REMEDY,
     MOST_CHUNKS,
+    Encoding,
     ForeignArray,
+    Slicer,
     Unproven,
     column_for,
     fields_of,
     index_field,
     readable,
 )
+from lumen_store.format.protocol import Document
 from lumen_store.format.zarr.metadata import ROOT, read_json
 from lumen_store.format.zarr.shards import ShardIndex, file_layout
 from lumen_store.storage.layout import ArraySpec, Layout, grid_of
 from lumen_store.storage.remote import RemoteVolume
 from lumen_store.storage.volume import LocalVolume, Volume
+
+if TYPE_CHECKING:
+    from zarr.types import AnyArray as ZarrArray
 
 # zarr-python runs whatever codec the metadata names, and "pickle" runs code.
 _SAFE_CODECS = frozenset(
@@ -47,7 +55,7 @@ REFUSALS = (ArithmeticError, AttributeError, ImportError, LookupError, RuntimeEr
 """What zarr-python raises for metadata that it doesn't know. That refuses one array, and not its store."""
 
 
-def walk(volume: Volume) -> Iterator[tuple[str, dict[str, Any] | ForeignArray]]:
+def walk(volume: Volume) -> Iterator[tuple[str, Document | ForeignArray]]:
     """Yield every node's path and metadata, level by level, or its refusal if that can't be read."""
     folders = [""]
     for folder in folders:
@@ -62,10 +70,21 @@ def walk(volume: Volume) -> Iterator[tuple[str, dict[str, Any] | ForeignArray]]:
             continue
         yield folder, document
         if "shape" not in document and folder.count("/") < _MAX_DEPTH:
-            folders += [prefix + name for name in volume.subfolders(folder) if not name.startswith(".")]
+            folders += [
+                prefix + name for name in volume.subfolders(folder) if _may_be_node(volume, prefix, name)
+            ]
 
 
-def foreign(volume: Volume) -> tuple[list[ForeignArray], dict[str, Any]]:
+def _may_be_node(volume: Volume, prefix: str, name: str) -> bool:
+    """Say whether a folder may be part of the store. Other programs keep hidden ones in it, which lack metadata."""
+    if not name.startswith("."):
+        return True
+    with suppress(PermissionError):
+        return any(volume.size(f"{prefix}{name}/{file}") for file in (ROOT, ".zarray", ".zgroup"))
+    return False
+
+
+def foreign(volume: Volume) -> tuple[list[ForeignArray], Document]:
     """Return a store's arrays and its root attributes."""
     arrays: list[ForeignArray] = []
     for count, (path, node) in enumerate(walk(volume), 1):
@@ -83,17 +102,17 @@ def foreign(volume: Volume) -> tuple[list[ForeignArray], dict[str, Any]]:
     return arrays, attributes(volume, [""])[0]
 
 
-def attributes(volume: Volume, paths: Sequence[str]) -> list[dict[str, Any]]:
+def attributes(volume: Volume, paths: Sequence[str]) -> list[Document]:
     """Return the attributes of some nodes."""
 
-    def of(prefix: str) -> dict[str, Any]:
+    def of(prefix: str) -> Document:
         document = read_json(volume, prefix + ROOT)
         return document.get("attributes", {}) if document else read_json(volume, f"{prefix}.zattrs") or {}
 
     return [of(f"{path}/" if path else "") for path in paths]
 
 
-def _codec_names(document: dict[str, Any]) -> Iterator[str]:
+def _codec_names(document: Document) -> Iterator[str]:
     stages = [*(document.get("filters") or ()), document.get("compressor")]
     for codec in (*stages, *document.get("codecs", ()), *document.get("index_codecs", ())):
         if isinstance(codec, dict):
@@ -106,12 +125,12 @@ def _codec_names(document: dict[str, Any]) -> Iterator[str]:
             yield str(codec)
 
 
-def _describe(volume: Volume, path: str, document: dict[str, Any]) -> list[ForeignArray]:
+def _describe(volume: Volume, path: str, document: Document) -> list[ForeignArray]:
     """Return an array, or one for each field of a compound type."""
     name, library = readable(path or "data"), Library(volume, path, document)
     array = library.array()
     if not array.shape:
-        return [ForeignArray(name, None, refusal="it has no rows")]
+        return [ForeignArray(name, None, refusal="it has no rows", encoding=library.encoding())]
     axes = library.axes()
     whole = ForeignArray(
         name,
@@ -146,9 +165,9 @@ def _measure(volume: Volume, path: str, share: float) -> int:
 class Library:
     """zarr-python's own array, made from the metadata that was checked and not read again."""
 
-    def __init__(self, volume: Volume, path: str, document: dict[str, Any]) -> None:
+    def __init__(self, volume: Volume, path: str, document: Document) -> None:
         self._volume, self._path, self._document = volume, path, document
-        self._arrays: dict[int, Any] = {}
+        self._arrays: dict[int, ZarrArray] = {}
         self.codecs = list(_codec_names(document))
         if unsafe := [codec for codec in self.codecs if codec not in _SAFE_CODECS]:
             raise ValueError(
@@ -157,10 +176,11 @@ class Library:
         if (grid := document.get("chunk_grid", {}).get("name", "regular")) != "regular":
             raise ValueError(f"its chunk grid is {grid!r}; save it with chunks of one shape")
 
-    def array(self) -> Any:
+    def array(self) -> ZarrArray:
         """Return the array."""
         # Anew in a forked child, where a remote store must refuse.
-        if (process := os.getpid()) not in self._arrays:
+        process = os.getpid()
+        if process not in self._arrays:
             import zarr
             from zarr.storage import LocalStore, ObjectStore, StorePath
 
@@ -177,37 +197,39 @@ class Library:
                 self._arrays[process] = zarr.Array.from_dict(StorePath(store, self._path), document)
         return self._arrays[process]
 
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         """Return the type of its values."""
         codecs = self.codecs
         return np.dtype(
             bytes if "vlen-bytes" in codecs else str if "vlen-utf8" in codecs else self.array().dtype
         )
 
-    def axes(self) -> Any:
+    def axes(self) -> list[str | None] | None:
         """Return the names of its axes, if it has any."""
-        return self._document.get("dimension_names") or self.array().attrs.get("_ARRAY_DIMENSIONS")
+        names = self._document.get("dimension_names") or self.array().attrs.get("_ARRAY_DIMENSIONS")
+        return names if isinstance(names, list) else None
 
-    def encoding(self) -> dict[str, Any]:
+    def encoding(self) -> Encoding:
         """Return its CF attributes, with the fill value taken from where xarray puts it."""
         array = self.array()
         if array.dtype.kind not in "iuf":
             return {}
-        found = {name: value for name, value in array.attrs.items() if name in CF_ATTRIBUTES}
+        found: Document = {name: value for name, value in array.attrs.items() if name in CF_ATTRIBUTES}
         if (
             self._document.get("zarr_format") == 2
             and self.axes()
             and self._document["fill_value"] is not None
         ):
             found["_FillValue"] = array.fill_value
-        elif isinstance(fill := found.get("_FillValue"), str):
+        elif isinstance(found.get("_FillValue"), str):
             with suppress(ValueError, struct.error):  # JSON has no NaN, so a float is its bytes in base 64.
-                found["_FillValue"] = struct.unpack("<d", base64.b64decode(fill))[0]
+                found["_FillValue"] = struct.unpack("<d", base64.b64decode(found["_FillValue"]))[0]
         return found
 
     def shard_index(self) -> ShardIndex | None:
         """Return the form of its shards' indexes, if it has shards and the form is a plain one."""
-        if not (array := self.array()).shards:
+        array = self.array()
+        if not array.shards:
             return None
         settings = self._document["codecs"][0]["configuration"]
         framing = [codec["name"] for codec in settings["index_codecs"]]
@@ -231,12 +253,12 @@ class Library:
                     raise CorruptStoreError(f"{volume.address}: {name}: {result}. Restore it from a copy.")
 
     @contextmanager
-    def reading(self, field: tuple[str, ...]) -> Iterator[Callable[[Any], Any]]:
+    def reading(self, field: tuple[str, ...]) -> Iterator[Slicer]:
         """Yield the function that indexes the array, or one of its fields."""
-        yield partial(index_field, self.array(), self.array().ndim, field)
+        yield partial(index_field, self.array().__getitem__, self.array().ndim, field)
 
 
-def _prove(volume: Volume, path: str, document: dict[str, Any], library: Library) -> tuple[ArraySpec, Layout]:
+def _prove(volume: Volume, path: str, document: Document, library: Library) -> tuple[ArraySpec, Layout]:
     array, index, prefix = library.array(), library.shard_index(), f"{path}/" if path else ""
     try:
         spec = _plain_spec(document, array, index)
@@ -252,7 +274,7 @@ def _prove(volume: Volume, path: str, document: dict[str, Any], library: Library
     return spec, layout
 
 
-def _plain_spec(document: dict[str, Any], array: Any, index: ShardIndex | None) -> ArraySpec:
+def _plain_spec(document: Document, array: ZarrArray, index: ShardIndex | None) -> ArraySpec:
     stages, dtype = document.get("codecs"), np.dtype(array.dtype)
     if stages is None:
         if document.get("filters") or (document["order"] != "C" and array.ndim > 1):
@@ -276,14 +298,15 @@ def _plain_spec(document: dict[str, Any], array: Any, index: ShardIndex | None) 
     return spec
 
 
-def _is_chunk_key(array: Any, name: str) -> bool:
+def _is_chunk_key(array: ZarrArray, name: str) -> bool:
     """Say whether a name is that of a chunk file, and not of a stray file or an object store's folder marker."""
     place = tuple(map(int, re.findall("[0-9]+", name)))
     return len(place) == array.ndim and name == str(array.metadata.encode_chunk_key(place))
 
 
-def _slots(array: Any) -> Index:
+def _slots(array: ZarrArray) -> Index:
     """Return the place of each chunk among the entries of all shards' indexes, both in C order."""
+    assert array.shards is not None
     each, files = grid_of(array.shards, array.chunks), grid_of(array.shape, array.shards)
     slots = np.zeros((), np.int64)
     for axis, count in enumerate(grid_of(array.shape, array.chunks)):
@@ -293,5 +316,5 @@ def _slots(array: Any) -> Index:
     return slots.reshape(-1)
 
 
-def _byte_order(codec: dict[str, Any]) -> Any:
+def _byte_order(codec: Document) -> Literal["<", ">"]:
     return ">" if codec.get("configuration", {}).get("endian") == "big" else "<"

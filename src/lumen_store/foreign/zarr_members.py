@@ -1,49 +1,49 @@
 """The arrays of another tool's Zarr store, each taken whole."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from lumen_store.core.errors import LumenStoreError, StorageError
 from lumen_store.core.spans import Array
 from lumen_store.foreign.columns import ForeignArray, column_for, fields_of, pick_field, readable
-from lumen_store.foreign.members import Member
+from lumen_store.foreign.members import WholeArray
 from lumen_store.foreign.zarr_arrays import REFUSALS, Library, attributes, walk
+from lumen_store.format.protocol import Document
 from lumen_store.storage.volume import Volume
 
 
-def survey(volume: Volume) -> tuple[list[Member], dict[str, dict[str, Any]]]:
-    """See `Members`."""
-    members: list[Member] = []
+def survey(volume: Volume) -> tuple[list[WholeArray], dict[str, dict[str, object]]]:
+    """See `WholeReader`."""
+    members: list[WholeArray] = []
     groups = []
     for path, node in walk(volume):
         if isinstance(node, ForeignArray):
-            members.append(Member(node.name, refusal=node.refusal))
+            members.append(WholeArray(node.name, refusal=node.refusal))
         elif "shape" not in node:
             groups.append(path)
         else:
             try:
                 members += list(_members(volume, path, node))
             except REFUSALS as error:
-                members.append(Member(readable(path), refusal=str(error)))
+                members.append(WholeArray(readable(path), refusal=str(error)))
     return members, dict(zip(map(readable, groups), attributes(volume, groups), strict=True))
 
 
-def _members(volume: Volume, path: str, document: dict[str, Any]) -> Iterator[Member]:
+def _members(volume: Volume, path: str, document: Document) -> Iterator[WholeArray]:
     library = Library(volume, path, document)
     for field, dtype, axes in fields_of(library.dtype()):
         column = column_for(dtype, (*library.array().shape, *axes))
         name = ".".join((readable(path), *field))
-        yield Member(name, column, "", (path, document), field, library.encoding() or None)
+        yield WholeArray(name, column, "", (path, document), field, library.encoding() or None)
 
 
-def read(volume: Volume, version: bytes, members: Sequence[Member]) -> list[Array]:
-    """See `Members`."""
+def read(volume: Volume, version: bytes, members: Sequence[WholeArray]) -> list[Array]:
+    """See `WholeReader`."""
     return [_read(volume, member) for member in members]
 
 
-def _read(volume: Volume, member: Member) -> Array:
+def _read(volume: Volume, member: WholeArray) -> Array:
     library = Library(volume, *member.link)
     library.check_files()
     try:

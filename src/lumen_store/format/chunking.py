@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 from lumen_store.core.schema import Column, cell_bytes, is_variable
+from lumen_store.core.sizes import SIZES
 from lumen_store.format.records import ArrayRecord, ColumnRecord, array_types
 
 NOMINAL_CELL_BYTES = 256
@@ -13,7 +14,6 @@ _CHUNK_BYTES = 256 << 10
 _ALL_COLUMNS_BYTES = 4 << 20  # One chunk of every column: it bounds a writer's buffers and a run.
 _NARROW_CHUNK_BYTES = 16 << 10
 _VALUES_CHUNK_BYTES = 64 << 10  # Runs of rows start anywhere in these, so they are smaller than a run.
-_SHARD_BYTES = 256 << 20
 _MANY_ARRAYS = 32
 _MOST_PADDING_BYTES = 8 << 20
 _SHORT_CHUNK_BYTES = 2 << 10
@@ -43,18 +43,17 @@ def new_arrays(column: Column, chunk_rows: int, *, exact: bool) -> dict[str, Arr
     for part, (dtype, cell) in array_types(column).items():
         size, rows, most = max(dtype.itemsize * math.prod(cell), 1), chunk_rows, 1024
         if part in ("values", "indices"):
-            rows, most = (
-                (min(_VALUES_CHUNK_BYTES, rows * NOMINAL_CELL_BYTES) if exact else _VALUES_CHUNK_BYTES)
-                // size,
-                4096,
+            chunk_bytes = (
+                min(_VALUES_CHUNK_BYTES, rows * NOMINAL_CELL_BYTES) if exact else _VALUES_CHUNK_BYTES
             )
+            rows, most = chunk_bytes // size, 4096
         elif not exact:
             # A narrow column's chunk is decoded once for each run in it, so it stays small.
             rows = next(
                 (rows * times for times in (4, 2) if rows * times * size <= _NARROW_CHUNK_BYTES), rows
             )
             rows = min(rows, rows_per_chunk(size))
-        records[part] = ArrayRecord(0, rows, min(most, power_of_two(_SHARD_BYTES / (rows * size))))
+        records[part] = ArrayRecord(0, rows, min(most, power_of_two(SIZES.shard_bytes / (rows * size))))
     return records
 
 

@@ -42,8 +42,7 @@ class Facts:
         chunk_rows: The rows that are stored, and decoded, together.
         split_rows: A chunk holds only part of each of its rows.
         caution: What to warn of when the column is opened.
-        coding: The CF attributes that are still to be applied to its numbers, as text.
-        units: What another tool's file says that its values are measured in.
+        coding: Text that says how another tool's numbers are still to be read. Only equal ones may be joined.
         bounds: `None` where they were not recorded.
         digest: A checksum of all of its content, where one was recorded.
     """
@@ -57,7 +56,6 @@ class Facts:
     split_rows: bool = False
     caution: str = ""
     coding: str = ""
-    units: str = ""
 
 
 class StoredColumn(RowSource):

@@ -11,6 +11,7 @@ from lumen_store.core.errors import CorruptStoreError, FormatError, InputError
 from lumen_store.core.limits import MAX_COLUMNS, MAX_METADATA_BYTES
 from lumen_store.core.links import Links
 from lumen_store.core.marks import Mark, mark_from_json
+from lumen_store.format.protocol import Document
 from lumen_store.format.records import ColumnRecord, checksums_of, count, typed
 from lumen_store.storage.codecs import checksum
 
@@ -43,10 +44,10 @@ class Manifest:
     marks: dict[str, Mark] = field(default_factory=dict)
     attrs: dict[str, Any] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
-    sidecar_of: dict[str, Any] | None = None
+    sidecar_of: Document | None = None
     tags: dict[str, Manifest] = field(default_factory=dict)
     kept: dict[str, ColumnRecord] = field(default_factory=dict)
-    unknown: dict[str, Any] = field(default_factory=dict)
+    unknown: Document = field(default_factory=dict)
     links: Links = field(default_factory=Links)
 
     def stored(self) -> dict[str, ColumnRecord]:
@@ -80,9 +81,9 @@ class Manifest:
         """Return the current state alone. It shares its records with this one."""
         return replace(self, tags={}, kept={}, unknown={})
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Document:
         """Return the root attribute."""
-        known = self._known()
+        known = _known(self)
         document = {**known, "checksum": checksum(_canonical(known)), **self.unknown}
         for entry, record in zip(known["columns"], self.columns.values(), strict=True):
             entry.update(record.unchecked_json())
@@ -93,7 +94,7 @@ class Manifest:
             )
         return document
 
-    def to_checked_json(self, address: str, before: Manifest | None) -> dict[str, Any]:
+    def to_checked_json(self, address: str, before: Manifest | None) -> Document:
         """Return the root attribute, having parsed what differs from `before`, so that no reader will refuse it."""
         old = before.columns if before and before.rows == self.rows else {}
         new = {
@@ -104,43 +105,8 @@ class Manifest:
         Manifest.from_json(replace(self, columns=new).to_json(), address)
         return self.to_json()
 
-    def _known(self) -> dict[str, Any]:
-        # The id and the commit come first, because readers watch the first page of a Zarr store's root.
-        known = {
-            "format_version": FORMAT_VERSION,
-            "id": self.id,
-            **self._state(),
-            "sidecar_of": self.sidecar_of,
-        }
-        features = ["sparse"] if any(one.column.sparse for one in self.stored().values()) else []
-        if any(state._has_own_links() for state in (self, *self.tags.values())):
-            features.append("links")
-        if not self.tags:
-            return known | {"required_features": features}
-        return known | {
-            "required_features": [*features, "tags"],
-            "tags": [{"name": name, **tag._state()} for name, tag in self.tags.items()],
-            "kept": [record.to_json() for record in self.kept.values()],
-        }
-
-    def _has_own_links(self) -> bool:
-        """Say whether the links are other than those that the marks show."""
-        return self.links != Links.of(self.marks.values())
-
-    def _state(self) -> dict[str, Any]:
-        state = {
-            "commit": self.commit,
-            "rows": self.rows,
-            "chunk_rows": self.chunk_rows,
-            "columns": [record.to_json() for record in self.columns.values()],
-            "marks": {name: mark.to_stored_json() for name, mark in self.marks.items()},
-            "attrs": self.attrs,
-            "provenance": self.provenance,
-        }
-        return state | {"links": self.links.to_json()} if self._has_own_links() else state
-
     @classmethod
-    def from_json(cls, document: Any, address: str) -> Manifest:
+    def from_json(cls, document: Document, address: str) -> Manifest:
         """Parse and check a root attribute."""
         try:
             _require_readable(document, address)
@@ -150,7 +116,7 @@ class Manifest:
             for entry in document["kept"] if manifest.tags else ():
                 record = ColumnRecord.from_json(entry, address, may_be_kept=True)
                 manifest.kept[record.node] = record
-            known = _with_marks_as_written(manifest._known(), document)
+            known = _with_marks_as_written(_known(manifest), document)
             if checksum(_canonical(known)) != document["checksum"]:
                 raise ValueError("checksum mismatch")
             stored = manifest.stored()
@@ -168,7 +134,7 @@ class Manifest:
         return manifest
 
     @classmethod
-    def _from_state(cls, state: Any, root: Any, address: str) -> Manifest:
+    def _from_state(cls, state: Document, root: Document, address: str) -> Manifest:
         if len(state["columns"]) > MAX_COLUMNS:
             raise FormatError(
                 f"{address} has {len(state['columns']):,} columns; the limit is {MAX_COLUMNS:,}."
@@ -185,10 +151,10 @@ class Manifest:
             {name: mark_from_json(mark) for name, mark in state["marks"].items()},
             typed(state["attrs"], dict),
             typed(state["provenance"], dict),
-            typed(root["sidecar_of"], dict | None),
+            None if root["sidecar_of"] is None else typed(root["sidecar_of"], dict),
         )
-        for record in (one for one in records if one.rows != manifest.rows):
-            raise ValueError(f"the array {record.node!r} does not fit the store")
+        if misfits := [one.node for one in records if one.rows != manifest.rows]:
+            raise ValueError(f"the array {misfits[0]!r} does not fit the store")
         if lost := manifest.marks.keys() - manifest.columns.keys():
             raise ValueError(f"the marks {sorted(lost)} have no column")
         has_links = "links" in root["required_features"] and "links" in state
@@ -196,7 +162,45 @@ class Manifest:
         return manifest
 
 
-def _with_marks_as_written(known: dict[str, Any], document: Any) -> dict[str, Any]:
+def _known(manifest: Manifest) -> Document:
+    # The id and the commit come first, because readers watch the first page of a Zarr store's root.
+    known = {
+        "format_version": FORMAT_VERSION,
+        "id": manifest.id,
+        **_state(manifest),
+        "sidecar_of": manifest.sidecar_of,
+    }
+    features = ["sparse"] if any(one.column.sparse for one in manifest.stored().values()) else []
+    if any(_has_own_links(state) for state in (manifest, *manifest.tags.values())):
+        features.append("links")
+    if not manifest.tags:
+        return known | {"required_features": features}
+    return known | {
+        "required_features": [*features, "tags"],
+        "tags": [{"name": name, **_state(tag)} for name, tag in manifest.tags.items()],
+        "kept": [record.to_json() for record in manifest.kept.values()],
+    }
+
+
+def _has_own_links(manifest: Manifest) -> bool:
+    """Say whether the links are other than those that the marks show."""
+    return manifest.links != Links.of(manifest.marks.values())
+
+
+def _state(manifest: Manifest) -> Document:
+    state = {
+        "commit": manifest.commit,
+        "rows": manifest.rows,
+        "chunk_rows": manifest.chunk_rows,
+        "columns": [record.to_json() for record in manifest.columns.values()],
+        "marks": {name: mark.to_stored_json() for name, mark in manifest.marks.items()},
+        "attrs": manifest.attrs,
+        "provenance": manifest.provenance,
+    }
+    return state | {"links": manifest.links.to_json()} if _has_own_links(manifest) else state
+
+
+def _with_marks_as_written(known: Document, document: Document) -> Document:
     """Return what the checksum covers. A mark's JSON can be spelled in several ways, and it covers that one."""
     known["marks"] = document["marks"]
     for place, tag in enumerate(known.get("tags", ())):
@@ -204,7 +208,7 @@ def _with_marks_as_written(known: dict[str, Any], document: Any) -> dict[str, An
     return known
 
 
-def _require_readable(document: Any, address: str) -> None:
+def _require_readable(document: Document, address: str) -> None:
     version = count(document["format_version"], 1)
     features = [one for one in document["required_features"] if one not in _FEATURES]
     if version > FORMAT_VERSION or features:
@@ -220,5 +224,5 @@ def damaged(address: str, reason: object) -> CorruptStoreError:
     )
 
 
-def _canonical(known: dict[str, Any]) -> bytes:
+def _canonical(known: Document) -> bytes:
     return json.dumps(known, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
 from lumen_store.core.errors import CorruptStoreError
-from lumen_store.core.spans import Bytes
+from lumen_store.core.spans import Bytes, DType
 from lumen_store.storage.layout import ArraySpec, Layout
 from lumen_store.storage.volume import Volume
 
 if TYPE_CHECKING:  # Reading a store of ours does not need it, and imports less without it.
     from lumen_store.storage.transaction import Transaction
 
+
+Document: TypeAlias = dict[str, Any]
+"""A JSON object from a file, which has not been checked yet."""
 
 Start = Literal["new", "edit", "rebuild"]
 """A change makes a new store, edits one, or writes all of its columns again and leaves no trace of the old."""
@@ -48,10 +51,10 @@ class Sink(Protocol):
     def inherit(self, path: str) -> None:
         """Give a new array the attributes that other tools gave the one that it replaces."""
 
-    def set_attributes(self, group: str, attributes: Mapping[str, Any]) -> None:
+    def set_attributes(self, group: str, attributes: Mapping[str, object]) -> None:
         """Give the group of a column's arrays some attributes, and keep its others."""
 
-    def finish(self, manifest: dict[str, Any]) -> None:
+    def finish(self, manifest: Mapping[str, object]) -> None:
         """Write the root attribute. Only the commit remains."""
 
     def abandon(self) -> None:
@@ -68,7 +71,7 @@ class Format(Protocol):
     FREES_SPACE: bool
     """Whether a retired node gives its space back. Otherwise only a rebuilt store does."""
 
-    def read_manifest(self, volume: Volume, version: bytes) -> Any:
+    def read_manifest(self, volume: Volume, version: bytes) -> Document | None:
         """Return the root attribute as JSON, or `None` in another tool's file."""
 
     def layouts(self, volume: Volume, version: bytes, specs: Mapping[str, ArraySpec]) -> list[Layout]:
@@ -78,7 +81,7 @@ class Format(Protocol):
         """Begin a change."""
 
 
-def plain_dtype(spec: ArraySpec) -> np.dtype[Any]:
+def plain_dtype(spec: ArraySpec) -> DType:
     """Return the type that other tools see. Neither format has a core type for times."""
     return np.dtype("<i8") if spec.dtype.kind in "Mm" else spec.dtype
 

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -24,8 +24,12 @@ from lumen_store.core.schema import (
     sparse_width,
     with_meaning,
 )
+from lumen_store.core.spans import DType
+from lumen_store.format.protocol import Document
 from lumen_store.storage.journal import RESERVED
 from lumen_store.storage.layout import ArraySpec
+
+T = TypeVar("T")
 
 CHECKSUMS = f"{RESERVED}/checksums"
 COMPRESSIONS = (None, "lz4", "zstd", "gzip")
@@ -76,7 +80,7 @@ class ColumnRecord:
     compression: str | None
     bounds: Bounds
     arrays: dict[str, ArrayRecord]
-    unknown: dict[str, Any] = field(default_factory=dict)
+    unknown: dict[str, object] = field(default_factory=dict)
 
     @property
     def rows(self) -> int:
@@ -89,7 +93,7 @@ class ColumnRecord:
             return self.node
         return f"{self.node}/{_ANNDATA_NAMES[part] if self.column.sparse else part}"
 
-    def sparse_attributes(self) -> dict[str, Any]:
+    def sparse_attributes(self) -> dict[str, object]:
         """Return the attributes by which AnnData knows a sparse column's group."""
         shape = [self.rows, sparse_width(self.column)]
         return {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": shape}
@@ -105,10 +109,8 @@ class ColumnRecord:
 
     def checksum_array(self, part: str) -> tuple[str, ArraySpec]:
         """Return the path and form of the array that holds the checksums of an array's full chunks."""
-        spec, path = (
-            self.spec(part, "gzip"),
-            checksums_of(self.node) + self.path(part).removeprefix(self.node),
-        )
+        spec = self.spec(part, "gzip")
+        path = checksums_of(self.node) + self.path(part).removeprefix(self.node)
         return path, ArraySpec(
             np.dtype("<u4"), min(spec.chunks, spec.rows // spec.chunk_rows), (), 1024, None, 128
         )
@@ -117,7 +119,7 @@ class ColumnRecord:
         """Return a record that can be changed without changing this one."""
         return replace(self, arrays={part: replace(array) for part, array in self.arrays.items()})
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Document:
         """Return the keys that the root attribute's checksum covers."""
         bounds = self.bounds
         return {
@@ -133,7 +135,7 @@ class ColumnRecord:
             "arrays": {part: dict(vars(array)) for part, array in self.arrays.items()},
         }
 
-    def unchecked_json(self) -> dict[str, Any]:
+    def unchecked_json(self) -> dict[str, object]:
         """Return the other keys, which release 1.0 keeps without reading them."""
         earlier = {"since": self.since, "created": self.created}
         entry = self.unknown | {key: commit for key, commit in earlier.items() if commit != self.generation}
@@ -142,7 +144,7 @@ class ColumnRecord:
         return entry
 
     @classmethod
-    def from_json(cls, entry: dict[str, Any], address: str, *, may_be_kept: bool) -> ColumnRecord:
+    def from_json(cls, entry: Document, address: str, *, may_be_kept: bool) -> ColumnRecord:
         """Parse a column's entry. What is malformed raises a built-in error."""
         classes = entry["classes"]
         column = _column(
@@ -193,54 +195,54 @@ class ColumnRecord:
 
 _ARRAY_KEYS = [one.name for one in fields(ArrayRecord)]
 _COLUMN_KEYS = {
-    *(
-        "name",
-        "node",
-        "generation",
-        "since",
-        "created",
-        "dtype",
-        "shape",
-        "classes",
-        "channel_axis",
-        "compression",
-    ),
-    *("min", "max", "max_shape", "max_size", "arrays", "sparse", "meaning"),
+    *("name", "node", "generation", "since", "created", "compression", "arrays"),
+    *("dtype", "shape", "classes", "channel_axis", "sparse", "meaning"),
+    *("min", "max", "max_shape", "max_size"),
 }
 
 
 @lru_cache(maxsize=32)  # A wide table has thousands of columns of a few types.
-def _column(dtype: str, shape: Any, classes: Any, channel_axis: Any, sparse: bool) -> Column:
+def _column(
+    dtype: str,
+    shape: tuple[int | None, ...],
+    classes: tuple[str, ...] | None,
+    channel_axis: int | None,
+    sparse: bool,
+) -> Column:
     return Column(dtype, shape, classes=classes, channel_axis=channel_axis, sparse=sparse)
 
 
-def _bound_to_json(value: Any) -> Any:
+def _bound_to_json(value: object) -> object:
     if isinstance(value, np.datetime64 | np.timedelta64):
         return int(value.astype(np.int64))
     return str(value) if isinstance(value, float) and math.isinf(value) else value
 
 
-def _bound_from_json(value: Any, column: Column) -> Any:
-    if value is None or (kind := element_dtype(column).kind) not in "fMm":
-        return typed(value, int | None)
-    return float(value) if kind == "f" else np.int64(value).astype(column.dtype)
+def _bound_from_json(value: float | str | None, column: Column) -> float | np.generic | None:
+    if value is None:
+        return None
+    kind = element_dtype(column).kind
+    if kind in "Mm":
+        time: np.generic = np.int64(value).astype(column.dtype)
+        return time
+    return float(value) if kind == "f" else typed(value, int)
 
 
-def typed(value: Any, kind: Any) -> Any:
+def typed(value: object, kind: type[T]) -> T:
     """Return a value from JSON, which must be of a kind."""
     if not isinstance(value, kind):
         raise TypeError(f"expected {kind}, found {type(value).__name__}")
     return value
 
 
-def count(value: Any, least: int = 0) -> int:
+def count(value: object, least: int = 0) -> int:
     """Return a value from JSON, which must be a whole number."""
     if type(value) is not int or not least <= value < 1 << 62:
         raise ValueError(f"expected a whole number from {least}, found {value!r:.40}")
     return value
 
 
-def array_types(column: Column) -> dict[str, tuple[np.dtype[Any], tuple[int, ...]]]:
+def array_types(column: Column) -> dict[str, tuple[DType, tuple[int, ...]]]:
     """Return the type and cell shape of each array that a column is stored in."""
     if not is_variable(column):
         return {"data": (column.dtype, fixed_shape(column))}
@@ -250,7 +252,7 @@ def array_types(column: Column) -> dict[str, tuple[np.dtype[Any], tuple[int, ...
     return {"values": (element_dtype(column), ()), "offsets": (index, ()), **shapes, **indices}
 
 
-def _index_type(width: int) -> np.dtype[Any]:
+def _index_type(width: int) -> DType:
     return np.dtype(np.uint16) if width <= 1 << 16 else index_dtype(width)
 
 
@@ -283,8 +285,7 @@ def node_name(name: str, taken: set[str]) -> str:
     stem = name if _is_node(name) else re.sub(r"\W+", "_", name)[:48].strip("_")
     node, number = stem, 1
     while not _is_node(node) or node_key(node) in taken:
-        node, number = (
-            f"{re.sub(r'[^0-9A-Za-z]+', '_', stem)[:48].strip('_') or 'column'}_{number}",
-            number + 1,
-        )
+        plain = re.sub(r"[^0-9A-Za-z]+", "_", stem)[:48].strip("_") or "column"
+        node = f"{plain}_{number}"
+        number += 1
     return node

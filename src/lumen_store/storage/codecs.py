@@ -69,10 +69,15 @@ def _decompressed(codec: str, data: Bytes, out: Bytes) -> Bytes:
 
 
 def _inflated(codec: str, data: Bytes, size: int) -> Bytes:
+    from isal import isal_zlib
+
     members, rest, left = list[bytes](), data.data, size
     while not members or (codec == "gzip" and rest[:2] == _GZIP_MAGIC):
-        stream = zlib.decompressobj(_WINDOW_BITS[codec])
-        members.append(stream.decompress(rest, left + 1))
+        stream = isal_zlib.decompressobj(_WINDOW_BITS[codec])
+        try:
+            members.append(stream.decompress(rest, left + 1))
+        except isal_zlib.error as error:  # type: ignore[misc]  # Its stub hides that this is a class.
+            raise zlib.error(error) from error
         rest, left = memoryview(stream.unused_data), left - len(members[-1])
         _expect(stream.eof and left >= 0)
     _expect(not left)

@@ -130,5 +130,5 @@ def test_tables_beside_archives_of_images_need_a_choice(tmp_path):
     for name in ("train", "test"):
         with zipfile.ZipFile(tmp_path / "contest" / f"{name}.zip", "w") as archive:
             archive.write(image, f"{name}/1.png")
-    refused(tmp_path / "contest", tmp_path, 'kind="images" or kind="csv"')
+    refused(tmp_path / "contest", tmp_path, 'kind="images".* or kind="csv"')
     assert ls.convert(tmp_path / "contest", tmp_path / "b.zarr", kind="csv").rows == 1

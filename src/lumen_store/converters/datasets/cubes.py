@@ -11,7 +11,7 @@ from lumen_store.converters.datasets.dataset import DatasetSource
 from lumen_store.converters.datasets.fetched import Fetched
 from lumen_store.converters.options import ColumnsOption, DecodeCfOption, Options
 from lumen_store.core.errors import InputError
-from lumen_store.core.schema import Batch, Column, Meaning, cell_bytes, listing, require_columns, with_meaning
+from lumen_store.core.schema import Batch, Column, cell_bytes, listing, require_columns
 from lumen_store.core.spans import Index
 from lumen_store.dataset.base import View
 from lumen_store.engine.conform import infer_column
@@ -38,11 +38,7 @@ class CubeRows(Fetched):
 
         if isinstance(cube, xarray.DataArray):
             cube = cube.to_dataset(name="data" if cube.name in (None, *cube.coords) else cube.name)
-        if decode_cf is None:
-            decode_cf = any(
-                cf.is_packed(one.attrs) or cf.has_times(one.attrs) for one in cube.variables.values()
-            )
-        cube = xarray.decode_cf(cube) if decode_cf else cube
+        cube = cf.decoded_cube(cube, decode_cf)
         variables = {str(name): cube.variables[name] for name in (*cube.data_vars, *cube.coords)}
         if names is not None:
             variables = {name: variables[name] for name in require_columns(names, variables, self.address)}
@@ -65,7 +61,7 @@ class CubeRows(Fetched):
                 continue
             self._variables[name] = variable, axis if axis in variable.dims else variable.dims[0]
             try:
-                columns[name] = with_meaning(self._column(name), Meaning(units=cf.units_of(variable.attrs)))
+                columns[name] = cf.with_units(self._column(name), variable.attrs)
             except InputError as error:
                 if name in data:
                     raise

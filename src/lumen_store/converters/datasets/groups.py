@@ -2,19 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from pkgutil import resolve_name
 
 import numpy as np
 
 from lumen_store.converters.datasets.fetched import Fetched
 from lumen_store.converters.options import CHOOSE_COLUMNS
-from lumen_store.core.errors import ColumnNotFoundError, FormatError, InputError, warn
-from lumen_store.core.schema import Batch, Column, Meaning, cell_bytes, is_string, listing, with_meaning
+from lumen_store.core.errors import ColumnNotFoundError, FormatError, InputError
+from lumen_store.core.schema import (
+    Batch,
+    Column,
+    Meaning,
+    cell_bytes,
+    is_string,
+    listing,
+    meaning_of,
+    with_meaning,
+)
 from lumen_store.core.spans import Array, Index
 from lumen_store.dataset.opening import open_volume
 from lumen_store.engine.resolved import Names
-from lumen_store.foreign import cf
-from lumen_store.foreign.members import Member, Members
+from lumen_store.foreign.members import WholeArray, WholeArrays
 from lumen_store.format.address import Address, natural
 from lumen_store.format.snapshot import Snapshot
 from lumen_store.format.split_names import JOIN_AS_ONE, Splits, split_column, splits_of
@@ -35,13 +42,12 @@ class GroupRows(Fetched):
         decode_cf: bool | None,
         splits: Splits,
     ) -> None:
-        self._volume, format = open_volume(path, storage_options)
-        self.address = address = self._volume.address
-        if Snapshot.of(self._volume, format):
+        volume, format = open_volume(path, storage_options)
+        self.address = address = volume.address
+        if Snapshot.of(volume, format):
             raise InputError(f'{address} has rows already. rows="groups" is for the files of other tools.')
-        self._version = self._volume.version(format.ROOT)
-        self._format: Members = resolve_name(f"lumen_store.foreign.{format.NAME}_members")
-        members, attributes = self._format.survey(self._volume)
+        self._file = WholeArrays(volume, format, decode_cf)
+        members, attributes = self._file.arrays, self._file.attributes
         names = [names] if isinstance(names, str) else names
         samples, others = _by_group(members, names)
         if not samples:
@@ -54,8 +60,7 @@ class GroupRows(Fetched):
             name: _members_named(address, name, groups, samples)
             for name in names or dict.fromkeys(name for own in samples.values() for name in own)
         }
-        self._decoders: dict[str, cf.Decoder] = {}
-        self._decode_cf, self._row_bytes = decode_cf, 0
+        self._row_bytes = 0
         columns = {name: self._column(name, own) for name, own in self._arrays.items()}
 
         shared, uneven = _shared_attributes([attributes.get(group, {}) for group in groups])
@@ -75,9 +80,6 @@ class GroupRows(Fetched):
             )
             if what
         ]
-        cautions = [one.caution for one in self._decoders.values() if one.caution]
-        if cautions:
-            warn(cautions[0])
 
     def _add_splits(self, parts: Sequence[str | None]) -> None:
         if not any(parts):
@@ -104,18 +106,17 @@ class GroupRows(Fetched):
                 batch[name] = self._values[name][rows]
                 continue
             members, column = [self._arrays[name][row] for row in rows.tolist()], self.columns[name]
-            cells = self._format.read(self._volume, self._version, members)
-            batch[name] = [
-                cell.item() if is_string(column) else self._decoders.get(member.path, np.asarray)(cell)
-                for member, cell in zip(members, cells, strict=True)
-            ]
+            batch[name] = [cell.item() if is_string(column) else cell for cell in self._file.read(members)]
         return batch
 
-    def _column(self, name: str, members: Sequence[Member]) -> Column:
+    def _column(self, name: str, members: Sequence[WholeArray]) -> Column:
         """Return the one column that holds an array of every group."""
-        kinds: dict[Column, Member] = {}
+        kinds: dict[Column, WholeArray] = {}
+        paths: dict[str, str] = {}
         for member in members:
-            kinds.setdefault(self._own_column(member), member)
+            own = self._own_column(member)
+            kinds.setdefault(own, member)
+            paths[meaning_of(own).units] = member.path
         first, *_ = kinds
         for column, member in kinds.items():
             if not _are_alike(first, column):
@@ -127,10 +128,10 @@ class GroupRows(Fetched):
         dtype = first.dtype if is_string(first) else np.result_type(*{column.dtype for column in kinds})
         sizes = zip(*(column.shape for column in kinds), strict=True)
         shape = [own[0] if len(set(own)) == 1 else None for own in sizes]
-        return with_meaning(Column(dtype, shape, classes=first.classes), Meaning(units=self._units(members)))
+        return with_meaning(Column(dtype, shape, classes=first.classes), Meaning(units=self._units(paths)))
 
-    def _units(self, members: Sequence[Member]) -> str:
-        paths = {cf.units_of(member.encoding or {}): member.path for member in members}
+    def _units(self, paths: dict[str, str]) -> str:
+        """Return the units that all arrays share, given an array of each."""
         paths.pop("", None)
         if len(paths) > 1:
             raise FormatError(
@@ -139,30 +140,18 @@ class GroupRows(Fetched):
             )
         return next(iter(paths), "")
 
-    def _own_column(self, member: Member) -> Column:
+    def _own_column(self, member: WholeArray) -> Column:
         column, label = member.column, f"{self.address}: {member.path!r}"
         if column is None:
             raise FormatError(f"{label} can't be a cell: {member.refusal.rstrip('.')}. {_PICK}")
         if is_string(column) and set(column.shape) - {1}:
             raise FormatError(f"{label} has several strings, and a cell holds one. {_PICK}")
-        if is_string(column):
-            return Column(column.dtype)
-        encoding = member.encoding or {}
-        is_wanted = (
-            cf.is_packed(encoding) or cf.has_times(encoding) if self._decode_cf is None else self._decode_cf
-        )
-        if is_wanted and cf.applies(column, encoding):
-            values = np.zeros(1, column.dtype)
-            if cf.has_times(encoding):
-                (values,) = self._format.read(self._volume, self._version, [member])
-            decoder = self._decoders[member.path] = cf.Decoder.fitted(label, encoding, values)
-            return Column(decoder.dtype, column.shape)
-        return column
+        return Column(column.dtype) if is_string(column) else self._file.column(member)
 
 
 def _by_group(
-    members: Sequence[Member], names: Sequence[str] | None
-) -> tuple[dict[str, dict[str, Member]], list[str]]:
+    members: Sequence[WholeArray], names: Sequence[str] | None
+) -> tuple[dict[str, dict[str, WholeArray]], list[str]]:
     """Return each sample's arrays by name, and the paths of the arrays that belong to no sample.
 
     A sample is an outermost group that holds an array itself or, if arrays are named, a group that has one of those.
@@ -173,7 +162,7 @@ def _by_group(
         holders = {
             one.path[: -len(name) - 1] for one in members for name in names if one.path.endswith(f"/{name}")
         }
-    samples: dict[str, dict[str, Member]] = {}
+    samples: dict[str, dict[str, WholeArray]] = {}
     others = []
     for member in members:
         steps = member.path.split("/")
@@ -186,8 +175,8 @@ def _by_group(
 
 
 def _members_named(
-    address: str, name: str, groups: Sequence[str], samples: Mapping[str, Mapping[str, Member]]
-) -> list[Member]:
+    address: str, name: str, groups: Sequence[str], samples: Mapping[str, Mapping[str, WholeArray]]
+) -> list[WholeArray]:
     if lacking := [group for group in groups if name not in samples[group]]:
         raise FormatError(
             f"{address}: {len(lacking):,} of the {len(groups):,} groups have no array {name!r}: "

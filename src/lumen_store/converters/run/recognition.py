@@ -34,6 +34,15 @@ _REFUSALS = {
         "binary version"
     ),
     (b"\xd0\xcf\x11\xe0",): "is an old Excel workbook, or one with a password. Save it as .xlsx without one",
+    (b"MATLAB 5",): (
+        "is a MATLAB file from before version 7.3. Save it with `save(name, '-v7.3')`, or give `convert` a dict "
+        "of the arrays that `scipy.io.loadmat` reads"
+    ),
+    (
+        b"CDF\x01",
+        b"CDF\x02",
+        b"CDF\x05",
+    ): "is a netCDF-3 file. Give `convert` what `xarray.open_dataset` makes of it",
     (b"7z\xbc\xaf", b"Rar!\x1a"): "is an archive of a kind that is not read. Unpack it",
 }
 

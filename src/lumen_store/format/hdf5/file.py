@@ -7,7 +7,6 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
 
 import h5py
 
@@ -37,7 +36,7 @@ class _File:
     the caller to raise once h5py has returned.
     """
 
-    def __init__(self, read_into: Callable[[int, Any], None], size: Callable[[], int]) -> None:
+    def __init__(self, read_into: Callable[[int, memoryview], None], size: Callable[[], int]) -> None:
         self.failure: BaseException | None = None
         self._read_into, self._size = read_into, size
         self._position = 0
@@ -52,7 +51,7 @@ class _File:
     def read(self, size: int) -> bytes:
         raise NotImplementedError("h5py needs this method to exist, and calls readinto.")
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: memoryview) -> int:
         view = memoryview(buffer).cast("B")
         try:
             self._read_into(self._position, view)
@@ -70,7 +69,7 @@ class DraftFile(_File):
         super().__init__(draft.read_into, lambda: draft.size)
         self._draft = draft
 
-    def write(self, buffer: Any) -> int:
+    def write(self, buffer: memoryview) -> int:
         view = memoryview(buffer).cast("B")
         self._attempt(self._draft.write, self._position, view)
         self._position += len(view)
@@ -84,7 +83,7 @@ class DraftFile(_File):
     def flush(self) -> None:
         """The commit syncs."""
 
-    def _attempt(self, change: Callable[..., None], *arguments: Any) -> None:
+    def _attempt(self, change: Callable[..., None], *arguments: object) -> None:
         if self.failure is None:
             try:
                 change(*arguments)
@@ -109,7 +108,7 @@ def uninterrupted() -> Iterator[None]:
             handler(*arguments)
 
 
-def open_file(source: _File, mode: str, **options: Any) -> h5py.File:
+def open_file(source: _File, mode: str, **options: object) -> h5py.File:
     """Open a file object with h5py."""
     try:
         return h5py.File(source, mode, **options)

@@ -3,7 +3,6 @@
 import json
 from array import array
 from collections.abc import Mapping
-from typing import Any
 
 import h5py
 import numpy as np
@@ -12,7 +11,7 @@ from lumen_store.core.errors import FormatError
 from lumen_store.core.limits import MAX_METADATA_BYTES
 from lumen_store.format.hdf5.file import guarded, reading
 from lumen_store.format.manifest import ATTRIBUTE, damaged
-from lumen_store.format.protocol import altered, plain_dtype
+from lumen_store.format.protocol import Document, altered, plain_dtype
 from lumen_store.storage.journal import RESERVED
 from lumen_store.storage.layout import ArraySpec, Layout
 from lumen_store.storage.volume import Volume
@@ -23,7 +22,7 @@ FILTERS = {"zlib": 1, "blosc": 32001, "zstd": 32015}
 _MISSING_CHUNKS = 1 << 22
 
 
-def read_manifest(volume: Volume, version: bytes) -> Any:
+def read_manifest(volume: Volume, version: bytes) -> Document | None:
     """Return the root attribute, or `None` in another tool's file."""
     with reading(volume, version) as file:
         if ATTRIBUTE not in file.attrs:
@@ -34,7 +33,8 @@ def read_manifest(volume: Volume, version: bytes) -> Any:
             raise FormatError(
                 f"{volume.address} has {size:,} bytes of metadata; the limit is {MAX_METADATA_BYTES:,}."
             )
-        return json.loads(file.attrs[ATTRIBUTE])
+        document: Document = json.loads(file.attrs[ATTRIBUTE])
+        return document
 
 
 def filters_of(dataset: h5py.Dataset) -> list[int]:

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate
-from typing import Any
 
 import h5py
 import numpy as np
@@ -62,7 +61,7 @@ class Hdf5Sink:
         self.tails: dict[str, tuple[tuple[int, ...], Bytes]] = {}
         self._store = transaction.store
         self._target = DraftFile(transaction.edit("") if keep else transaction.create(""))
-        self._file: Any = None
+        self._file: h5py.File = None
         with self.checked():
             self._file = open_file(self._target, "r+" if keep else "w", libver=_VERSION, **_ALIGNMENT)
             # Made first and changed in place, so that every commit changes the page that readers watch.
@@ -122,18 +121,16 @@ class Hdf5Sink:
     def inherit(self, path: str) -> None:
         self._inherited.append(path)
 
-    def set_attributes(self, group: str, attributes: Mapping[str, Any]) -> None:
+    def set_attributes(self, group: str, attributes: Mapping[str, object]) -> None:
         with self.checked():
             found = self._file[group].attrs
             for name, value in attributes.items():
                 if name not in found:
                     found[name] = value
-                elif not np.array_equal(
-                    found[name], value
-                ):  # In place, so that appends leave no unused space.
-                    found.modify(name, value)
+                elif not np.array_equal(found[name], np.asarray(value)):
+                    found.modify(name, value)  # In place, so that appends leave no unused space.
 
-    def finish(self, manifest: dict[str, Any]) -> None:
+    def finish(self, manifest: Mapping[str, object]) -> None:
         with self.checked():
             if self._inherited or self._kind == "rebuild":
                 self._carry_over()

@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
 
 from lumen_store.core.limits import MAX_METADATA_BYTES
 from lumen_store.format.manifest import ATTRIBUTE, damaged
-from lumen_store.format.protocol import altered, plain_dtype
+from lumen_store.format.protocol import Document, altered, plain_dtype
 from lumen_store.format.zarr.shards import ShardIndex, file_layout
 from lumen_store.storage import codecs
 from lumen_store.storage.journal import RESERVED
@@ -20,7 +19,7 @@ _MISSING_CHUNKS = 1 << 20
 _LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 
 
-def read_json(volume: Volume, name: str) -> dict[str, Any] | None:
+def read_json(volume: Volume, name: str) -> Document | None:
     """Return a metadata file, or `None` if there is none."""
     if (data := volume.read_file(name, MAX_METADATA_BYTES)) is None:
         return None
@@ -33,15 +32,15 @@ def read_json(volume: Volume, name: str) -> dict[str, Any] | None:
     return document
 
 
-def read_manifest(volume: Volume, version: bytes) -> Any:
+def read_manifest(volume: Volume, version: bytes) -> Document | None:
     """Return the root attribute, or `None` in another tool's store."""
-    manifest = (read_json(volume, ROOT) or {}).get("attributes", {}).get(ATTRIBUTE)
+    manifest: Document | None = (read_json(volume, ROOT) or {}).get("attributes", {}).get(ATTRIBUTE)
     if manifest is None and volume.size(f"{RESERVED}/{ROOT}") is not None:
         raise damaged(volume.address, f"{ROOT} or its attribute {ATTRIBUTE!r} is missing")
     return manifest
 
 
-def group_json(attributes: Mapping[str, Any]) -> bytes:
+def group_json(attributes: Mapping[str, object]) -> bytes:
     """Return a group's metadata."""
     return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
 
@@ -51,7 +50,7 @@ def shard_name(path: str, spec: ArraySpec, number: int) -> str:
     return f"{path}/c.{number}{'.0' * len(spec.cell)}"
 
 
-def array_json(path: str, spec: ArraySpec) -> dict[str, Any]:
+def array_json(path: str, spec: ArraySpec) -> Document:
     """Return an array's metadata."""
     dtype, cell = plain_dtype(spec), [max(size, 1) for size in spec.cell]
     blosc = {"cname": "lz4", "clevel": codecs.BLOSC_LEVEL, "shuffle": "shuffle", "typesize": dtype.itemsize}
@@ -94,7 +93,7 @@ def layouts(volume: Volume, version: bytes, specs: Mapping[str, ArraySpec]) -> l
     return [_layout(volume, path, spec) for path, spec in specs.items()]
 
 
-def _essentials(document: Mapping[str, Any]) -> dict[str, Any]:
+def _essentials(document: Document) -> Document:
     """Return what decides the values that any reader sees. Other tools rewrite the rest as they like."""
     try:
         sharding = document["codecs"][0]["configuration"]

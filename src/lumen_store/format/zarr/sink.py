@@ -4,7 +4,6 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any
 
 import numpy as np
 
@@ -70,11 +69,11 @@ class ZarrSink:
     def inherit(self, path: str) -> None:
         self._inherited.add(path)
 
-    def set_attributes(self, group: str, attributes: Mapping[str, Any]) -> None:
+    def set_attributes(self, group: str, attributes: Mapping[str, object]) -> None:
         others = {} if group in self._groups else self._attributes(group)
         self._transaction.create(f"{group}/{ROOT}", group_json({**others, **attributes}))
 
-    def finish(self, manifest: dict[str, Any]) -> None:
+    def finish(self, manifest: Mapping[str, object]) -> None:
         for folder in self._retired:
             if folder not in self._groups:
                 self._transaction.remove(folder)
@@ -85,12 +84,12 @@ class ZarrSink:
     def abandon(self) -> None:
         """No file is held open."""
 
-    def _attributes(self, path: str) -> dict[str, Any]:
+    def _attributes(self, path: str) -> dict[str, object]:
         """Return the attributes that other tools have given a node."""
         return dict(json.loads((self._transaction.store / path / ROOT).read_bytes()).get("attributes", {}))
 
 
-def _describe(transaction: Transaction, path: str, spec: ArraySpec, attributes: dict[str, Any]) -> None:
+def _describe(transaction: Transaction, path: str, spec: ArraySpec, attributes: dict[str, object]) -> None:
     transaction.create(
         f"{path}/{ROOT}", json.dumps(array_json(path, spec) | {"attributes": attributes}).encode()
     )
@@ -105,7 +104,7 @@ class _Shards:
         path: str,
         spec: ArraySpec,
         existing: Layout | None,
-        attributes: dict[str, Any],
+        attributes: dict[str, object],
     ) -> None:
         self._transaction, self._path, self._spec, self._existing = transaction, path, spec, existing
         self._attributes = attributes
