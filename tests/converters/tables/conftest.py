@@ -1,26 +1,26 @@
-import pickle
+import shutil
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
-from lumen_store.converters.source import Skipped, SourceInfo
-from lumen_store.converters.tables import CsvSource, blocks
-from lumen_store.core.ragged import Ragged, to_strings
-from lumen_store.core.schema import dtype_name, is_string
+import lumen_store as ls
 
 
 @dataclass
 class Table:
-    """What a driver gave, as Python values with `None` for NaN and names for classes."""
+    """What a conversion stored, as Python values with `None` for NaN and names for classes."""
 
-    info: SourceInfo
+    info: object
     values: dict
     skipped: int
 
     @property
     def types(self):
-        return {name: dtype_name(column) for name, column in self.info.columns.items()}
+        return {
+            name: getattr(column.dtype, "__name__", str(column.dtype))
+            for name, column in self.info.columns.items()
+        }
 
     @property
     def notes(self):
@@ -34,12 +34,8 @@ def plain(value):
 
 
 def values_of(cells, column):
-    if is_string(column):
-        return to_strings(cells, text=column.dtype is str).tolist()
-    assert cells.dtype == column.dtype
-    if isinstance(cells, Ragged):
+    if isinstance(cells, ls.Ragged):
         return [plain(cell.tolist()) for cell in cells]
-    assert cells.shape[1:] == column.shape
     if column.classes is not None:
         return [[*column.classes, None][code] for code in cells]
     if cells.dtype.kind in "Mm":
@@ -47,38 +43,34 @@ def values_of(cells, column):
     return plain(cells.tolist())
 
 
-@pytest.fixture(scope="session")
-def drain():
-    def drain(source):
-        info = source.describe()
-        table = Table(info, {name: [] for name in info.columns}, 0)
-        for item in source.batches():
-            for output in pickle.loads(pickle.dumps(item))() if callable(item) else [item]:
-                if isinstance(output, Skipped):
-                    table.skipped += output.count
-                    continue
-                assert list(output) == list(info.columns)
-                for name, cells in output.items():
-                    table.values[name] += values_of(cells, info.columns[name])
-        assert {len(cells) + table.skipped for cells in table.values.values()} == {info.inputs}
-        return table
+@pytest.fixture
+def drain(tmp_path_factory):
+    """Convert a source, and read the store."""
+    path = tmp_path_factory.mktemp("drained") / "t.zarr"
+
+    def drain(source, **options):
+        shutil.rmtree(path, ignore_errors=True)
+        report = ls.convert(source, path, **options)
+        with ls.open(path) as store:
+            values = {name: values_of(cells, store.columns[name]) for name, cells in store[:].items()}
+        return Table(report, values, sum(one.count for one in report.skipped))
 
     return drain
 
 
 @pytest.fixture
 def read(tmp_path, drain):
-    """Read text as the file `t.csv`."""
+    """Convert text as the file `t.csv`."""
 
-    def read(text, source=CsvSource, **options):
+    def read(text, kind="csv", **options):
         path = tmp_path / "t.csv"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return drain(source([path], **options))
+        return drain(path, kind=kind, **options)
 
     return read
 
 
 @pytest.fixture(params=["one block", "many blocks"])
-def block_sizes(request, monkeypatch):
+def block_sizes(request, sizes):
     if request.param == "many blocks":
-        monkeypatch.setattr(blocks, "BLOCK_BYTES", 4)
+        sizes.text_block_bytes = 4

@@ -1,6 +1,8 @@
+import itertools
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
+import deltalake
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -8,7 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from lumen_store.converters.tables import ArrowSource, ParquetSource
+import lumen_store as ls
+from lumen_store.converters.tables.arrow import ParquetSource
+from lumen_store.converters.tables.options import TableOptions
 from lumen_store.core.errors import InputError, LumenStoreWarning
 from lumen_store.core.schema import Column
 
@@ -22,13 +26,13 @@ def convert(request, tmp_path, drain):
     def convert(data, **options):
         table = pa.table(data)
         if request.param == "stream":
-            return drain(ArrowSource(table.to_reader(2), **options))
+            return drain(table.to_reader(2), **options)
         if request.param == "arrow":
             with pa.ipc.new_file(tmp_path / "t.arrow", table.schema) as file:
                 file.write_table(table, 2)
-            return drain(ArrowSource([tmp_path / "t.arrow"], **options))
+            return drain([tmp_path / "t.arrow"], **options)
         pq.write_table(table, tmp_path / "t.parquet", row_group_size=2)
-        return drain(ParquetSource([tmp_path / "t.parquet"], **options))
+        return drain([tmp_path / "t.parquet"], **options)
 
     return convert
 
@@ -126,22 +130,22 @@ def test_parquet_files_share_the_type_that_holds_them_all(tmp_path, drain):
     paths = [tmp_path / f"{n}.parquet" for n in range(3)]
     for path, table in zip(paths, tables, strict=True):
         pq.write_table(pa.table(table), path)
-    assert drain(ParquetSource(paths[:2])).values == {"a": [1, 0.5], "b": [[], [1]]}
+    assert drain(paths[:2]).values == {"a": [1, 0.5], "b": [[], [1]]}
     with pytest.warns(LumenStoreWarning, match="2.parquet: column 'a', row 1: 'x' is not a number"):
-        assert drain(ParquetSource(paths)).values["a"] == ["1", "0.5", "x"]
-    assert drain(ParquetSource(paths, dtypes={"a": str})).values["a"] == ["1", "0.5", "x"]
+        assert drain(paths).values["a"] == ["1", "0.5", "x"]
+    assert drain(paths, dtypes={"a": str}).values["a"] == ["1", "0.5", "x"]
 
 
 def test_a_file_with_no_rows_has_no_say_in_the_types(tmp_path, drain):
     paths = [tmp_path / "a.parquet", tmp_path / "b.parquet"]
     for path, cells in zip(paths, [pa.array([], pa.string()), pa.array([1], pa.int8())], strict=True):
         pq.write_table(pa.table({"x": cells}), path)
-    assert drain(ParquetSource(paths)).types == {"x": "int8"}
+    assert drain(paths).types == {"x": "int8"}
 
 
 def test_each_row_group_is_a_piece_that_can_run_again(tmp_path):
     pq.write_table(pa.table({"x": range(5)}), tmp_path / "t.parquet", row_group_size=2)
-    source = ParquetSource([tmp_path / "t.parquet"])
+    source = ParquetSource([tmp_path / "t.parquet"], TableOptions())
     source.describe()
     pieces = list(source.batches())
     runs = [[x for batch in piece() for x in batch["x"]] for piece in pieces * 2]
@@ -157,16 +161,16 @@ def test_frames_of_pandas_and_polars_are_sources(drain):
         pl.DataFrame(data).cast({"k": pl.Categorical}),
     ]
     for frame in frames:
-        assert drain(ArrowSource(frame, label="k")).values == expected
+        assert drain(frame, label="k").values == expected
 
 
 def test_what_is_no_table_is_refused(read, drain):
     with pytest.raises(InputError, match="t.csv can't be read"):
-        read("a,b\n1,2\n", ParquetSource)
+        read("a,b\n1,2\n", "parquet")
     with pytest.raises(InputError, match="t.csv can't be read"):
-        read("a,b\n1,2\n", ArrowSource)
+        read("a,b\n1,2\n", "arrow")
     with pytest.raises(InputError, match="several columns named 'x'"):
-        drain(ArrowSource(pa.table([[1], [2]], ["x", "x"])))
+        drain(pa.table([[1], [2]], ["x", "x"]))
 
 
 @pytest.mark.parametrize(("year", "unit"), [(9999, "us"), (1, "us"), (2200, "ns")])
@@ -175,7 +179,7 @@ def test_the_times_of_spark_never_wrap(tmp_path, drain, year, unit):
     table = pa.table({"t": times, "s": [{"t": time} for time in times]})
     pq.write_table(table, tmp_path / "t.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
     expected = [time and str(np.datetime64(time, unit)) for time in times]
-    assert drain(ParquetSource([tmp_path / "t.parquet"])).values == {"t": expected, "s.t": expected}
+    assert drain([tmp_path / "t.parquet"]).values == {"t": expected, "s.t": expected}
 
 
 def test_missing_applies_to_typed_cells_as_they_are_spelled(convert):
@@ -187,5 +191,40 @@ def test_partition_folders_become_columns(tmp_path, drain):
     table = pa.table({"x": [1, 2, 3], "year": [2023, 2024, None], "site": ["01", "a/b=c", "a/b=c"]})
     pq.write_to_dataset(table, tmp_path, partition_cols=["year", "site"])
     paths = sorted(tmp_path.rglob("*.parquet"))
-    assert drain(ParquetSource(paths)).values == table.to_pydict()
-    assert drain(ParquetSource(paths, columns=["year"])).values == {"year": [2023, 2024, None]}
+    assert drain(paths).values == table.to_pydict()
+    assert drain(paths, columns=["year"]).values == {"year": [2023, 2024, None]}
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_a_tensor_has_the_axes_of_its_permutation(drain, order):
+    stored = np.arange(3 * 24).reshape(3, 2, 3, 4)
+    kind = pa.fixed_shape_tensor(pa.int64(), (2, 3, 4), permutation=order)
+    tensors = kind.wrap_array(pa.array(list(stored.reshape(3, 24)), kind.storage_type))
+    expected = [cell.transpose(order).tolist() for cell in stored]
+    assert drain(pa.table({"x": tensors[1:]})).values["x"] == expected[1:]
+    with_null = pa.table({"x": tensors.take(pa.array([2, None, 0]))})
+    assert drain(with_null).values["x"] == [expected[2], [], expected[0]]
+
+
+def test_a_delta_table_is_refused_with_the_call_that_gives_its_current_rows(tmp_path, drain):
+    folder = tmp_path / "sales"
+    deltalake.write_deltalake(folder, pa.table({"id": [1, 2, 3], "shop": list("aaa")}), partition_by=["shop"])
+    deltalake.DeltaTable(folder).delete("id = 2")
+    for source in (folder, folder / "shop=a", f"{folder}/*/*.parquet"):
+        with pytest.raises(ls.FormatError, match="Delta") as refusal:
+            drain(source)
+    call = str(refusal.value).split("`")[-2]
+    assert drain(eval(call)).values == {"id": [1, 3], "shop": ["a", "a"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "log"), [("Iceberg", "metadata/00001-a.metadata.json"), ("Hudi", ".hoodie/hoodie.properties")]
+)
+def test_files_that_a_log_may_have_replaced_are_refused(tmp_path, drain, name, log):
+    for file in (log, "data/0.parquet"):
+        (tmp_path / file).parent.mkdir()
+    pq.write_table(pa.table({"x": [1]}), tmp_path / "data/0.parquet")
+    assert drain(tmp_path).values == {"x": [1]}
+    (tmp_path / log).write_text("{}")
+    with pytest.raises(ls.FormatError, match=name):
+        drain(tmp_path)

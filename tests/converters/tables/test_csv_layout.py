@@ -11,7 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lumen_store.converters.tables import CsvSource, blocks
+import lumen_store as ls
+from lumen_store.converters.tables.csv import CsvSource
+from lumen_store.converters.tables.options import CsvOptions
 from lumen_store.core.errors import FormatError, InputError, NotFoundError
 
 pytestmark = pytest.mark.usefixtures("block_sizes")
@@ -226,7 +228,7 @@ def test_words_between_spaces_are_read_as_r_writes_them(tmp_path, read, drain):
         "b": ["x", "NA"],
     }
     (path := tmp_path / "t.txt").write_text("name group x\nAda a 1.5\nAlan b 2\n")
-    assert drain(CsvSource([path])).values == {"name": ["Ada", "Alan"], "group": ["a", "b"], "x": [1.5, 2]}
+    assert drain([path]).values == {"name": ["Ada", "Alan"], "group": ["a", "b"], "x": [1.5, 2]}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
@@ -269,26 +271,26 @@ def test_files_are_joined_by_column_name(tmp_path, drain):
     paths = [tmp_path / name for name in "abc"]
     for path, text in zip(paths, ["x,y\n1,a\n", "y;x\nb;2.5\n", "x,z\n3,c\n"], strict=True):
         path.write_text(text)
-    assert drain(CsvSource(paths[:2])).values == {"x": [1, 2.5], "y": ["a", "b"]}
+    assert drain(paths[:2]).values == {"x": [1, 2.5], "y": ["a", "b"]}
     with pytest.raises(InputError, match="lacks the column 'z'.*--columns"):
-        drain(CsvSource(paths))
-    assert drain(CsvSource(paths, columns=["x"])).values == {"x": [1, 2.5, 3]}
+        drain(paths)
+    assert drain(paths, columns=["x"]).values == {"x": [1, 2.5, 3]}
 
 
 def test_a_file_that_changes_between_the_passes_is_refused(tmp_path):
     path = tmp_path / "t.csv"
     path.write_text("x,k\n1,a\n")
-    source = CsvSource([path], label="k")
+    source = CsvSource([path], CsvOptions(label="k"))
     source.describe()
     path.write_text("x,k\n1,other\n")
     with pytest.raises(InputError, match="changed while it was read"):
         list(source.batches())
 
 
-def test_input_past_a_limit_is_refused(read, monkeypatch):
+def test_input_past_a_limit_is_refused(read, sizes):
     with pytest.raises(FormatError, match="limit is 20,000"):
         read("1," * 20_001 + "\n")
-    monkeypatch.setattr(blocks, "MAX_ROW_BYTES", 50)
+    sizes.most_row_bytes = 50
     with pytest.raises(FormatError, match="row 3 is over the limit"):
         read('a,b\n1,x\n2,"y\n' + "3,z\n" * 50)
 
@@ -314,4 +316,38 @@ def test_a_wrong_option_is_named(read, options):
 
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(NotFoundError, match="none.csv"):
-        CsvSource([tmp_path / "none.csv"])
+        ls.convert(tmp_path / "none.csv", tmp_path / "t.zarr")
+
+
+@pytest.mark.parametrize("dashes", ["-,-", "--,", "—,—", "-----,-------"])
+def test_dashes_under_the_names_are_no_row(read, dashes):
+    assert read(f"a,b\n{dashes}\n1,2\n3,4\n").values == {"a": [1, 3], "b": [2, 4]}
+
+
+def test_dashes_are_a_row_where_the_header_is_said_to_be_one_row(read):
+    assert read("a,b\n-,-\n1,2\n", header=True).values == {"a": [None, 1], "b": [None, 2]}
+
+
+def test_the_name_of_an_index_below_two_header_rows_is_no_row(read):
+    table = read(",x,x\n,min,max\nplot,,\na,1,2\nb,3,4\n")
+    assert table.values == {"plot": ["a", "b"], "x min": [1, 3], "x max": [2, 4]}
+
+
+def test_one_year_is_a_name_only_above_values_of_another_size(read):
+    assert list(read("town,2019\nA,0.5\nB,-1.5\n").values) == ["town", "2019"]
+    with pytest.raises(InputError, match="names or data"):
+        read("Bob,2000\nAnn,1850.5\nEve,999.5\n")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    ["a,1\nb,2\nSource: own survey,", "a,1\nb,2\n\nAll are estimates,", "1,1\n2,2\n3,3\nAll are estimates,"],
+)
+def test_a_footnote_is_refused_unless_it_is_called_data(read, rows):
+    with pytest.raises(InputError, match="footnote.*--dtypes id=str"):
+        read(f"id,n\n{rows}\n")
+    assert read(f"id,n\n{rows}\n", dtypes={"id": "str"}).values["n"][-1] is None
+
+
+def test_a_last_text_without_its_label_is_a_row(read):
+    assert read("text,n\nvery good,1\nnot good,0\nso so,\n").values["n"] == [1, 0, None]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lumen_store.converters.tables.forms import form_of, profile_of
-from lumen_store.converters.tables.messages import Place
+from lumen_store.converters.tables.messages import CellPlace
 from lumen_store.core.errors import InputError, LumenStoreWarning
 
 LONG = 2**53 + 1
@@ -209,8 +209,31 @@ def test_a_value_that_the_asked_type_cannot_hold_is_refused(column, cells, dtype
 )
 def test_the_shapes_of_cells_have_the_forms_of_the_cells(cells):
     forms = list(map(form_of, cells))
-    profile = profile_of(pa.array(["9", *cells])[1:], Place("t", range(len(cells))), None)
+    profile = profile_of(pa.array(["9", *cells])[1:], CellPlace("t", range(len(cells))), None)
     assert profile.counts == Counter(forms)
     assert [(form, cell) for form, (_, cell) in profile.first.items()] == [
         (form, cells[forms.index(form)]) for form in dict.fromkeys(forms)
     ]
+
+
+@pytest.mark.parametrize(("form", "cell"), [("%Y-%m", "2024-03"), ("%b %Y", "Mar 2024")])
+def test_a_date_format_applies_to_the_words_that_it_fits(read, form, cell):
+    table = read(f"month,town,n\n{cell},Ulm,1\n,Bonn,2\n", date_format=form)
+    assert table.values == {"month": ["2024-03-01", None], "town": ["Ulm", "Bonn"], "n": [1, 2]}
+
+
+def test_a_spreadsheets_numbers_for_dates_are_refused_with_both_ways_to_read_them(read):
+    text = "StartDate,update\n45322,45322\n45323.5,45323\n"
+    with pytest.raises(InputError, match="'StartDate', row 2.*--date-format excel.*StartDate=float64"):
+        read(text)
+    dates = read(text, dtypes={"StartDate": "datetime64[s]"}, date_format="excel")
+    assert dates.values == {
+        "StartDate": ["2024-01-31T00:00:00", "2024-02-01T12:00:00"],
+        "update": [45322, 45323],
+    }
+    assert read(text, dtypes={"StartDate": "float64"}).values["StartDate"] == [45322, 45323.5]
+    assert read("date,n\n20240131,1\n").values["date"] == [20240131]
+
+
+def test_codes_that_spell_one_power_of_ten_are_two_classes(read):
+    assert read("x,well\n1,1E2\n2,10E1\n", label="well").values["label"] == ["1E2", "10E1"]

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
@@ -52,10 +53,42 @@ def test_tables_do_not_need_pandas(tmp_path):
                 if name == "pandas":
                     raise ModuleNotFoundError(name)
         sys.meta_path.insert(0, Absent())
-        from lumen_store.converters.tables import CsvSource
-        source = CsvSource(["t.csv"], label="k")
-        source.describe()
-        print(*(cells[0] for batch in source.batches() for cells in batch.values()))
+        import lumen_store as ls
+        ls.convert("t.csv", "t.zarr", label="k")
+        print(*ls.open("t.zarr")[0].values())
     """
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert output == "1.0 True 2024-01-31T01:00:00 0\n"
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.jsonl", "t.xlsx", "t.h5"])
+def test_a_git_lfs_pointer_is_no_table(tmp_path, drain, name):
+    (tmp_path / name).write_text(
+        f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 12\n"
+    )
+    with pytest.raises(ls.InputError, match="git lfs pull"):
+        drain(tmp_path / name)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+@pytest.mark.parametrize("labels", [["b", "a"], [1.5, 2.5], [2000, 3000]])
+def test_only_a_file_that_is_held_out_may_lack_the_label(tmp_path, drain, suffix, labels):
+    def save(folder, **tables):
+        (tmp_path / folder).mkdir()
+        write = pyarrow.csv.write_csv if suffix == ".csv" else pq.write_table
+        for name, columns in tables.items():
+            write(pa.table(columns), tmp_path / folder / f"{name}{suffix}")
+        return tmp_path / folder
+
+    labelled, bare = {"x": [1, 2], "y": labels}, {"x": [3]}
+    usual = save("usual", train=labelled, test=bare)
+    with pytest.raises(ls.InputError, match="--label y"):
+        drain(usual)
+    assert drain(usual, label="y").values == {
+        "x": [3, 1, 2],
+        "label": [None, *labels],
+        "split": ["test", "train", "train"],
+    }
+    for odd in (save("swapped", train=bare, test=labelled), save("unnamed", a=labelled, b=bare)):
+        with pytest.raises(ls.InputError, match="lacks the column 'y'"):
+            drain(odd, label="y")

@@ -8,7 +8,6 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from lumen_store.converters.tables import ArrowSource, ParquetSource
 from lumen_store.core.errors import LumenStoreWarning
 
 pytestmark = pytest.mark.usefixtures("block_sizes")
@@ -21,10 +20,10 @@ NOON = datetime(2024, 1, 2, 12)
 def convert(request, tmp_path, drain):
     def convert(frame, **options):
         if request.param == "frame":
-            return drain(ArrowSource(frame, **options))
+            return drain(frame, **options)
         save = frame.to_parquet if isinstance(frame, pd.DataFrame) else frame.write_parquet
         save(tmp_path / "t.parquet", row_group_size=2)
-        return drain(ParquetSource([tmp_path / "t.parquet"], **options))
+        return drain([tmp_path / "t.parquet"], **options)
 
     return convert
 
@@ -80,7 +79,7 @@ def test_each_type_of_polars_keeps_its_values(convert, cells, dtype, values):
     ],
 )
 def test_columns_that_a_frame_cannot_export_keep_their_values(drain, frame, values):
-    assert drain(ArrowSource(frame)).values == {"x": values}
+    assert drain(frame).values == {"x": values}
 
 
 @pytest.mark.parametrize(
@@ -95,8 +94,8 @@ def test_columns_that_a_frame_cannot_export_keep_their_values(drain, frame, valu
 def test_objects_that_no_type_holds_are_text_with_a_warning(drain, cells, texts):
     frame = pd.DataFrame({"x": cells})
     with pytest.warns(LumenStoreWarning, match="'x'.*kept as text"):
-        assert drain(ArrowSource(frame)).values == {"x": texts}
-    assert drain(ArrowSource(frame, dtypes={"x": str})).values == {"x": texts}
+        assert drain(frame).values == {"x": texts}
+    assert drain(frame, dtypes={"x": str}).values == {"x": texts}
     assert frame["x"].tolist() == cells
 
 
@@ -116,7 +115,7 @@ def test_pandas_types_in_a_file_are_known_before_pandas_is_imported(tmp_path):
 
 
 def test_intervals_are_classes_in_the_order_of_their_bounds(drain):
-    table = drain(ArrowSource(pd.DataFrame({"x": pd.cut([50, 1, 7, 200], [0, 5, 10, 100])}), label="x"))
+    table = drain(pd.DataFrame({"x": pd.cut([50, 1, 7, 200], [0, 5, 10, 100])}), label="x")
     assert [name[:3] for name in table.info.columns["label"].classes] == ["(0,", "(5,", "(10"]
     assert table.values["label"] == ["(10, 100]", "(0, 5]", "(5, 10]", None]
 

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from lumen_store.converters.tables import IrisSource
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import Column
 
@@ -13,7 +12,7 @@ def test_all_nine_layouts_give_the_standard_columns(data_dir, drain):
     paths = sorted((data_dir / "iris").iterdir())
     assert len(paths) == 9
     for path in paths:
-        table = drain(IrisSource([path]))
+        table = drain(path, kind="iris")
         assert table.info.columns == {
             "features": Column("float32", (4,)),
             "label": Column("int64", classes=SPECIES),
@@ -31,7 +30,7 @@ def test_all_nine_layouts_give_the_standard_columns(data_dir, drain):
     ],
 )
 def test_measurements_come_in_the_standard_order(read, text):
-    assert read(text, IrisSource).values == {"features": [[5.5, 3.5, 1.5, 0.5]], "label": ["virginica"]}
+    assert read(text, "iris").values == {"features": [[5.5, 3.5, 1.5, 0.5]], "label": ["virginica"]}
 
 
 @pytest.mark.parametrize(
@@ -39,4 +38,4 @@ def test_measurements_come_in_the_standard_order(read, text):
 )
 def test_another_table_is_refused(read, text, message):
     with pytest.raises(InputError, match=message):
-        read(text, IrisSource)
+        read(text, "iris")

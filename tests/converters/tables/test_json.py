@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lumen_store.converters.tables import JsonLinesSource, blocks
+import lumen_store as ls
 from lumen_store.converters.tables import json as driver
 from lumen_store.core.errors import InputError, LumenStoreWarning
 
@@ -20,7 +20,7 @@ def column(request, read, block_sizes):
         text = (
             "\n".join(map(json.dumps, records)) if request.param == "lines" else json.dumps(records, indent=2)
         )
-        return read(text, JsonLinesSource, **options)
+        return read(text, "json", **options)
 
     return column
 
@@ -75,8 +75,8 @@ def test_a_long_number_is_never_rounded(column, cells):
     assert column(cells, dtypes={"x": str}).values["x"][1:] == ["1", str(LONG)]
 
 
-def test_arrow_reads_lines_as_python_does(read, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 64)
+def test_arrow_reads_lines_as_python_does(read, monkeypatch, sizes):
+    sizes.text_block_bytes = 64
     kinds = [
         0,
         0.25,
@@ -104,7 +104,7 @@ def test_arrow_reads_lines_as_python_does(read, monkeypatch):
         monkeypatch.setattr(driver, "_by_arrow", reader)
         with warnings.catch_warnings(action="ignore", category=LumenStoreWarning):
             try:
-                table = read(text, JsonLinesSource)
+                table = read(text, "json")
             except InputError as error:
                 return str(error)
         return list(table.info.columns.items()), table.values, table.info.missing
@@ -120,18 +120,18 @@ def test_arrow_reads_lines_as_python_does(read, monkeypatch):
 
 def test_one_object_of_columns_is_not_a_row_in_silence(read):
     with pytest.raises(InputError, match="is one object.*put it between"):
-        read('{"a": {"0": 1, "1": 2}}', JsonLinesSource)
-    assert read('[{"a": {"0": 1, "1": 2}}]', JsonLinesSource).values == {"a.0": [1], "a.1": [2]}
+        read('{"a": {"0": 1, "1": 2}}', "json")
+    assert read('[{"a": {"0": 1, "1": 2}}]', "json").values == {"a.0": [1], "a.1": [2]}
 
 
 def test_json_takes_an_encoding(read):
-    assert read('[{"a": "é"}]'.encode("utf-16"), JsonLinesSource, encoding="utf-16").values == {"a": ["é"]}
+    assert read('[{"a": "é"}]'.encode("utf-16"), "json", encoding="utf-16").values == {"a": ["é"]}
 
 
 @pytest.mark.usefixtures("block_sizes")
 def test_keys_may_come_late_nest_and_go_missing(read):
     text = '\ufeff{"a": 1, "m": null}\r\n \r\n{"m": {"k": "x"}, "a": 2}\r{"a": 3, "late": 5}'
-    table = read(gzip.compress(text.encode()), JsonLinesSource, label="m.k")
+    table = read(gzip.compress(text.encode()), "json", label="m.k")
     assert table.values == {"a": [1, 2, 3], "label": [None, "x", None], "late": [None, None, 5]}
     assert table.info.missing == {"label": 2, "late": 2}
 
@@ -147,18 +147,65 @@ def test_numbers_written_as_text_are_converted_only_when_asked(column):
         ("\n", "is empty"),
         ("[]", "is empty"),
         ("[[1, 2]]", "row 1.*is a list"),
+        ('[{"a": 1}}', "row 1.*no comma or bracket"),
+        ('[{"a": "x\ny"}]', "row 1.*control character"),
         ('[{"a": 1}, null]', "row 2.*single value"),
-        ('[{"a": 1} {"a": 2}]', "row 1.*no comma"),
+        ('[{"a": 1} {"a": 2}]', "row 1.*Extra data"),
         ('[{"a": 1}, {"a": 2}', "row 2.*no comma or bracket"),
         ('[{"a": 1}]\n[{"a": 2}]', "after the end of the array"),
         ('{"a": 1}\n{"a": ' + "[" * 100_000, "row 2.*recursion"),
         ('{"a": 1}\n\n{"a": ', "row 3.*not a JSON object"),
         ('{"a": "\\ud83d"}', "row 1.*half a character"),
-        ('{"a.b": 1, "a": {"b": 2}}', "row 1.*'a.b'"),
+        ('[{"a.b": 1, "a": {"b": 2}}]', "row 1.*'a.b'"),
         ('{"a": "é"}'.encode("cp1252"), "not UTF-8"),
     ],
     ids=lambda value: str(value)[:30],
 )
 def test_a_broken_line_is_named(read, text, message):
     with pytest.raises(InputError, match=message):
-        read(text, JsonLinesSource)
+        read(text, "json")
+
+
+@pytest.mark.usefixtures("block_sizes")
+def test_an_array_is_cut_only_between_its_items(read):
+    @given(st.lists(st.text('\\",[]{}é\n '), min_size=1, max_size=5), st.sampled_from([None, 1]))
+    def check(texts, indent):
+        rows = [{"x": text, "y": [1, 2]} for text in texts]
+        table = read(json.dumps(rows, indent=indent, ensure_ascii=False), "json")
+        assert table.values == {"x": texts, "y": [[1, 2]] * len(texts)}
+
+    check()
+
+
+@pytest.mark.parametrize("odd", ["null", "3", "[]"])
+def test_a_late_item_that_is_no_object_is_refused(read, sizes, odd):
+    sizes.text_block_bytes = 16
+    for late in (f'{odd},{{"a":1}}', f'{{"a":1}},{odd}'):
+        with pytest.raises(InputError, match="is not a JSON object"):
+            read("[" + '{"a":1},' * 9 + late + "]", "json")
+
+
+def test_a_row_past_the_limit_is_refused_for_its_size(read, sizes):
+    sizes.text_block_bytes, sizes.most_row_bytes = 8, 50
+    with pytest.raises(ls.FormatError, match="row 2 is over the limit"):
+        read(json.dumps([{"a": ""}, {"a": "x" * 500}]), "json")
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_the_rows_may_lie_under_one_key(read, indent):
+    document = {"version": 1, "about": {"by": "me"}, "data": [{"a": 1}, {"a": 2}]}
+    table = read(json.dumps(document, indent=indent), "json")
+    assert table.values == {"a": [1, 2]}
+    assert "'data'" in table.notes
+    with pytest.raises(InputError, match="'data', 'more'"):
+        read(json.dumps({**document, "more": [{"b": 1}]}, indent=indent), "json")
+
+
+def test_files_of_one_object_each_are_rows_unless_they_hold_rows(tmp_path, drain):
+    paths = [tmp_path / "a.json", tmp_path / "b.json"]
+    for number, path in enumerate(paths):
+        path.write_text(json.dumps({"n": number, "v": [1, 2]}, indent=2))
+    assert drain(paths).values == {"n": [0, 1], "v": [[1, 2], [1, 2]]}
+    paths[1].write_text(json.dumps({"results": [{"n": 1}]}))
+    with pytest.raises(InputError, match="b.json is one object"):
+        drain(paths)

@@ -1,6 +1,5 @@
 import pytest
 
-from lumen_store.converters.tables import survey
 from lumen_store.core.errors import ColumnNotFoundError, InputError
 from lumen_store.core.schema import Column
 
@@ -86,8 +85,8 @@ def test_a_label_of_measurements_keeps_its_values(labels):
     assert versions.values["label"] == ["1.10", "1.1", None, "10", "2"]
 
 
-def test_too_many_classes_are_refused(labels, monkeypatch):
-    monkeypatch.setattr(survey, "MAX_CLASSES", 2)
+def test_too_many_classes_are_refused(labels, sizes):
+    sizes.most_classes = 2
     with pytest.raises(InputError, match="the limit for classes"):
         labels(["a", "b", "c"])
 

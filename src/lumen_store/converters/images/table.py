@@ -23,7 +23,8 @@ from lumen_store.converters.inputs.archives import Absent
 from lumen_store.converters.names import folded, names_of
 from lumen_store.converters.options import spelled
 from lumen_store.converters.source import Skipped, SourceInfo
-from lumen_store.converters.table_bridge import TableDriver, TableOptions
+from lumen_store.converters.tables.options import TableOptions
+from lumen_store.converters.tables.table import TableDriver
 from lumen_store.core.errors import ColumnNotFoundError, InputError
 from lumen_store.core.schema import Column, listing
 from lumen_store.engine.conform import handed_out

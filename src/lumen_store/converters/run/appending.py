@@ -14,7 +14,7 @@ from lumen_store.converters.run.loop import Destination, written_here
 from lumen_store.converters.run.report import ConvertReport
 from lumen_store.converters.run.request import Request
 from lumen_store.converters.source import Rows, Skipped
-from lumen_store.converters.table_bridge import TableOptions
+from lumen_store.converters.tables.options import TableOptions
 from lumen_store.core.errors import InputError
 from lumen_store.core.joining import Case, Schema
 from lumen_store.core.schema import listing

@@ -7,7 +7,7 @@ import numpy as np
 
 from lumen_store.converters.names import folded, names_of
 from lumen_store.converters.source import SourceInfo
-from lumen_store.converters.table_bridge import TableOptions
+from lumen_store.converters.tables.options import TableOptions
 from lumen_store.core.classes import class_index
 from lumen_store.core.joining import with_classes
 from lumen_store.core.schema import Column, element_dtype, is_string, meaning_of, with_meaning

@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from lumen_store.converters.driver import Driver
 from lumen_store.converters.images.options import NamedFileOptions
 from lumen_store.converters.options import Flag, Options, flags_of
-from lumen_store.converters.table_bridge import TableOptions
+from lumen_store.converters.tables.options import TableOptions
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,13 @@ class Kind:
 
 
 KINDS = {
-    "csv": Kind("table_bridge:Csv", "table_bridge:CsvRecord", (".csv", ".tsv", ".tab", ".data")),
-    "parquet": Kind("table_bridge:Parquet", "table_bridge:TableOptions", (".parquet", ".pq")),
-    "arrow": Kind("table_bridge:Arrow", "table_bridge:TableOptions", (".arrow", ".feather")),
-    "jsonl": Kind("table_bridge:JsonLines", "table_bridge:JsonRecord", (".jsonl", ".ndjson")),
-    "json": Kind("table_bridge:JsonLines", "table_bridge:JsonRecord"),
-    "excel": Kind("table_bridge:Excel", "table_bridge:ExcelRecord", (".xlsx", ".xlsm")),
-    "iris": Kind("table_bridge:Iris"),
+    "csv": Kind("tables.csv:CsvSource", "tables.options:CsvOptions", (".csv", ".tsv", ".tab", ".data")),
+    "parquet": Kind("tables.arrow:ParquetSource", "tables.options:TableOptions", (".parquet", ".pq")),
+    "arrow": Kind("tables.arrow:ArrowSource", "tables.options:TableOptions", (".arrow", ".feather")),
+    "jsonl": Kind("tables.json:JsonLinesSource", "tables.options:JsonOptions", (".jsonl", ".ndjson")),
+    "json": Kind("tables.json:JsonLinesSource", "tables.options:JsonOptions"),
+    "excel": Kind("tables.excel:ExcelSource", "tables.options:ExcelOptions", (".xlsx", ".xlsm")),
+    "iris": Kind("tables.iris:IrisSource"),
     "images": Kind("images.source:ImageSource", "images.options:FolderOptions"),
     "webdataset": Kind("images.webdataset:WebDatasetSource", "images.options:ShardOptions"),
     "idx": Kind("arrays.idx:IdxSource"),

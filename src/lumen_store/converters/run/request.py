@@ -17,7 +17,7 @@ from lumen_store.converters.options import Options, flags_of
 from lumen_store.converters.run.kinds import ALL_KINDS, KINDS
 from lumen_store.converters.run.recognition import expand, files_of_kind, recognise, require_one_format
 from lumen_store.converters.source import Source
-from lumen_store.converters.table_bridge import TableOptions
+from lumen_store.converters.tables.options import TableOptions
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import listing
 from lumen_store.dataset import Dataset, Reader

@@ -5,16 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from numbers import Number
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lumen_store.converters.tables.messages import CHOOSE_COLUMNS, Place
+from lumen_store.converters.options import CHOOSE_COLUMNS
+from lumen_store.converters.tables.messages import CellPlace
 from lumen_store.core.spans import Array, Bytes, Index
-
-Arrow: TypeAlias = Any  # An Arrow array; pyarrow ships no types.
 
 FLOAT_EXACT = 1 << 53  # Every whole number up to this has a float64.
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
@@ -26,62 +25,77 @@ MIXED = pa.opaque(pa.large_string(), "mixed", "lumen-store")
 INTERVALS = pa.opaque(pa.large_string(), "intervals", "lumen-store")
 
 
-class Block(NamedTuple):
+class TableBlock(NamedTuple):
     """Some rows of a table, and how many among them were left out, by reason."""
 
-    columns: Mapping[str, Arrow]
-    place: Place
+    columns: Mapping[str, pa.Array]
+    place: CellPlace
     skipped: Mapping[str, int] = {}
 
 
-def without(block: Block, missing: Sequence[str]) -> Block:
+def without(block: TableBlock, missing: Sequence[str]) -> TableBlock:
     """Return a block with nulls for the cells that are spelled as one of `missing`."""
+    if not missing:
+        return block
     columns = dict(block.columns)
-    for name, array in block.columns.items() if missing else ():
+    for name, array in block.columns.items():
         if dtype_of(_plain(array[:0]).type) not in (object, bytes):
             absent = pc.is_in(as_text(array, block.place), pa.array(missing)).to_numpy(zero_copy_only=False)
             columns[name] = array.take(pa.array(np.arange(len(array)), mask=absent))
     return block._replace(columns=columns)
 
 
-def is_one_kind(values: Sequence[Any]) -> bool:
+def is_one_kind(values: Sequence[object]) -> bool:
     """Say whether Python values are alike. Arrow would take true for 1.0, and a time for its day."""
     kinds = set(map(type, values)) - {type(None)}
     return len({next(family for family in _FAMILIES if issubclass(kind, family)) for kind in kinds}) < 2
 
 
-def from_values(values: list[Any]) -> Arrow:
+def from_values(values: list[Any]) -> pa.Array:
     """Return Python values as an array: of their own type if they share one, and otherwise as text."""
-    inner, kinds = values, set(map(type, values)) - {type(None)}
+    inner = values
+    kinds = set(map(type, values)) - {type(None)}
     while kinds == {list}:
         inner = [value for cell in inner if cell for value in cell]
         kinds = set(map(type, inner)) - {type(None)}
     if inner is not values and kinds & {str, dict}:
-        return JSON_TEXT.wrap_array(spelled(values))
-    for kind in (None, pa.uint64())[: 1 + (kinds == {int})] if is_one_kind(inner) else ():
-        with suppress(ValueError, TypeError, OverflowError, pa.ArrowException):
-            return pa.array(values, kind)
-    return MIXED.wrap_array(spelled(values))
+        return JSON_TEXT.wrap_array(as_cells(values))
+    if is_one_kind(inner):
+        for kind in (None, pa.uint64()) if kinds == {int} else (None,):
+            with suppress(ValueError, TypeError, OverflowError, pa.ArrowException):
+                return pa.array(values, kind)
+    return MIXED.wrap_array(as_cells(values))
 
 
-def spelled(values: Sequence[Any]) -> Arrow:
+def as_cells(values: Sequence[object]) -> pa.Array:
     """Return Python values as text, in JSON's spelling where it has one."""
 
-    def spell(value: Any) -> str:
+    def spell(value: object) -> str:
         is_json = isinstance(value, bool | float | list | dict)
         return json.dumps(value, ensure_ascii=False, default=str) if is_json else str(value)
 
     return pa.array([None if value is None else spell(value) for value in values], pa.large_string())
 
 
-def _plain(array: Arrow) -> Arrow:
-    kind = array.type
-    if isinstance(kind, pa.FixedShapeTensorType) and len(array) and not array.null_count:
-        tensors = array.to_numpy_ndarray()
-        values = pa.array(tensors.reshape(-1))
-        for size in reversed(tensors.shape[1:]):
-            values = pa.FixedSizeListArray.from_arrays(values, size)
+def _as_lists(tensors: pa.Array) -> pa.Array:
+    """Return tensors as nested lists. Arrow's own conversion to NumPy scrambles some orders of axes."""
+    shape, order = tensors.type.shape, tensors.type.permutation
+    values = tensors.storage.flatten()  # Without those of the nulls.
+    if order and order != sorted(order):
+        places = np.arange(len(values)).reshape(-1, *shape).transpose(0, *(axis + 1 for axis in order))
+        values, shape = values.take(places.ravel()), places.shape[1:]
+    for size in reversed(shape):
+        values = pa.FixedSizeListArray.from_arrays(values, size)
+    if not tensors.null_count:
         return values
+    is_null = tensors.is_null().to_numpy(zero_copy_only=False)
+    return values.take(pa.array(np.cumsum(~is_null) - 1, mask=is_null))
+
+
+def _plain(array: pa.Array) -> pa.Array:
+    kind = array.type
+    if isinstance(kind, pa.FixedShapeTensorType) and 0 not in kind.shape:
+        return _as_lists(array)
     if isinstance(kind, pa.BaseExtensionType):
         return _plain(array.storage)
     if pa.types.is_dictionary(kind):
@@ -97,12 +111,13 @@ def _plain(array: Arrow) -> Arrow:
     return array
 
 
-def unnest(array: Arrow) -> tuple[Arrow, list[Index]]:
+def unnest(array: pa.Array) -> tuple[pa.Array, list[Index]]:
     """Return the innermost values, and the lengths of the lists at each depth. A null list is empty."""
     lengths = []
-    while isinstance((array := _plain(array)).type, _LISTS) and not pa.types.is_map(array.type):
+    array = _plain(array)
+    while isinstance(array.type, _LISTS) and not pa.types.is_map(array.type):
         lengths.append(pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64))
-        array = array.flatten()
+        array = _plain(array.flatten())
     return array, lengths
 
 
@@ -113,7 +128,7 @@ def row_of(index: int, lengths: list[Index]) -> int:
     return index
 
 
-def dtype_of(kind: Any) -> Any:
+def dtype_of(kind: pa.DataType) -> Any:
     """Return a NumPy type, `str` or `bytes` for the type of values from `unnest`, or else `object`."""
     if kind in (pa.string(), pa.large_string()):
         return str
@@ -128,7 +143,7 @@ def dtype_of(kind: Any) -> Any:
     return object
 
 
-def buffers(cells: Arrow) -> tuple[Array, Bytes]:
+def buffers(cells: pa.Array) -> tuple[Array, Bytes]:
     """Return the offsets and the bytes of a string or binary array, without a copy."""
     _, offsets, data = cells.buffers()
     if not len(cells) or not data:
@@ -138,13 +153,13 @@ def buffers(cells: Arrow) -> tuple[Array, Bytes]:
     return edges[cells.offset :], np.frombuffer(data, np.uint8)
 
 
-def counted(values: Arrow) -> dict[Any, int]:
+def counted(values: pa.Array) -> dict[Any, int]:
     """Return the count of each distinct value, in the order met."""
     distinct, counts = pc.value_counts(values).flatten()
     return dict(zip(distinct.to_pylist(), counts.to_numpy().tolist(), strict=True))
 
 
-def as_text(array: Arrow, place: Place) -> Arrow:
+def as_text(array: pa.Array, place: CellPlace) -> pa.Array:
     """Return any column as strings, with lists and maps as JSON."""
     array = _plain(array)
     try:
@@ -157,7 +172,7 @@ def as_text(array: Arrow, place: Place) -> Arrow:
     return pa.array(cells, pa.large_string())
 
 
-def first_failure(function: Callable[[Any], object], cells: Any) -> int:
+def first_failure(function: Callable[[pa.Array], object], cells: pa.Array) -> int:
     """Return the length of the longest start of `cells` that `function` takes, given that it refuses all."""
     good, bad = 0, len(cells)
     while bad - good > 1:

@@ -6,20 +6,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from lumen_store.converters.files import unpacked
-from lumen_store.converters.tables.arrays import Arrow
-from lumen_store.converters.tables.messages import option
+from lumen_store.converters.inputs.files import unpacked
+from lumen_store.converters.options import spelled
 from lumen_store.core.errors import FormatError, InputError
+from lumen_store.core.sizes import SIZES
 from lumen_store.core.spans import Index
 
-BLOCK_BYTES = 4 << 20
-MAX_ROW_BYTES = 128 << 20
 _LF, _CR, _QUOTE = b'\n\r"'
 
 
@@ -39,7 +37,7 @@ class TextFile:
             "".encode(name)  # Some codecs, such as hex, are not for text.
         except LookupError as error:
             raise InputError(
-                f"{option('encoding', self.encoding)} is not an encoding that Python knows."
+                f"{spelled('encoding', self.encoding)} is not an encoding that Python knows."
             ) from error
         try:
             with unpacked(self.path) as raw:
@@ -49,7 +47,7 @@ class TextFile:
             near = ""
             if isinstance(error, UnicodeDecodeError):
                 near = f" near {bytes(error.object[max(error.start - 20, 0) : error.end + 10])!r}"
-            usual = [option("encoding", one) for one in ("utf-8", "cp1252", "utf-16") if one != name]
+            usual = [spelled("encoding", one) for one in ("utf-8", "cp1252", "utf-16") if one != name]
             raise InputError(
                 f"{self.name} is not {name.upper()} text{near}. Name its encoding, such as {' or '.join(usual)}."
             ) from error
@@ -83,11 +81,14 @@ class Dialect:
         stray = rf'{self._quoted.removesuffix("?")}|(?<![^{self._edge}])("[^{self._edge}]*+)'
         return re.sub(stray.encode(), quoted, data) if self.quotes and b'"' in data else data
 
-    def cells(self, data: bytes | memoryview, width: int) -> tuple[list[Arrow], list[Any]]:
+    def cells(
+        self, data: bytes | memoryview, width: int
+    ) -> tuple[list[pa.Array], list[pyarrow.csv.InvalidRow]]:
         """Return columns of text, and the rows of other widths. In one column, an empty line is null."""
-        names, others = list(map(str, range(width))), []
+        names = list(map(str, range(width)))
+        others = []
 
-        def set_aside(row: Any) -> str:
+        def set_aside(row: pyarrow.csv.InvalidRow) -> str:
             others.append(row)
             return "skip"
 
@@ -138,7 +139,7 @@ class Dialect:
         return rf'(?<![^{self._edge}]){pad}("(?:[^"]++|"")*+)("(?={pad}(?![^{self._edge}])))?'
 
 
-class Cut(NamedTuple):
+class TextRun(NamedTuple):
     """A run of whole rows: its bytes, the rows' numbers, and whether its quotes are tidy."""
 
     size: int
@@ -155,43 +156,52 @@ class Runs:
     start: int = 0
     first_row: int = 1
     width: int = 1
-    _cuts: list[Cut] = field(default_factory=list)
+    _cuts: list[TextRun] = field(default_factory=list)
 
-    def __iter__(self) -> Iterator[tuple[bytes | memoryview, Cut]]:
+    def __iter__(self) -> Iterator[tuple[bytes | memoryview, TextRun]]:
         with self.file.open() as stream:
-            for at in range(0, self.start, BLOCK_BYTES):
-                stream.read(min(BLOCK_BYTES, self.start - at))
+            for at in range(0, self.start, SIZES.text_block_bytes):
+                stream.read(min(SIZES.text_block_bytes, self.start - at))
             for cut in self._cuts:
                 yield self.dialect.unescaped(stream.read(cut.size).ljust(cut.size, b"\n")), cut
             if not self._cuts:
                 yield from self._cut(stream)
 
-    def _cut(self, stream: IO[bytes]) -> Iterator[tuple[memoryview, Cut]]:
+    def _cut(self, stream: IO[bytes]) -> Iterator[tuple[memoryview, TextRun]]:
         row, rest, more = self.first_row, b"", b"start"
         while more:
             # Work is done column by column, so a wide table needs more rows at once.
-            size = max(BLOCK_BYTES if self._cuts else BLOCK_BYTES // 8, self.width << 15)
-            more = stream.read(max(min(size, 4 * BLOCK_BYTES), len(rest)))
-            data = self.dialect.unescaped(rest + (more or b"\n" * bool(rest)))
+            size = max(
+                SIZES.text_block_bytes if self._cuts else SIZES.text_block_bytes // 8, self.width << 15
+            )
+            more = stream.read(max(min(size, 4 * SIZES.text_block_bytes), len(rest)))
+            if not more and not rest:
+                return
+            data = self.dialect.unescaped(rest + (more or b"\n"))
             ends, tidy = self.dialect.row_ends(data, self.file.name, row)
-            cut = Cut(int(ends[-1]) + 1 if len(ends) else 0, range(row, row + len(ends)), tidy)
+            cut = TextRun(int(ends[-1]) + 1 if len(ends) else 0, range(row, row + len(ends)), tidy)
             if not data.isascii():
                 data[: cut.size].decode()  # Raises unless it is UTF-8.
             if cut.size:
                 self._cuts.append(cut)
                 yield memoryview(data)[: cut.size], cut
             row, rest = cut.rows.stop, data[cut.size :]
-            if len(rest) > MAX_ROW_BYTES:
-                cause = " It may have a quote that is never closed." * self.dialect.quotes
-                raise FormatError(
-                    f"{self.file.name}: row {row} is over the limit of {MAX_ROW_BYTES:,} bytes.{cause}"
-                )
+            if len(rest) > SIZES.most_row_bytes:
+                raise too_long_row(self.file.name, row)
         if rest:
             raise _bad_quote(self.file.name, row, rest)
+
+
+def too_long_row(source: str, row: int) -> FormatError:
+    """Return the error for a row that has not ended within the limit."""
+    return FormatError(
+        f"{source}: row {row} is over the limit of {SIZES.most_row_bytes:,} bytes. "
+        "It may have a quote that is never closed."
+    )
 
 
 def _bad_quote(source: str, row: int, text: bytes) -> InputError:
     return InputError(
         f"{source}: row {row}: a quote in {text[:60].decode(errors='replace')!r} is not closed at the end of its "
-        f"cell. Correct it, or if quotes are ordinary characters in this file, pass {option('quotes', False)}."
+        f"cell. Correct it, or if quotes are ordinary characters in this file, pass {spelled('quotes', False)}."
     )

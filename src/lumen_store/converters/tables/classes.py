@@ -2,25 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from lumen_store.converters.names import spaced
+from lumen_store.converters.options import spelled
 from lumen_store.converters.tables.forms import form_of
-from lumen_store.converters.tables.messages import option
 from lumen_store.core.classes import caseless, class_name, is_plain_words
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import MISSING_CLASS, listing
 
-MAX_CLASSES = 500_000
-
 
 def number_classes(
     counts: Mapping[Any, int], where: str, ignore_case: bool | None, notes: list[str], *, intervals: bool
-) -> tuple[list[str], dict[Any, int]]:
+) -> tuple[list[str], dict[Hashable, int]]:
     """Return the class names in order, and the class of each distinct value."""
     if all(isinstance(value, str) for value in counts):
-        names = _spellings(counts, where, ignore_case, notes)
+        names: Mapping[Any, str] = _spellings(counts, where, ignore_case, notes)
         classes = set(names.values()) - {""}
         numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in classes)
         ordered = sorted(sorted(classes), key=_bounds if intervals else float if numeric else str)
@@ -34,8 +32,8 @@ def number_classes(
 
 
 def in_declared_order(
-    classes: list[str], numbers: dict[Any, int], order: Iterable[str]
-) -> tuple[list[str], dict[Any, int]]:
+    classes: list[str], numbers: dict[Hashable, int], order: Iterable[str]
+) -> tuple[list[str], dict[Hashable, int]]:
     """Return classes and each value's number, with an ordered category's classes first, also those that no row has."""
     by_value = {
         class_name(value): classes[number] for value, number in numbers.items() if number != MISSING_CLASS
@@ -47,7 +45,7 @@ def in_declared_order(
     }
 
 
-def _bounds(interval: str) -> list[Any]:
+def _bounds(interval: str) -> list[str | float]:
     return [one if " " in one or ":" in one else float(one) for one in interval[1:-1].split(", ")]
 
 
@@ -67,15 +65,16 @@ def _spellings(
         if len(votes) > 1 and ignore_case is None and not all(map(is_plain_words, votes)):
             raise InputError(
                 f"{where}: the classes {listing(votes)} differ only in case. Make them one with "
-                f"{option('ignore_case', True)}, or keep them apart with {option('ignore_case', False)}."
+                f"{spelled('ignore_case', True)}, or keep them apart with {spelled('ignore_case', False)}."
             )
         names |= dict.fromkeys(values, votes.most_common(1)[0][0])
         if shared and len(values) > 1:
             merged.append(" = ".join(map(repr, sorted(values))))
     if merged:
-        advice = f" To tell cases apart, pass {option('ignore_case', False)}." * (ignore_case is None)
+        advice = f" To tell cases apart, pass {spelled('ignore_case', False)}." if ignore_case is None else ""
+        more = "; ..." if len(merged) > 12 else ""
         notes.append(
             f"{where}: names that differ only in case, spacing or Unicode form are one class: "
-            f"{'; '.join(merged[:12])}{'; ...' * (len(merged) > 12)}.{advice}"
+            f"{'; '.join(merged[:12])}{more}.{advice}"
         )
     return names

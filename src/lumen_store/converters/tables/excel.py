@@ -1,108 +1,158 @@
 """Excel workbooks. A sheet is written out as CSV, so that its titles, header and types are found in the same way."""
 
+from __future__ import annotations
+
 import csv
-import json
-import tempfile
-import warnings
-from collections.abc import Iterator
-from contextlib import closing
-from dataclasses import dataclass
-from datetime import datetime, time
-from itertools import islice
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime, time, timedelta
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+from zipfile import ZipFile
 
 from lumen_store.converters.names import folded
+from lumen_store.converters.options import spelled
+from lumen_store.converters.tables.arrays import FLOAT_EXACT
 from lumen_store.converters.tables.blocks import TextFile
 from lumen_store.converters.tables.csv import CsvSource
-from lumen_store.converters.tables.messages import option
-from lumen_store.converters.tables.options import CsvOptions, GridOptions
-from lumen_store.converters.tables.table import Part, reading
+from lumen_store.converters.tables.layout import CsvLayout, find_layout
+from lumen_store.converters.tables.options import CsvOptions, ExcelOptions
+from lumen_store.converters.tables.table import TablePart, reading
+from lumen_store.converters.tables.workbooks import SheetOutline, Workbook
 from lumen_store.core.errors import InputError
 from lumen_store.core.extras import require
 from lumen_store.core.schema import listing
 
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet, CalamineWorkbook
 
-@dataclass(kw_only=True)
-class ExcelOptions(GridOptions):
-    """`sheet` is a name, or a position counted from 1."""
-
-    sheet: str | int | None = None
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_MOST_LINES_OF_PROSE = 20
 
 
 class ExcelSource(CsvSource):
     """One sheet from each of some `.xlsx` files."""
 
-    OPTIONS = ExcelOptions
+    def __init__(self, paths: Sequence[Path], options: ExcelOptions) -> None:
+        shared = replace(options, sheet=None).given()
+        super().__init__(paths, CsvOptions.of({**shared, "delimiter": ","}))
+        self._asked = options.sheet
+        self._codes: set[str] = set()
 
-    def open(self) -> list[Part]:
-        self._decimal = self.options.decimal
-        files = [self._as_csv(path, self.scratch(f"{number}.csv")) for number, path in enumerate(self.paths)]
-        shared = {
-            name: getattr(self.options, name) for name in ("skip_rows", "header", "header_rows", "missing")
-        }
-        return self.parts_of(files, CsvOptions(delimiter=",", decimal=self._decimal, **shared))
+    def open(self) -> list[TablePart]:
+        parts = self.parts_of([self._as_csv(path) for path in self.paths])
+        self.spelling = replace(self.spelling, infers=("numbers", "dates", "durations"), codes=self._codes)
+        return parts
 
-    def _as_csv(self, path: Path, target: Path) -> TextFile:
-        load = require("openpyxl", "excel", "Reading a workbook").load_workbook
-        with (
-            reading(path, Exception),  # openpyxl lets through whatever a damaged file causes.
-            warnings.catch_warnings(action="ignore", category=UserWarning),  # Of styles that it can't keep.
-            path.open("rb") as file,
-            closing(load(file, read_only=True)) as formulas,
-            closing(load(file, read_only=True, data_only=True)) as results,
-            tempfile.TemporaryFile("w+") as spool,
-            target.open("w", encoding="utf-8", newline="") as out,
-        ):
-            title, width = self._title(path, formulas.worksheets), 0
-            name = f"{path}, sheet {title!r}"
-            for row in _rows(name, formulas[title], results[title]):
-                print(json.dumps(list(map(self._text, row))), file=spool)
-                width = max(width, len(row))
-            spool.seek(0)  # Only now is it known how far to pad the rows.
-            rows = map(json.loads, spool)
-            csv.writer(out).writerows((row + [""] * width)[:width] if any(row) else [] for row in rows)
-        return TextFile(target, name)
+    def _as_csv(self, path: Path) -> CsvLayout:
+        calamine = require("python_calamine", "excel", "Reading a workbook")
+        # A damaged file causes errors of any kind.
+        with reading(path, Exception), path.open("rb") as stream, ZipFile(path) as archive:
+            book = calamine.CalamineWorkbook.from_filelike(stream)
+            title, outline = self._chosen(path, book, Workbook(archive))
+            file = TextFile(self.scratch("sheet.csv"), f"{path}, sheet {title!r}")
+            outline.require_readable(file.name)
+            sheet = book.get_sheet_by_name(title, load_merged_cells=True)
+        padded = self._write(file.path, sheet, sheet.total_height + 1)
+        layout = find_layout(file, self.options, self.remarks)
+        top = layout.runs.first_row - 1
+        if _merged_down(sheet, top):  # Only now is it known which of them are data.
+            self._write(file.path, sheet, top)
+        for column in padded.intersection(range(len(layout.names))):
+            cells = {self._text(row[column]).replace(",", ".") for row in _rows(sheet, top)}
+            numbers = list(filter(_NUMBER.fullmatch, cells))
+            if len(set(map(float, numbers))) < len(numbers):
+                self._codes.add(layout.names[column])
+        return layout
 
-    def _text(self, value: Any) -> str:
-        if isinstance(value, float):  # Its mark must not be open to doubt.
-            self._decimal = self._decimal or "."
-            return str(value).replace(".", self._decimal)
+    def _write(self, target: Path, sheet: CalamineSheet, top: int) -> set[int]:
+        """Write a sheet whose data starts at row `top`. Return the columns with text like 7.10."""
+        padded = set()
+        with target.open("w", encoding="utf-8", newline="") as out:
+            writer = csv.writer(out)
+            for row in _rows(sheet, top):
+                cells = list(map(self._text, row))
+                writer.writerow(cells if any(cells) else [])
+                padded |= {
+                    i for i, cell in enumerate(row) if type(cell) is str and cell[-1:] == "0" and "." in cell
+                }
+        return padded
+
+    def _text(self, value: object) -> str:
+        if isinstance(value, float):
+            if value.is_integer() and abs(value) <= FLOAT_EXACT:
+                return str(int(value))
+            if self.options.decimal is None:  # Its mark must not be open to doubt.
+                self.options = replace(self.options, decimal=".")
+            return str(value).replace(".", self.options.decimal or ".")
+        if isinstance(value, timedelta):
+            return f"{'-' if value.days < 0 else ''}PT{abs(value).total_seconds():f}S"
         if isinstance(value, datetime) and value.time() == time():
             value = value.date()
-        return "" if value is None else str(value).strip(" \t")
+        return str(value).strip(" \t")
 
-    def _title(self, path: Path, sheets: list[Any]) -> str:
-        titles, asked = [sheet.title for sheet in sheets], self.options.sheet
-        for sheet in sheets:
-            sheet.reset_dimensions()  # Some writers state too few rows, and the others would be lost.
+    def _chosen(self, path: Path, book: CalamineWorkbook, xml: Workbook) -> tuple[str, SheetOutline]:
+        """Return the sheet that was asked for, or else the one that shows a table."""
+        from python_calamine import SheetTypeEnum, SheetVisibleEnum
+
+        sheets = [one for one in book.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet]
+        titles, asked = [one.name for one in sheets], self._asked
         if asked is None:
-            shown = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-            found = [one.title for one in shown if any(set(row) - {None} for row in one.values)] or titles[:1]
+            outlines = {
+                one.name: xml.outline(one.name) for one in sheets if one.visible == SheetVisibleEnum.Visible
+            }
+            found = [title for title, outline in outlines.items() if outline.cells] or titles[:1]
+            if len(found) > 1:
+                found = [title for title in found if not _is_prose(book, title, outlines[title])] or found
         else:
+            outlines = {}
             found = [title for title in titles if folded(title) == folded(str(asked))]
             found = found or [title for number, title in enumerate(titles, 1) if str(number) == str(asked)]
         if len(found) != 1:
             problem = "has several sheets with data" if found else f"has no sheet {asked!r}"
             raise InputError(
                 f"{path} {problem}. Its sheets are {listing(titles)}. Pick one by name, as in "
-                f"{option('sheet', (found or titles)[0])}, or by its position from 1."
+                f"{spelled('sheet', (found or titles)[0])}, or by its position from 1."
             )
         if len(titles) > 1:
             self.remarks.notes.append(f"{path}: of the sheets {listing(titles)}, only {found[0]!r} is read.")
-        return str(found[0])
+        return found[0], outlines.get(found[0]) or xml.outline(found[0])
 
 
-def _rows(name: str, formulas: Any, results: Any) -> Iterator[list[Any]]:
-    """Yield the values of each row. The saved results are parsed only as far as there are formulas."""
-    results.reset_dimensions()
-    saved, passed = results.iter_rows(), 0
-    for number, row in enumerate(formulas.iter_rows()):
-        if places := [place for place, cell in enumerate(row) if cell.data_type == "f"]:
-            row, passed = next(islice(saved, number - passed, None)), number + 1
-        if unsaved := [row[at] for at in places if row[at].value is None and row[at].data_type == "n"]:
-            raise InputError(
-                f"{name}: the formula in {unsaved[0].coordinate} has no saved result. "
-                "Open the workbook in a spreadsheet, and save it."
-            )
-        yield [cell.value for cell in row]
+def _is_prose(book: CalamineWorkbook, title: str, outline: SheetOutline) -> bool:
+    """Say whether a sheet has only a few lines of text, with a sentence among them."""
+    if outline.most_in_a_row > 1 or outline.cells > _MOST_LINES_OF_PROSE:
+        return False
+    outline.require_readable(f"The sheet {title!r}")
+    cells = [
+        cell for row in book.get_sheet_by_name(title, load_merged_cells=False).to_python() for cell in row
+    ]
+    return all(isinstance(cell, str) for cell in cells) and any(str(cell).count(" ") > 2 for cell in cells)
+
+
+def _merged_down(sheet: CalamineSheet, top: int) -> dict[int, list[tuple[int, int]]]:
+    """Return by their first row, from `top` on, the column and the last row of the cells merged over several."""
+    merged: dict[int, list[tuple[int, int]]] = {}
+    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+        if top <= first < last:
+            merged.setdefault(first, []).append((column, last))
+    return merged
+
+
+def _rows(sheet: CalamineSheet, top: int) -> Iterator[list[object]]:
+    """Yield rows of one width, from the sheet's corner. From `top` on, a merged cell is in each of its rows."""
+    if sheet.end is None:
+        return
+    width = sheet.end[1] + 1
+    merged = _merged_down(sheet, top)
+    held: dict[int, tuple[int, object]] = {}
+    for number, cells in enumerate(sheet.iter_rows()):
+        row: list[object] = [*[""] * (width - len(cells)), *cells]  # calamine leaves out empty first columns.
+        for column, last in merged.get(number, ()):
+            if column < width:
+                held[column] = last, row[column]
+        for column, (last, value) in held.items():
+            if number <= last:
+                row[column] = value
+        yield row

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lumen_store.converters.tables.arrays import FLOAT_EXACT, Arrow, buffers, counted
-from lumen_store.converters.tables.messages import Place
+from lumen_store.converters.tables.arrays import FLOAT_EXACT, buffers, counted
+from lumen_store.converters.tables.messages import CellPlace
 
 _MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "?", "\\n")
 GROUP_MARKS = " \u00a0\u202f'’"
@@ -55,6 +55,7 @@ _PATTERNS = {
         r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
         rf"|\d\d?[- ]{_MONTH}[- ]\d\d(?:\d\d)?|{_MONTH} \d\d?, \d{{4}})(?:[ T]\d\d?:\d\d.{{0,20}})?"
     ),
+    "duration": r"-?PT\d+\.\d+S",  # As a workbook's are written out.
     "amount": r"-?[$€£¥(] ?-?\d[\d.,]*\)?|-?\d[\d.,]*(?:[-%€°]| [^\d\s]{1,5})",
 }
 _FORM = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _PATTERNS.items()), re.ASCII)
@@ -76,11 +77,13 @@ _UNIT = re.compile(r"[$€£¥] ?|\s?[%€°]$")
 
 def form_of(cell: str) -> str:
     """Return the name of a cell's form."""
-    match = _FORM.fullmatch(cell := cell.strip())
+    cell = cell.strip()
+    match = _FORM.fullmatch(cell)
     form = str(match.lastgroup) if match else "word"
     if form == "whole" and len(cell) > 15:
         digits = re.sub(r"[^-\d]", "", cell.replace("−", "-"))
-        if len(digits) > 20 or not -(1 << 63) <= (value := int(digits)) < 1 << 64:
+        value = int(digits[:22])  # With more, it is too large all the same.
+        if not -(1 << 63) <= value < 1 << 64:
             return "huge"
         return "unsigned" if value >= 1 << 63 else "long" if abs(value) > FLOAT_EXACT else form
     return form
@@ -118,7 +121,8 @@ class Profile:
         self.units |= later.units
         self.bare.update(later.bare)
         for form, cells in later.spellings.items():
-            if len(kept := self.spellings.setdefault(form, {})) < MANY_CELLS:
+            kept = self.spellings.setdefault(form, {})
+            if len(kept) < MANY_CELLS:
                 kept |= cells
         if later.formats is not None:
             known = later.formats if self.formats is None else self.formats
@@ -145,7 +149,7 @@ class Profile:
         return "code" in self.counts or (words > 1000 and words > 0.9 * self.counts.total())
 
 
-def profile_of(cells: Arrow, place: Place, date_format: str | None) -> Profile:
+def profile_of(cells: pa.Array, place: CellPlace, date_format: str | None) -> Profile:
     """Return the profile of strings without nulls."""
     profile, firsts = Profile(), dict[str, int]()
     for form, text, count, among in _samples(cells):
@@ -166,18 +170,19 @@ def profile_of(cells: Arrow, place: Place, date_format: str | None) -> Profile:
         profile.spellings["any"] = dict.fromkeys(pc.unique(cells)[:MANY_CELLS].to_pylist())
     if dates := [date.strip() for date in profile.spellings.pop("date", ())]:
         formats = dict.fromkeys([date_format or DATE_FORMATS[0], *DATE_FORMATS])
-        profile.formats = [form for form in formats if _all_fit(dates, form)]
+        profile.formats = [form for form in formats if all_fit(dates, form)]
     return profile
 
 
-def _all_fit(dates: list[str], form: str) -> bool:
+def all_fit(dates: list[str], form: str) -> bool:
+    """Say whether a format reads each of some dates."""
     try:
         return all(datetime.strptime(date, form) for date in dates)
     except ValueError:
         return False
 
 
-def _samples(cells: Arrow) -> Iterator[tuple[str, str, int, Arrow]]:
+def _samples(cells: pa.Array) -> Iterator[tuple[str, str, int, pa.Array]]:
     """Yield forms, each with a text that has it, its count, and an array that has the text in its rows.
 
     Most forms show in a cell's shape, where each digit but a leading zero is 9, and a column has few shapes.

@@ -2,32 +2,35 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from lumen_store.converters.tables.arrays import INTERVALS, Arrow, from_values, is_one_kind, spelled, unnest
+from lumen_store.converters.tables.arrays import INTERVALS, as_cells, from_values, is_one_kind, unnest
+from lumen_store.converters.tables.choice import distinct_names
 from lumen_store.converters.tables.messages import NO_NAME
-from lumen_store.converters.tables.options import distinct_names
 from lumen_store.core.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _BRACKETS = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}
 
 
-def flat_columns(fields: Any, arrays: list[Arrow], outer: str = "") -> Iterator[tuple[str, Arrow]]:
+def flat_columns(
+    fields: Iterable[pa.Field], arrays: list[pa.Array], outer: str = ""
+) -> Iterator[tuple[str, pa.Array]]:
     """Yield columns by name, with each field of a struct as the column `outer.inner`."""
     for field, array in zip(fields, arrays, strict=True):
         name = outer + field.name or NO_NAME
         kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
         # Until pandas is imported, its types are only names in a field's metadata.
         metadata = field.metadata or {}
-        extension, about = (
-            metadata.get(b"ARROW:extension:name"),
-            metadata.get(b"ARROW:extension:metadata", ""),
-        )
+        extension = metadata.get(b"ARROW:extension:name")
+        about = metadata.get(b"ARROW:extension:metadata", "")
         if isinstance(kind, pa.ExtensionType):
             extension, about = kind.extension_name.encode(), kind.__arrow_ext_serialize__()
         if extension == b"pandas.interval":
@@ -40,13 +43,13 @@ def flat_columns(fields: Any, arrays: list[Arrow], outer: str = "") -> Iterator[
             yield name, array
 
 
-def _intervals(bounds: Arrow, closed: str) -> Arrow:
+def _intervals(bounds: pa.Array, closed: str) -> pa.Array:
     opening, closing = tuple(_BRACKETS[closed])
     cells = [one and f"{opening}{one['left']}, {one['right']}{closing}" for one in bounds.to_pylist()]
-    return INTERVALS.wrap_array(spelled(cells))
+    return INTERVALS.wrap_array(as_cells(cells))
 
 
-def _periods(name: str, ordinals: Arrow, frequency: str) -> Arrow:
+def _periods(name: str, ordinals: pa.Array, frequency: str) -> pa.Array:
     """Return the time at which each period starts."""
     try:
         import pandas as pd
@@ -56,7 +59,7 @@ def _periods(name: str, ordinals: Arrow, frequency: str) -> Arrow:
     return pa.array(pd.PeriodIndex.from_ordinals(numbers, freq=frequency).to_timestamp())
 
 
-def range_index(schema: Any, rows: int) -> dict[str, range]:
+def range_index(schema: pa.Schema, rows: int) -> dict[str, range]:
     """Return a named range index, which pandas keeps only as its bounds. They are stale if rows were cut since."""
     for index in (schema.pandas_metadata or {}).get("index_columns", ()):
         if isinstance(index, dict) and index["name"] and str(index["name"]) not in schema.names:
@@ -65,17 +68,18 @@ def range_index(schema: Any, rows: int) -> dict[str, range]:
     return {}
 
 
-def class_names(schema: Any) -> dict[str, list[str]]:
+def class_names(schema: pa.Schema) -> dict[str, list[str]]:
     """Return the names that go with the numbers in each of Hugging Face's ClassLabel columns."""
 
     def within(name: str, feature: Any) -> Iterator[tuple[str, list[str]]]:
-        if isinstance(feature, list):
-            yield from within(name, feature[0])
-        elif not isinstance(kind := feature.get("_type"), str):
+        while isinstance(feature, list):
+            feature = feature[0]
+        kind = feature.get("_type")
+        if not isinstance(kind, str):
             for key, inner in feature.items():
                 yield from within(f"{name}.{key}" if name else key, inner)
-        elif kind == "ClassLabel" and (names := list(map(str, feature.get("names") or ()))):
-            yield name, distinct_names(names, [])
+        elif kind == "ClassLabel" and feature.get("names"):
+            yield name, distinct_names(list(map(str, feature["names"])), [])
         elif "feature" in feature:
             yield from within(name, feature["feature"])
 
@@ -83,13 +87,14 @@ def class_names(schema: Any) -> dict[str, list[str]]:
     return dict(within("", about.get("info", {}).get("features") or {}))
 
 
-def exported(data: Any) -> Any:
+def exported(data: Any) -> object:
     """Return a frame as an Arrow table, with the columns that its own export would refuse or change."""
     odd = {}
     if _is_frame(data, "pandas"):
         data = data.copy(deep=False)
         for position in range(data.shape[1]):
-            if (cells := _odd_cells(data.iloc[:, position])) is not None:
+            cells = _odd_cells(data.iloc[:, position])
+            if cells is not None:
                 odd[position] = from_values(cells)
                 data.isetitem(position, 0)
         table = pa.Table.from_pandas(data)
@@ -107,11 +112,11 @@ def exported(data: Any) -> Any:
     return table
 
 
-def _is_frame(data: Any, library: str) -> bool:
+def _is_frame(data: object, library: str) -> bool:
     return isinstance(data, getattr(sys.modules.get(library), "DataFrame", ()))
 
 
-def _odd_cells(column: Any) -> list[Any] | None:
+def _odd_cells(column: "pd.Series") -> list[object] | None:
     if column.dtype != object and column.dtype.kind != "c" and not str(column.dtype).startswith("Sparse"):
         return None
     cells = [None if gap else cell for cell, gap in zip(column.tolist(), column.isna(), strict=True)]

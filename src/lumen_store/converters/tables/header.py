@@ -13,7 +13,8 @@ _UNIT_SIGN = re.compile(r"[%°²³µ^]|\w/\w|^\[.*\]$|^\(.*\)$")
 
 def kind_of(cell: str) -> str:
     """Return "number", "amount", "date", "bool", "absent" or "word"."""
-    return _KINDS.get(form := form_of(cell), form)
+    form = form_of(cell)
+    return _KINDS.get(form, form)
 
 
 def kinds_of(body: list[list[str]]) -> dict[int, str]:
@@ -48,7 +49,10 @@ def is_header(cells: list[str], body: list[list[str]]) -> bool | None:
         fractions = not any(form_of(cell) in WHOLE for cell in below[0])
         has_years = any(_is_year(cell) for row in below for cell in row)
         years = all(map(_is_year, top)) and (fractions or not has_years)
-        usual = len(top) > 1 and (years or (top[0] == "0" and (fractions or len(top) > 3)))
+        # One year alone may be a price, unless the values below it are of another size.
+        stands_out = fractions and not any(re.match(r"\d{3}", cell) for row in below for cell in row)
+        counts = len(top) > 1 and top[0] == "0" and (fractions or len(top) > 3)
+        usual = counts or (years and (len(top) > 1 or stands_out))
         return len(values) < len(typed) or not cells[0] or usual or None
     if len(values) == len(typed):
         return False
@@ -91,7 +95,7 @@ def joined(upper: list[str], lower: list[str]) -> list[str]:
     names, span = [], ""
     for up, low in zip(upper, lower, strict=True):
         span = up or span
-        names.append(f"{span} {low}".strip() if low.strip("-") else up)
+        names.append(f"{span} {low}".strip() if low.strip("-–—−") else up)
     return names
 
 

@@ -2,87 +2,85 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from lumen_store.converters.files import unpacked
-from lumen_store.converters.source import Output, Piece, Skipped, SourceInfo
+from lumen_store.converters.options import Options
+from lumen_store.converters.source import Output, Piece, SourceInfo
+from lumen_store.converters.tables.blocks import TextFile
+from lumen_store.converters.tables.choice import Wishes
 from lumen_store.converters.tables.csv import CsvSource
-from lumen_store.core.errors import FormatError, InputError
-from lumen_store.core.ragged import Ragged, to_strings
-from lumen_store.core.schema import Batch, Column, listing
+from lumen_store.converters.tables.layout import CsvLayout, find_layout
+from lumen_store.converters.tables.options import CsvOptions
+from lumen_store.converters.tables.table import TablePart
+from lumen_store.core.errors import InputError
+from lumen_store.core.schema import Column, listing
 
 _SPECIES = ("setosa", "versicolor", "virginica")
-_MEASURES = ("sepal.*len", "sepal.*wid", "petal.*len", "petal.*wid")
+_PATTERNS = {
+    "sepal length": "sepal.*len",
+    "sepal width": "sepal.*wid",
+    "petal length": "petal.*len",
+    "petal width": "petal.*wid",
+    "species": "species|class|variety|target|label",
+}
 _COLUMNS = {"features": Column(np.float32, (4,)), "label": Column(np.int64, classes=_SPECIES)}
-_MAX_BYTES = 1 << 20
+_NUMBERS = {key: number for number, name in enumerate(_SPECIES) for key in (name, str(number), f"{number}.0")}
+# In place of a header, scikit-learn's file has the counts of rows and features, and the species.
+_COUNTS = re.compile(rb"\W*\d+\W+4\W+setosa\W+versicolor")
 
 
-class IrisSource:
-    """Iris as `features` (sepal length and width, petal length and width) and `label`."""
+class IrisSource(CsvSource):
+    """A CSV file, with the options that give `features` (sepal length and width, then the petal's) and `label`."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
-        self._paths = paths
+    def __init__(self, paths: Sequence[Path], options: Options) -> None:
+        super().__init__(paths, CsvOptions(splits=False))
+
+    def open(self) -> list[TablePart]:
+        pack = {"features": list(_PATTERNS)[:4]}
+        dtypes = {"features": "float32", "label": "str"}
+        self.wishes = Wishes(CsvOptions(label="species", pack=pack, columns=["features"], dtypes=dtypes))
+        return self.parts_of([self._layout(TextFile(path, str(path))) for path in self.paths])
+
+    def _layout(self, file: TextFile) -> CsvLayout:
+        """Return a file's layout, with standard names for its measurements and its species."""
+        with file.open() as stream:
+            has_counts = _COUNTS.match(stream.read(100))
+        layout = find_layout(
+            file, CsvOptions(skip_rows=1, header=False) if has_counts else CsvOptions(), self.remarks
+        )
+        names = layout.names
+        found = [_last_fitting(pattern, names) for pattern in _PATTERNS.values()]
+        # Columns whose names say nothing are in the usual order, after any that number the rows.
+        columns = [name or usual for name, usual in zip(found, names[-5:], strict=False)]
+        if len(set(columns)) != 5:
+            raise InputError(
+                f"{file.name} is not Iris, which has four measurements and a species. Its columns are {listing(names)}."
+            )
+        standard = dict(zip(columns, _PATTERNS, strict=True))
+        return layout._replace(names=[standard.get(name, f"({name})") for name in names], unnamed=[])
 
     def describe(self) -> SourceInfo:
-        """Read the files, and return the standard columns."""
-        self._outputs: list[Output] = []
-        inputs = missing = 0
-        for path in self._paths:
-            source = _source(path)
-            info = source.describe()
-            inputs += info.inputs or 0
-            for output in source.batches():
-                if isinstance(output, dict):
-                    self._outputs.append(batch := _standard(path, output))
-                    missing += int(np.isnan(batch["features"]).sum())
-                elif isinstance(output, Skipped):
-                    self._outputs.append(output)
-        return SourceInfo(_COLUMNS, inputs, missing={"features": missing} if missing else {})
-
-    def batches(self) -> Iterator[Output | Piece]:
-        """Yield the rows."""
-        yield from self._outputs
-
-
-def _source(path: Path) -> CsvSource:
-    with unpacked(path) as file:
-        text = file.read(_MAX_BYTES + 1)
-    if len(text) > _MAX_BYTES:
-        raise FormatError(f"{path} is over {_MAX_BYTES:,} bytes, so it is not Iris. Convert it as CSV.")
-    # In place of a header, scikit-learn's file has the counts of rows and features, and the species.
-    if re.match(r"\W*\d+\W+4\W+" + r"\W+".join(_SPECIES), text.decode(errors="replace")):
-        return CsvSource([path], skip_rows=1, header=False)
-    return CsvSource([path])
-
-
-def _standard(path: Path, columns: Batch) -> Batch:
-    numbers = [name for name, cells in columns.items() if not isinstance(cells, Ragged)]
-    named = [[name for name in numbers if re.search(pattern, name, re.IGNORECASE)] for pattern in _MEASURES]
-    measures = [name for names in named for name in names]
-    if len(measures) != 4:
-        measures = [name for name in numbers if columns[name].dtype.kind == "f"]
-    others = [name for name in columns if name not in measures]
-    by_name = [
-        name for name in others if re.search("species|class|variety|target|label", name, re.IGNORECASE)
-    ]
-    if len(measures) != 4 or not others:
-        raise InputError(
-            f"{path} is not Iris, which has four measurements and a species. "
-            f"Its columns are {listing(columns)}."
-        )
-    name = (by_name or [name for name in others if name not in numbers] or others)[-1]
-    cells = to_strings(columns[name], text=True) if name not in numbers else columns[name]
-    codes = {key: code for code, species in enumerate(_SPECIES) for key in (species, code)}
-    labels = []
-    for index, cell in enumerate(cells.tolist()):
-        key = re.sub(r"^i(ris)?[-_. ]+", "", cell.lower()) if isinstance(cell, str) else cell
-        if key not in codes:
+        info = super().describe()
+        given = info.columns["label"].classes or ()
+        keys = [re.sub(r"^i(ris)?[-_. ]+", "", name.lower()) for name in given]
+        odd = [name for name, key in zip(given, keys, strict=True) if key not in _NUMBERS]
+        if odd or "label" in info.missing:
             raise InputError(
-                f"{path}: column {name!r}, flower {index + 1}: {cell!r} is not one of {listing(_SPECIES)}, "
+                f"{self.where}: the species {listing(odd or [''])} is not one of {listing(_SPECIES)}, "
                 "or their numbers 0, 1 and 2. Correct it, or convert the file as CSV."
             )
-        labels.append(codes[key])
-    features = np.stack([columns[name] for name in measures], axis=1).astype(np.float32)
-    return {"features": features, "label": np.array(labels, np.int64)}
+        self._numbers = np.array([_NUMBERS[key] for key in keys])
+        return replace(info, columns=_COLUMNS, notes=())
+
+    def batches(self) -> Iterator[Output | Piece]:
+        for item in super().batches():
+            if isinstance(item, dict):
+                item = {"features": item["features"], "label": self._numbers[item["label"]]}
+            yield item
+
+
+def _last_fitting(pattern: str, names: list[str]) -> str | None:
+    return next((name for name in reversed(names) if re.search(pattern, name, re.IGNORECASE)), None)

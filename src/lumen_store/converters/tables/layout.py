@@ -6,7 +6,11 @@ from collections import Counter
 from itertools import islice
 from typing import NamedTuple
 
-from lumen_store.converters.tables.blocks import BLOCK_BYTES, Dialect, Runs, TextFile
+from lumen_store.converters.names import names_of
+from lumen_store.converters.options import spelled
+from lumen_store.converters.tables.blocks import Dialect, Runs, TextFile
+from lumen_store.converters.tables.choice import distinct_names
+from lumen_store.converters.tables.forms import form_of
 from lumen_store.converters.tables.header import (
     is_header,
     is_second_header,
@@ -15,8 +19,8 @@ from lumen_store.converters.tables.header import (
     kinds_of,
     must_be_names,
 )
-from lumen_store.converters.tables.messages import Remarks, option
-from lumen_store.converters.tables.options import CsvOptions, distinct_names
+from lumen_store.converters.tables.messages import Remarks
+from lumen_store.converters.tables.options import CsvOptions
 from lumen_store.converters.tables.survey import require_few_columns
 from lumen_store.core.errors import FormatError, InputError
 from lumen_store.core.limits import MAX_COLUMNS, MAX_ROWS
@@ -24,10 +28,14 @@ from lumen_store.core.limits import MAX_COLUMNS, MAX_ROWS
 _DELIMITERS = "\t;|, "  # A tie goes to the one that is rarer inside cells.
 _COMMENT = re.compile(r"#\s(?!of )")
 _EXCEL_HINT = re.compile(r'"?sep=([ -~\t])"?\1*[\r\n]+')
-_SAMPLE_LINES, _SAMPLE_ROWS, _SAMPLE_CELLS = 2000, 200, 50_000
+# The layout is found from this much of a file's start.
+_SAMPLE_BYTES = 4 << 20
+_SAMPLE_LINES = 2000
+_SAMPLE_ROWS = 200
+_SAMPLE_CELLS = 50_000
 
 
-class Layout(NamedTuple):
+class CsvLayout(NamedTuple):
     """A file's table: its rows of data, the name of each cell, and those names that the file does not give."""
 
     runs: Runs
@@ -54,50 +62,91 @@ class _Row(NamedTuple):
         return f"row {self.number}, {', '.join(self.cells[:6])[:60]!r},"
 
 
-def find_layout(file: TextFile, options: CsvOptions, remarks: Remarks) -> Layout:
+class _Header(NamedTuple):
+    """The names of a table's columns, and the rows that give them. Without names, both rows are the first of data."""
+
+    first: _Row
+    last: _Row
+    cells: list[str]
+
+
+def find_layout(file: TextFile, options: CsvOptions, remarks: Remarks) -> CsvLayout:
     """Return the layout of a file, working out whatever the options leave open."""
-    name, header, delimiter, skipped = file.name, options.header, options.delimiter, options.skip_rows or 0
+    name, delimiter = file.name, options.separator
+    skipped = int(options.skip_rows or 0)
     lines, start = _head(file, skipped)
     if hint := _EXCEL_HINT.fullmatch("".join(lines[:1])):
-        start, skipped, delimiter = start + len(lines.pop(0)), skipped + 1, delimiter or hint[1]
+        start += len(lines.pop(0))
+        skipped += 1
+        delimiter = delimiter or hint[1]
     quotes = options.quotes is not False
     dialect = Dialect(delimiter or _delimiter(lines, quotes, ".csv" in name.lower()), quotes)
-    if not (rows := _rows(lines, dialect, skipped)):
-        raise InputError(f"{name} is empty{' after the rows that are skipped' * bool(options.skip_rows)}.")
-    plain = _uncommented(rows)
+    rows = _rows(lines, dialect, skipped)
+    if not rows:
+        raise InputError(f"{name} is empty{' after the rows that are skipped' if options.skip_rows else ''}.")
+    plain, uppermost = _uncommented(rows), rows[0].number
     width = _usual([len(row.cells) for row in plain])
     require_few_columns(width, name)
     only_numbers = all(kind_of(cell) in ("number", "absent") for row in plain for cell in row.cells)
-    top, uppermost = 0, rows[0].number
+    has_header = True if options.header_rows else options.header
+    top = 0
     if options.skip_rows is None:
-        rows = rows if header is False else _with_commented_header(rows, width, dialect)
-        top = _top(name, rows, width, header)
-    first = last = rows[top]
+        rows = rows if has_header is False else _with_commented_header(rows, width, dialect)
+        top = _top(name, rows, width, has_header)
     cells = _first_cells(rows[top:], width, dialect.delimiter)
-    body, width = _body(rows[top + 1 :], width), len(cells)
-    if header is None and (header := is_header(cells, body)) is None:
-        choices = f"{option('header', True)} or {option('header', False)}"
-        raise InputError(f"{name}: {first} may be column names or data. Pass {choices}.")
-    note = remarks.notes.append
-    if not header:
-        note(f"{name} is read without a header, so its columns are column_1 to column_{width}.")
-        cells = [""] * width
-    elif top and _groups_names(rows[top - 1], cells, first.number):
-        first, cells = rows[top - 1], joined(rows[top - 1].cells, cells)
-    elif _has_second_header(name, cells, rows[top + 1 :], options):
-        last, cells = rows[top + 1], joined(cells, rows[top + 1].cells)
-    elif body and (not any(any(cells[i : i + 1]) for i in kinds_of(body)) or "number" in map(kind_of, cells)):
-        note(f"{name}: {first} is taken as the header. If not, pass {option('header', False)}.")
-    if last != first:
-        note(
-            f"{name}: rows {first.number} and {last.number} are one header, with names such as {cells[-1]!r}."
+    if has_header is None:
+        has_header = is_header(cells, _body(rows[top + 1 :], width))
+    if has_header is None:
+        choices = f"{spelled('header', True)} or {spelled('header', False)}"
+        raise InputError(f"{name}: {rows[top]} may be column names or data. Pass {choices}.")
+    if has_header:
+        first, last, cells = _header(name, rows, top, cells, options, remarks.notes)
+    else:
+        first, last, cells = _Header(rows[top], rows[top], [""] * len(cells))
+        remarks.notes.append(
+            f"{name} is read without a header, so its columns are column_1 to column_{len(cells)}."
         )
     if first.number > uppermost:
-        note(f"{name}: the table starts at row {first.number}, and what is above it is left out.")
-    start += len("".join(lines[: (last.lines.stop if header else last.lines.start) - skipped]).encode())
+        remarks.notes.append(
+            f"{name}: the table starts at row {first.number}, and what is above it is left out."
+        )
+    start += len("".join(lines[: (last.lines.stop if has_header else last.lines.start) - skipped]).encode())
     names = distinct_names(cells, remarks.notes)
     unnamed = [name for name, cell in zip(names, cells, strict=True) if not cell]
-    return Layout(Runs(file, dialect, start, last.number + header, width), names, unnamed, only_numbers)
+    return CsvLayout(
+        Runs(file, dialect, start, last.number + has_header, len(cells)), names, unnamed, only_numbers
+    )
+
+
+def _header(
+    name: str, rows: list[_Row], top: int, cells: list[str], options: CsvOptions, notes: list[str]
+) -> _Header:
+    """Return the header around `rows[top]`, which has these cells."""
+    first = last = rows[top]
+    below = rows[top + 1 :]
+    body = _body(below, len(cells))
+    if top and _groups_names(rows[top - 1], cells, first.number):
+        first, cells = rows[top - 1], joined(rows[top - 1].cells, cells)
+    elif _has_second_header(name, cells, below, options):
+        last = below.pop(0)
+        cells = joined(cells, last.cells)
+    elif body and (not any(cells[i] for i in kinds_of(body)) or "number" in map(kind_of, cells)):
+        notes.append(f"{name}: {first} is taken as the header. If not, pass {spelled('header', False)}.")
+    if last != first and len(below) > 1 and _names_index(cells, below[0].cells):
+        last = below[0]
+        cells = [own or index for own, index in zip(cells, last.cells, strict=True)]
+    if last != first:
+        notes.append(
+            f"{name}: rows {first.number} and {last.number} are one header, with names such as {cells[-1]!r}."
+        )
+    return _Header(first, last, cells)
+
+
+def _names_index(names: list[str], cells: list[str]) -> bool:
+    """Say whether a row has words under the unnamed first columns alone, as pandas writes below two rows of names."""
+    if len(cells) != len(names) or kind_of(cells[0]) != "word":
+        return False
+    return all(bool(name) != bool(cell) for name, cell in zip(names, cells, strict=True))
 
 
 def _has_second_header(name: str, names: list[str], below: list[_Row], options: CsvOptions) -> bool:
@@ -109,24 +158,32 @@ def _has_second_header(name: str, names: list[str], below: list[_Row], options: 
             )
         return True
     cells = [row.cells for row in below]
-    if options.header or not is_second_header(names, cells, options.missing):
+    if options.header or not cells:
+        return False
+    # Units where no column has one, or a line that is ruled under the names.
+    if len(cells[0]) == len(names) > 1 and all(
+        form_of(cell) in ("dash", "blank") or not cell.strip("-") for cell in cells[0]
+    ):
+        return True
+    if not is_second_header(names, cells, names_of("missing", options.missing)):
         return False
     if not must_be_names(names, cells):
         raise InputError(
-            f"{name}: {below[0]} has words above columns of values. If it is data, pass {option('header', True)}, "
-            f"and name the words that mean no value in missing= (--missing). If it belongs to the header, as units "
-            f"do, pass {option('header_rows', 2)}."
+            f"{name}: {below[0]} has words above columns of values. If it is data, pass {spelled('header', True)}, "
+            f"and name the words that mean no value in {spelled('missing')}. If it belongs to the header, as units "
+            f"do, pass {spelled('header_rows', 2)}."
         )
     return True
 
 
 def _head(file: TextFile, skip_rows: int) -> tuple[list[str], int]:
     """Return the first lines after the skipped ones, and the bytes before them."""
-    lines, size, longest = list[str](), 0, 5 * BLOCK_BYTES
+    lines: list[str] = []
+    size, longest = 0, 5 * _SAMPLE_BYTES
     with file.open() as stream:
         text = io.TextIOWrapper(stream, "utf-8", newline="")
         start = sum(len(line.encode()) for line in islice(text, min(skip_rows, MAX_ROWS)))
-        while size < BLOCK_BYTES and (line := text.readline(longest)):
+        while size < _SAMPLE_BYTES and (line := text.readline(longest)):
             if len(line) == longest:
                 raise FormatError(
                     f"{file.name} has no line end in {longest:,} characters, so it is no table."
@@ -134,9 +191,10 @@ def _head(file: TextFile, skip_rows: int) -> tuple[list[str], int]:
             if not lines and line.startswith("\ufeff"):
                 line, start = line[1:], start + len("\ufeff".encode())
             lines.append(line)
-            size += max(len(line), BLOCK_BYTES // _SAMPLE_LINES if line.strip() else 0)
-    if "\0" in (begins := "".join(lines[:1]))[:2]:
-        other = option("encoding", "utf-16-be" if begins[0] == "\0" else "utf-16-le")
+            size += max(len(line), _SAMPLE_BYTES // _SAMPLE_LINES if line.strip() else 0)
+    begins = "".join(lines[:1])
+    if "\0" in begins[:2]:
+        other = spelled("encoding", "utf-16-be" if begins[0] == "\0" else "utf-16-le")
         raise InputError(f"{file.name} is not text, or needs its encoding named, like {other}.")
     if begins.startswith("```"):
         raise InputError(f"{file.name} starts with a Markdown code fence. Delete that line and the last one.")
@@ -152,9 +210,10 @@ def _rows(lines: list[str], dialect: Dialect, skipped: int = 0) -> list[_Row]:
         texts.insert(row.number - 1, (row.actual_columns, row.text))
     by_width: dict[int, dict[int, _Row]] = {}
     rows: list[_Row] = []
-    line, seen = 0, 0
+    line, seen = skipped, 0
     for number, (width, text) in enumerate(texts):
-        span = range(skipped + line, skipped + (line := line + 1 + len(re.findall(r"\r\n?|\n", text))))
+        span = range(line, line + 1 + len(re.findall(r"\r\n?|\n", text)))
+        line = span.stop
         if text.strip(f' \t"{dialect.delimiter}'):
             # Past the limit, only the number of cells matters.
             cells = [text.strip(), *[""] * min(width - 1, MAX_COLUMNS)]
@@ -193,7 +252,8 @@ def _delimiter(lines: list[str], quotes: bool, named_csv: bool) -> str:
     for delimiter in _DELIMITERS:
         tried = any(delimiter in line for line in lines) and not (delimiter == " " and scores)
         rows = _uncommented(_rows(lines, Dialect(delimiter, quotes))) if tried else []
-        if rows and (width := _usual([len(row.cells) for row in rows])) > 1:
+        width = _usual([len(row.cells) for row in rows]) if rows else 0
+        if width > 1:
             even = _body(rows, width)
             last = [cell for row in even[1:][-5:] or even for cell in row]
             values = sum(kind_of(cell) != "word" for cell in last) / len(last)
@@ -252,7 +312,9 @@ def _top(name: str, rows: list[_Row], width: int, header: bool | None) -> int:
 
     def names_columns(index: int) -> bool:
         cells, body = rows[index].cells, _body(rows[index + 1 :], width)
-        cells = [""] * (len(cells) == width - 1 and extent == width) + cells + [""] * width
+        if len(cells) == width - 1 and extent == width:
+            cells = ["", *cells]
+        cells = cells + [""] * width
         return bool(kinds_of(body) and is_header(cells[:width], body))
 
     first = rows[0]
@@ -260,7 +322,9 @@ def _top(name: str, rows: list[_Row], width: int, header: bool | None) -> int:
     # Details of an export can be as wide as a short header, and the true header then follows them.
     if top + 1 < len(rows) and len(rows[top].cells) < width:
         later = (i for i in range(top + 1, len(rows)) if len(rows[i].cells) == width)
-        top = after if (after := next(later, 0)) and spans(rows[after]) and names_columns(after) else top
+        after = next(later, 0)
+        if after and spans(rows[after]) and names_columns(after):
+            top = after
     if not top:
         return 0
     worded = all(kind_of(row.cells[0]) in ("word", "absent") or len(row.cells) < width for row in rows[:top])
@@ -276,6 +340,6 @@ def _top(name: str, rows: list[_Row], width: int, header: bool | None) -> int:
         return 0  # Reading then reports the first row of another length.
     raise InputError(
         f"{name}: {first} has fewer cells than the rows below it. If it is a title, pass "
-        f"{option('skip_rows', rows[top].lines.start)}. If it is part of the table, pass "
-        f"{option('skip_rows', 0)}, and for a single column with decimal commas, {option('delimiter', ';')}."
+        f"{spelled('skip_rows', rows[top].lines.start)}. If it is part of the table, pass "
+        f"{spelled('skip_rows', 0)}, and for a single column with decimal commas, {spelled('delimiter', ';')}."
     )

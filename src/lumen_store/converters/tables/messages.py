@@ -1,21 +1,18 @@
 """Where a cell is, and which option fixes it, in the words of an error."""
 
-import json
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
+from lumen_store.converters.options import spelled
 from lumen_store.core.errors import InputError, warn
 from lumen_store.core.spans import Index
 
 NO_NAME = "(no name)"  # A store's column must have one.
-CHOOSE_COLUMNS = "columns=[...] (--columns)"
 _MAX_LINES = 20
 
 
 @dataclass(frozen=True)
-class Place:
+class CellPlace:
     """One column of a block of rows. `rows` holds their numbers in the source, counted from 1."""
 
     source: str
@@ -26,32 +23,20 @@ class Place:
         """Return where one cell is."""
         return f"{self.source}: column {self.column!r}, row {self.rows[index]}"
 
-    def cell(self, index: int, value: Any) -> str:
+    def cell(self, index: int, value: object) -> str:
         """Return the start of a sentence about one cell."""
         shown = repr(value) if isinstance(value, str) else str(value)
         shown = shown if len(shown) <= 60 else f"{shown[:57]}..."
         return f"{self.at(index)}: {shown}"
 
-    def error(self, index: int, value: Any, problem: str) -> InputError:
+    def error(self, index: int, value: object, problem: str) -> InputError:
         """Return the error for one cell."""
         return InputError(f"{self.cell(index, value)} {problem}")
 
 
-def option(name: str, value: Any) -> str:
-    """Spell an option both for Python and for the command line."""
-    flag = name.replace("_", "-")
-    if isinstance(value, bool):
-        return f"{name}={value} (--{'' if value else 'no-'}{flag})"
-    if isinstance(value, dict):
-        typed = " ".join(f"{key}={item}" for key, item in value.items())
-    else:
-        typed = ",".join(value) if isinstance(value, list) else str(value)
-    return f"{name}={json.dumps(value, ensure_ascii=False)} (--{flag} {shlex.quote(typed)})"
-
-
 def keep_as_text(column: str) -> str:
     """Return the advice that gets any column through unchanged."""
-    return f"keep the column as text with {option('dtypes', {column: 'str'})}"
+    return f"keep the column as text with {spelled('dtypes', {column: 'str'})}"
 
 
 @dataclass
@@ -80,4 +65,6 @@ def refusal(faults: Mapping[str, str]) -> InputError:
     lines = list(faults.values())[:_MAX_LINES]
     if others := list(faults)[_MAX_LINES:]:
         lines.append(f"The others are {', '.join(map(repr, others))}.")
-    return InputError("\n".join([f"{len(faults):,} columns can't be converted."] * (len(faults) > 1) + lines))
+    if len(faults) > 1:
+        lines.insert(0, f"{len(faults):,} columns can't be converted.")
+    return InputError("\n".join(lines))

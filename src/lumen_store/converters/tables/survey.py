@@ -1,7 +1,7 @@
 """The first pass: what all the values of each column are like."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any
@@ -11,15 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lumen_store.converters.tables import arrays
-from lumen_store.converters.tables.arrays import FLOAT_EXACT, Arrow, Block, dtype_of, row_of, unnest
-from lumen_store.converters.tables.classes import MAX_CLASSES
+from lumen_store.converters.tables.arrays import FLOAT_EXACT, TableBlock, dtype_of, row_of, unnest
+from lumen_store.converters.tables.choice import Wishes
 from lumen_store.converters.tables.forms import Profile, profile_of
-from lumen_store.converters.tables.messages import Place
-from lumen_store.converters.tables.options import Options
+from lumen_store.converters.tables.messages import CellPlace
 from lumen_store.converters.tables.readings import Spelling
 from lumen_store.core.classes import class_name
 from lumen_store.core.errors import FormatError
 from lumen_store.core.limits import MAX_CELL_BYTES, MAX_COLUMNS
+from lumen_store.core.sizes import SIZES
 from lumen_store.core.spans import Index
 
 
@@ -49,10 +49,15 @@ class Summary:
     gaps: bool = False
     negative: int = 0
     long: str | None = None
-    counts: Counter[Any] | None = field(default_factory=Counter)
+    counts: Counter[Hashable] | None = field(default_factory=Counter)
     profile: Profile = field(default_factory=Profile)
     order: dict[str, None] = field(default_factory=dict)
     traits: set[str] = field(default_factory=set)
+
+    @property
+    def shape(self) -> list[int | None]:
+        """That of its cells."""
+        return [least if least == most else None for least, most in self.lengths]
 
     def add(self, later: "Summary") -> None:
         """Take in the summary of the next rows."""
@@ -62,7 +67,7 @@ class Summary:
         if not self._widen(later) or (uneven and shallow.first and self.dtype is not object):
             self.traits.add("mixed")
         # Where the other part has lists, this part's nulls are empty lists.
-        empty = [(0, 0)] * (shallow.gaps and uneven)
+        empty = [(0, 0)] if shallow.gaps and uneven else []
         self.gaps = deep.gaps or (shallow.gaps and not empty)
         pairs = zip_longest(deep.lengths, shallow.lengths + empty)
         self.lengths = [(min(a[0], b[0]), max(a[1], b[1])) if b else a for a, b in pairs]
@@ -73,7 +78,7 @@ class Summary:
         self.traits |= later.traits
         if self.counts is not None and later.counts is not None:
             self.counts.update(later.counts)
-        if later.counts is None or len(self.counts or ()) > MAX_CLASSES:
+        if later.counts is None or len(self.counts or ()) > SIZES.most_classes:
             self.counts = None
 
     def _widen(self, later: "Summary") -> bool:
@@ -104,7 +109,7 @@ class Survey:
         inputs: The rows, and those that were left out.
     """
 
-    options: Options
+    wishes: Wishes
     spelling: Spelling
     mixed: Collection[str]
     used: Collection[str]
@@ -113,12 +118,12 @@ class Survey:
     columns: dict[str, Summary] = field(default_factory=dict)
     _roles: dict[str, tuple[bool, bool]] = field(default_factory=dict)
 
-    def measure(self, block: Block) -> dict[str, Summary]:
+    def measure(self, block: TableBlock) -> dict[str, Summary]:
         """Return the summaries of one block."""
         names = [name for name in block.columns if name in self.used or not self.used]
         return {name: self._summary(block.columns[name], replace(block.place, column=name)) for name in names}
 
-    def add(self, summaries: Mapping[str, Summary], block: Block) -> None:
+    def add(self, summaries: Mapping[str, Summary], block: TableBlock) -> None:
         """Take in the next block. A column that a block lacks is null there."""
         self.rows += len(block.place.rows)
         self.inputs += len(block.place.rows) + sum(block.skipped.values())
@@ -133,13 +138,13 @@ class Survey:
 
     def _role(self, name: str) -> tuple[bool, bool]:
         if name not in self._roles:
-            self._roles[name] = self.options.may_have_classes(name), self.options.may_be_cast(name)
+            self._roles[name] = self.wishes.may_have_classes(name), self.wishes.may_be_cast(name)
         return self._roles[name]
 
     def _needs_forms(self, name: str) -> bool:
         return self._role(name)[1] or name not in self.columns or not self.columns[name].profile.is_text
 
-    def _summary(self, array: Arrow, place: Place) -> Summary:
+    def _summary(self, array: pa.Array, place: CellPlace) -> Summary:
         array = arrays.as_text(array, place) if place.column in self.mixed else array
         values, lengths = unnest(array)
         summary = Summary(len(array), missing=values.null_count, gaps=values.null_count > 0)
@@ -165,7 +170,7 @@ class Survey:
             summary.missing = len(values) - int(np.count_nonzero(np.diff(arrays.buffers(values)[0])))
             is_read = self.spelling.infers or is_cast or traits["decimal"] or place.column in self.mixed
             if is_read and self._needs_forms(place.column):
-                summary.profile = profile_of(values, place, self.options.date_format)
+                summary.profile = profile_of(values, place, self.wishes.date_format)
         elif dtype is not bytes:
             _measure_numbers(summary, values, lengths, place)
         if has_classes and not lengths and self.columns.get(place.column, summary).counts is not None:
@@ -173,19 +178,20 @@ class Survey:
         return summary
 
 
-def _shown(array: Arrow, index: int, place: Place) -> str:
+def _shown(array: pa.Array, index: int, place: CellPlace) -> str:
     # Some times have no Python value, and a nested cell can be very large.
     simple = dtype_of(array.type) in (str, np.int64, np.float64)
     return place.cell(index, array[index].as_py()) if simple else f"{place.at(index)}: a {array.type}"
 
 
-def _measure_numbers(summary: Summary, values: Arrow, lengths: list[Index], place: Place) -> None:
+def _measure_numbers(summary: Summary, values: pa.Array, lengths: list[Index], place: CellPlace) -> None:
     if summary.dtype.kind == "f":
         summary.missing += int(np.isnan(values.drop_null().to_numpy()).sum())
     elif summary.dtype.kind in "iu" and len(values):
         numbers = values.fill_null(0).to_numpy()
         summary.negative = int(np.count_nonzero(numbers < 0))
-        if (long := (numbers > FLOAT_EXACT) | (numbers < -FLOAT_EXACT)).any():
+        long = (numbers > FLOAT_EXACT) | (numbers < -FLOAT_EXACT)
+        if long.any():
             index = int(long.argmax())
             summary.long = place.cell(row_of(index, lengths), numbers[index])
 
