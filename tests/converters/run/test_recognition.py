@@ -42,7 +42,7 @@ def test_a_file_is_recognised_by_content_before_name(tmp_path, name, content, ki
 
 
 def test_a_folder_of_tables_is_read_in_natural_order_and_the_rest_is_named(tmp_path):
-    for name in ("day=1/part-10", "day=1/part-9", "day=2/part-1", "_delta_log/part-7"):
+    for name in ("day=1/part-10", "day=1/part-9", "day=2/part-1", "_temporary/part-7"):
         write(tmp_path / "in" / f"{name}.parquet", parquet([int(name.split("-")[1])]))
     write(tmp_path / "in" / "README.txt", b"x\n5\n")
     write(tmp_path / "in" / "._part-9.parquet", b"\0\5")

@@ -139,7 +139,7 @@ def _text_head(file: Path) -> bytes:
 
 
 def _is_bookkeeping(file: Path, folder: Path) -> bool:
-    """Spark and Delta keep theirs, some of it Parquet, under names that start with `_`."""
+    """Spark keeps its own, some of it Parquet, under names that start with `_`."""
     return any(name.startswith("_") for name in file.relative_to(folder).parts)
 
 
