@@ -32,7 +32,7 @@ if _typing.TYPE_CHECKING:
     from lumen_store.dataset.exporting import export
     from lumen_store.images import ImageTransform
     from lumen_store.loader import Balanced, DataLoader, Weighted
-    from lumen_store.marks import audit, mark_folds, mark_split, unlink
+    from lumen_store.marks import audit, find_copies, mark_folds, mark_split, unlink
     from lumen_store.write import (
         Writer,
         add_column,
@@ -86,6 +86,7 @@ __all__ = [
     "drop_column",
     "drop_tag",
     "export",
+    "find_copies",
     "load_dataset",
     "mark_folds",
     "mark_split",
@@ -104,7 +105,7 @@ _LAZY = {
     "dataset.exporting": ["export"],
     "images": ["ImageTransform"],
     "loader": ["Balanced", "DataLoader", "Weighted"],
-    "marks": ["audit", "mark_folds", "mark_split", "unlink"],
+    "marks": ["audit", "find_copies", "mark_folds", "mark_split", "unlink"],
     "write": [
         "Writer",
         "add_column",

@@ -75,7 +75,7 @@ def test_nested_groups_give_the_widest_and_a_finer_one_may_be_named(visits):
     assert any(shared(*pair, "site") for pair in store.folds())
     assert not any(shared(*pair, "site") for pair in store.folds(name="plain"))
     assert ls.audit(visits).ok
-    with pytest.raises(ls.InputError, match="5 groups in 'site'.*group=False"):
+    with pytest.raises(ls.InputError, match="5 groups in .*'site'.*group=False"):
         ls.mark_folds(visits, 6, name="many")
 
 

@@ -94,7 +94,7 @@ def test_users_text_stays_text_in_every_view(tmp_path, monkeypatch):
     for view in (converted, marked, audit, ls.open(path), ls.open(path).head(), *files):
         text = "".join(Page(view).texts)
         assert (HOSTILE in text, "\u202e" in text) == (True, False)
-    assert all("Rows on two sides: 2" in Page(file).texts for file in files)
+    assert all("Identical rows on two sides: 2" in Page(file).texts for file in files)
     assert "Check of <b>.zarr" in Page(ls.verify(path)).texts
 
 

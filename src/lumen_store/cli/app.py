@@ -46,6 +46,7 @@ for command in (
     changes.drop_tag,
     changes.compact,
     checks.verify,
+    checks.copies,
     checks.audit,
     demo.demo,
 ):

@@ -1,4 +1,4 @@
-"""`verify` and `audit`."""
+"""`verify`, `copies` and `audit`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -17,6 +17,26 @@ def verify(store: Store, storage_options: StorageOptions = None) -> None:
     raise typer.Exit(0 if report.ok else 1)
 
 
+def copies(
+    store: Store,
+    column: Annotated[str, typer.Argument(metavar="COLUMN", help="Images, texts, vectors or other arrays.")],
+    name: Annotated[str, typer.Option(help="The column that numbers the sets of copies.")] = "copies",
+    similarity: Annotated[
+        float | None, typer.Option(metavar="0.9", help="How alike copies are at least.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the column of that name.")] = False,
+    sidecar: Sidecar = None,
+    storage_options: StorageOptions = None,
+) -> None:
+    """Find exact and near copies, so that later marks keep them together."""
+    options = reading(None, sidecar, storage_options)
+    say(
+        ls.find_copies(
+            store, column, name=name, similarity=similarity, overwrite=overwrite, progress=True, **options
+        )
+    )
+
+
 def audit(
     store: Store,
     columns: Annotated[list[str] | None, typer.Option(metavar="A,B", help="The columns to compare.")] = None,
@@ -26,6 +46,10 @@ def audit(
     group: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Its groups should not straddle.")
     ] = None,
+    accept: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Its suspect findings are ruled out. Repeatable."),
+    ] = None,
     sidecar: Sidecar = None,
     storage_options: StorageOptions = None,
     tag: Tag = None,
@@ -33,9 +57,15 @@ def audit(
         Path | None, typer.Option(metavar="FILE", help="Also write the report as one page.")
     ] = None,
 ) -> None:
-    """Find rows and groups that leak across splits and folds. Exits with 1 on a leak."""
+    """Look for leaks across splits and folds. Exits with 1 unless the verdict is clean."""
     report = ls.audit(
-        store, label=label, group=group, progress=True, tag=tag, **reading(columns, sidecar, storage_options)
+        store,
+        label=label,
+        group=group,
+        accept=accept or (),
+        progress=True,
+        tag=tag,
+        **reading(columns, sidecar, storage_options),
     )
     say(report)
     if html:

@@ -1,13 +1,14 @@
 """`split`, `kfold` and `unlink`."""
 
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 import typer
 
 import lumen_store as ls
 from lumen_store.cli.options import Columns, Sidecar, StorageOptions, Store, names, reading, settings
 from lumen_store.cli.output import plain, say
-from lumen_store.core.marks import LinkChoice
+
+T = TypeVar("T")
 
 Stratify = Annotated[
     list[str] | None, typer.Option(metavar="COLUMN", help="Balance this column's values. Repeatable.")
@@ -18,7 +19,9 @@ OrderBy = Annotated[
 Gap = Annotated[
     str | None, typer.Option(metavar="24h", help="With --order-by: leave out this much before each boundary.")
 ]
-Group = Annotated[str | None, typer.Option(metavar="COLUMN", help="Keep rows with one value together.")]
+Group = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="Keep rows with one value together. Repeatable.")
+]
 NoGroup = Annotated[bool, typer.Option("--no-group", help="Ignore the groups of earlier marks.")]
 NoOrder = Annotated[bool, typer.Option("--no-order", help="Ignore the order of earlier marks.")]
 Within = Annotated[
@@ -30,7 +33,7 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the marks 
 Extend = Annotated[bool, typer.Option("--extend", help="Mark appended rows, and move no old one.")]
 
 
-def _link(column: str | None, is_off: bool, flags: str) -> LinkChoice:
+def _link(column: T, is_off: bool, flags: str) -> T | Literal[False]:
     if column and is_off:
         raise typer.BadParameter(f"{flags} exclude each other.")
     return False if is_off else column

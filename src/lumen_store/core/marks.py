@@ -6,12 +6,17 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol, Self, TypeAlias
+from typing import Any, Literal, Protocol, Self, TypeAlias, TypeVar
+
+T = TypeVar("T")
 
 Json: TypeAlias = dict[str, Any]
 
 LinkChoice: TypeAlias = str | Literal[False] | None
 """A column; `False` for no link of that kind; or `None` for the store's own."""
+
+GroupChoice: TypeAlias = Sequence[str] | LinkChoice
+"""The same, or several columns."""
 
 TRAIN = "train"
 _HELD_OUT = re.compile(r"test|val|dev|eval|hold|held", re.IGNORECASE)
@@ -22,14 +27,19 @@ class Design:
     """What a division respects."""
 
     stratify: tuple[str, ...] = ()
-    group: LinkChoice = None
+    group: tuple[str, ...] | Literal[False] | None = None
     order_by: LinkChoice = None
     gap: float | str | None = None
 
     @property
     def columns(self) -> list[str]:
         """The columns that it names."""
-        return [name for name in (*self.stratify, self.group, self.order_by) if name]
+        return [name for name in (*self.stratify, *(self.group or ()), self.order_by) if name]
+
+    @property
+    def group_argument(self) -> GroupChoice:
+        """The group as a user would give it."""
+        return _as_given(self.group) if self.group else self.group
 
     @property
     def names_a_link(self) -> bool:
@@ -65,11 +75,12 @@ class Cut:
     def from_json(cls, entry: Json) -> Cut:
         """Parse a mark's entry, or that of a division of one of its parts."""
         rows, stratify, starts = entry["rows"], entry.get("stratify"), entry.get("starts")
+        group = entry.get("group")
         if type(rows) is not int or rows < 0:
             raise ValueError(f"a mark covers {rows!r} rows")
         design = Design(
-            (stratify,) if isinstance(stratify, str) else tuple(stratify or ()),
-            _link_choice(entry.get("group")),
+            _names(stratify or ()),
+            group if group is None or group is False else _names(group),
             _link_choice(entry.get("order_by")),
             entry.get("gap"),
         )
@@ -88,7 +99,7 @@ class Cut:
     def to_json(self) -> Json:
         """Return the entry, without what does not apply."""
         design = self.design
-        stratify = design.stratify[0] if len(design.stratify) == 1 else list(design.stratify) or None
+        stratify = _as_given(design.stratify) or None
         optional = {
             "seed": self.seed,
             "order_by": design.order_by,
@@ -99,7 +110,12 @@ class Cut:
             "inherited": self.inherited or None,
         }
         given = {key: value for key, value in optional.items() if value is not None}
-        return {"rows": self.rows, "method": self.method, "stratify": stratify, "group": design.group} | given
+        return {
+            "rows": self.rows,
+            "method": self.method,
+            "stratify": stratify,
+            "group": design.group_argument,
+        } | given
 
     def renamed(self, old: str, new: str) -> Cut:
         """Return it with a column under another name."""
@@ -109,11 +125,19 @@ class Cut:
 
         design = Design(
             names_now(self.design.stratify),
-            new if self.design.group == old else self.design.group,
+            self.design.group and names_now(self.design.group),
             new if self.design.order_by == old else self.design.order_by,
             self.design.gap,
         )
         return replace(self, design=design, binned=names_now(self.binned))
+
+
+def _names(value: str | Iterable[str]) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(map(str, value))
+
+
+def _as_given(names: tuple[str, ...]) -> str | list[str]:
+    return names[0] if len(names) == 1 else list(names)
 
 
 def _link_choice(value: object) -> LinkChoice:
@@ -163,8 +187,9 @@ class Mark(ABC):
         """Return the columns without which it can't be checked, and the argument that named each."""
         found: dict[str, str] = {}
         for design in (cut.design for cut in self.cuts()):
-            named = {"group": design.group, "order_by": design.order_by}
-            found |= {column: role for role, column in named.items() if column}
+            found |= dict.fromkeys(design.group or (), "group")
+            if design.order_by:
+                found[design.order_by] = "order_by"
         return found
 
     @abstractmethod
@@ -326,7 +351,7 @@ def _joined_cut(model: Cut, cuts: Sequence[Cut], rows: Sequence[int]) -> Cut:
     )
 
 
-def _strictest(choices: Sequence[LinkChoice]) -> LinkChoice:
+def _strictest(choices: Sequence[T | Literal[False] | None]) -> T | Literal[False] | None:
     if all(choice is False for choice in choices):
         return False
     return next(filter(None, choices), None)

@@ -10,10 +10,11 @@ from typing import Any, Generic, Literal, TypeVar, overload
 import numpy as np
 
 from lumen_store.core.errors import InputError, RowIndexError
-from lumen_store.core.marks import LinkChoice
+from lumen_store.core.marks import GroupChoice, LinkChoice
 from lumen_store.core.origins import Rows
 from lumen_store.core.schema import Batch, Bounds, Column, listing, whole_number
 from lumen_store.core.spans import Array, Index, RowChoice
+from lumen_store.dataset.fingerprint import fingerprint
 from lumen_store.engine import reading
 from lumen_store.engine.batch import rows_of
 from lumen_store.engine.node import Node
@@ -270,7 +271,7 @@ class Dataset(ABC, Generic[T]):
         fractions: Mapping[str, float],
         *,
         seed: int = 0,
-        group: LinkChoice = None,
+        group: GroupChoice = None,
         order_by: LinkChoice = None,
         gap: Gap | None = None,
     ) -> dict[str, Dataset[T]]: ...
@@ -280,7 +281,7 @@ class Dataset(ABC, Generic[T]):
         fractions: Sequence[float],
         *,
         seed: int = 0,
-        group: LinkChoice = None,
+        group: GroupChoice = None,
         order_by: LinkChoice = None,
         gap: Gap | None = None,
     ) -> list[Dataset[T]]: ...
@@ -289,7 +290,7 @@ class Dataset(ABC, Generic[T]):
         fractions: Mapping[str, float] | Sequence[float],
         *,
         seed: int = 0,
-        group: LinkChoice = None,
+        group: GroupChoice = None,
         order_by: LinkChoice = None,
         gap: Gap | None = None,
     ) -> dict[str, Dataset[T]] | list[Dataset[T]]:
@@ -406,6 +407,21 @@ class Dataset(ABC, Generic[T]):
             5.8
         """
         return scan_stats(node_of(self), column, by, axis)
+
+    @property
+    def fingerprint(self) -> str:
+        """Text that names this view's data, to log with a run.
+
+        A copy of a store's files has the same. Any change to the rows or marks that the view shows gives another.
+        A plain view of a store of ours reads no row for it, and any other reads all.
+
+        Examples:
+            >>> before = ls.open("iris.zarr").fingerprint
+            >>> ls.update("iris.zarr", [0], {"label": "virginica"})
+            >>> ls.open("iris.zarr").fingerprint == before
+            False
+        """
+        return fingerprint(node_of(self))
 
     def head(self, n: int = 5) -> Dataset[T]:
         """Return a view of the first `n` rows, which prints as a table with class names.

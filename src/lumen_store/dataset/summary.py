@@ -41,7 +41,7 @@ def describe(store: StoreNode) -> dict[str, Any]:
             name: {**mark.to_json(), "parts": _parts(store, name, counts)}
             for name, mark in table.marks.items()
         },
-        "links": {"groups": list(table.links.groups), "orders": dict(table.links.orders)},
+        "links": {"groups": [*table.links.groups, *table.links.copies], "orders": dict(table.links.orders)},
         "class_counts": counts,
         "tags": {name: {"rows": tag.rows, "columns": list(tag.columns)} for name, tag in table.tags.items()},
         "left_out": table.left_out,

@@ -1,108 +1,36 @@
-"""Finds identical rows and groups on two sides of a split or fold."""
+"""`audit`: everything by which held-out data can reach training."""
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from lumen_store.core.chains import sets_of
 from lumen_store.core.errors import InputError
 from lumen_store.core.progress import progress_bar
-from lumen_store.core.ragged import Ragged
 from lumen_store.core.schema import Column, StorageOptions, is_identifier, listing, require_columns
-from lumen_store.core.spans import Array, Index, as_bytes, group_edges
+from lumen_store.core.spans import Index
 from lumen_store.dataset.opening import open_table
 from lumen_store.dataset.store import StoreNode
-from lumen_store.dataset.table import Table
-from lumen_store.engine.batch import size_of
-from lumen_store.engine.csr import canonical, from_sparse, is_sparse, to_csr
+from lumen_store.dataset.table import Table, recorded_masks
 from lumen_store.engine.node import Node
 from lumen_store.engine.reading import scan
 from lumen_store.format.address import Address, Addresses
+from lumen_store.marks import audit_page
+from lumen_store.marks.audit_report import AuditReport
 from lumen_store.marks.findings import Finding, disagreeing
 from lumen_store.marks.link_audit import LinkAudit
-from lumen_store.output import markup
+from lumen_store.marks.near_copies import holds_content, near_copies
+from lumen_store.marks.suspects import Label, LabelAudit
 from lumen_store.views.column import ColumnArray
-from lumen_store.views.keys import Keys, read_keys
+from lumen_store.views.digests import DIGEST, are_missing, digests, first_equals, stored_form
+from lumen_store.views.keys import Keys
 from lumen_store.views.leaks import LinkedRows
 from lumen_store.views.selection import select
 
-_SHOWN = 20
-_ADVICE = (
-    "Rows leak. Erase the copies with delete_rows, or mark again with group= (--group), "
-    "a column in which rows that belong together have one value; or with order_by= (--order-by), a column of times."
-)
-
-
-@dataclass(frozen=True)
-class AuditReport:
-    """What `audit` returns. `str` gives it in words. `leaks`, `straddling` and `conflicts` list `Finding`s.
-
-    Attributes:
-        path: The store.
-        columns: Those that were compared.
-        marks: The splits and folds that were checked.
-        duplicates: Each set of identical rows, wherever they lie.
-        leaks: Identical rows on two sides of a split or fold, held-out rows inside folds, and rows that are too
-            late for their part of an ordered mark.
-        straddling: Groups on two sides of one.
-        conflicts: Identical rows with different labels. They are no leak.
-        notes: What is no leak under the marks' own designs, but may matter; and what could not be checked.
-
-    Examples:
-        >>> report = ls.audit("iris.zarr")
-        >>> report.ok, report.duplicates
-        (True, [[101, 142]])
-    """
-
-    path: str
-    columns: Sequence[str]
-    marks: Sequence[str]
-    duplicates: Sequence[Sequence[int]]
-    leaks: Sequence[Finding]
-    straddling: Sequence[Finding]
-    conflicts: Sequence[Finding]
-    notes: Sequence[str] = ()
-
-    @property
-    def ok(self) -> bool:
-        """Whether no row and no group leaks."""
-        return not self.leaks and not self.straddling
-
-    def __str__(self) -> str:
-        lines = [f"{self.path}: {self._scope()}", f"Sets of identical rows: {len(self.duplicates):,}."]
-        for title, findings in self._findings().items():
-            lines += [f"{title}: {len(findings):,}", *(f"  {one}" for one in findings[:_SHOWN])]
-            lines += [f"  ... and {len(findings) - _SHOWN:,} more"] * (len(findings) > _SHOWN)
-        lines += [f"Note: {note}" for note in self.notes]
-        return "\n".join([*lines, self._verdict()])
-
-    def _repr_html_(self) -> str:
-        parts = [
-            markup.verdict(self._verdict(), is_good=self.ok),
-            markup.note(f"It {self._scope()} Sets of identical rows: {len(self.duplicates):,}."),
-        ]
-        for title, findings in self._findings().items():
-            parts += [markup.element("h4", f"{title}: {len(findings):,}"), markup.bullets(findings, _SHOWN)]
-        return markup.fragment(f"Audit of {self.path}", *parts, *map(markup.note, self.notes))
-
-    def _scope(self) -> str:
-        return f"compared {listing(self.columns)} across the marks {listing(self.marks)}."
-
-    def _findings(self) -> dict[str, Sequence[Finding]]:
-        found = {
-            "Rows on two sides": self.leaks,
-            "Groups on two sides": self.straddling,
-            "Identical rows with different labels": self.conflicts,
-        }
-        return {title: findings for title, findings in found.items() if findings}
-
-    def _verdict(self) -> str:
-        return "No leak." if self.ok else _ADVICE
+_ERASE = "erase the copies that `duplicates` lists, with delete_rows"
 
 
 def audit(
@@ -115,10 +43,12 @@ def audit(
     storage_options: StorageOptions | None = None,
     progress: bool = False,
     tag: str | None = None,
+    accept: Iterable[str] = (),
 ) -> AuditReport:
-    """Find identical rows and groups on two sides of any split or fold, and identical rows whose labels differ.
+    """Look for leaks across every split and fold, and return an `AuditReport`.
 
-    It returns an `AuditReport`.
+    Identical rows on two sides, and a mark that breaks a link, are proven leaks. Near copies on two sides, a group
+    that nobody declared, and a column that gives the label away are suspect.
 
     Args:
         columns: What makes a row. By default the store's images, if it has any. Otherwise all but the marks, the
@@ -130,6 +60,7 @@ def audit(
         storage_options: As for `open`, where `path` is a URL.
         progress: Show a progress bar on a terminal.
         tag: Check the version that has this name.
+        accept: Columns whose suspect findings you have ruled out. The report still lists them.
 
     Examples:
         >>> report = ls.mark_folds("iris.zarr", 6, method="ordered")
@@ -141,39 +72,129 @@ def audit(
     )
     data = StoreNode(table)
     label = "label" if label is None and "label" in table.columns else label
+    accepted = require_columns(accept, table.columns, table.address)
     require_columns(filter(None, (label, group)), table.columns, table.address)
     marks = [name for name in table.columns if name in table.marks or name in ("split", "fold")]
-    compared = list(table.shown)
-    if columns is None:
-        compared = _content(table, {*marks, *table.links.groups, label, group})
+    others = {*marks, *table.links.groups, *table.links.copies, label, group}
+    compared = _content(table, others) if columns is None else list(table.shown)
     if not compared:
         raise InputError(f"{table.address} has only marks, labels and groups. Name the columns to compare.")
 
-    with progress_bar(progress, "Auditing", len(data)) as advance:
-        rows, sets = _repeated(_hashes(data, compared, advance))
-    duplicates = sorted(rows[a:b].tolist() for a, b in pairwise(group_edges(np.diff(sets) != 0)) if len(rows))
-
-    check = LinkAudit(LinkedRows.of(data), group)
+    job = _Audit(data, LinkedRows.of(data), marks, label, progress)
+    firsts = job.first_equal_rows(compared)
+    links = LinkAudit(job.rows, group)
     for name in marks:
-        check.leaks += disagreeing(name, rows, sets, check.rows.sides(name), None)
-        check.check(name)
-    leaks = check.leaks
-    conflicts = _conflicts(data, label, rows, sets) if label and len(rows) else []
-    if "path" in table.columns and table.columns["path"].facts.column == Column(str):
-        files = ColumnArray(data.with_column("path"), "path")
-        leaks, conflicts = (
-            [replace(one, paths=files[one.rows[:4]].tolist()) for one in some] for some in (leaks, conflicts)
-        )
+        links.check(name)
+    proven = sorted([*job.identical(firsts, compared), *links.findings], key=lambda one: one.rows[0])
+    open_columns = [
+        name for name in table.shown if name not in others and name not in recorded_masks(table.provenance)
+    ]
+    suspect = [*job.near_copies(open_columns), *job.too_telling(open_columns)]
+    findings = job.with_paths([*proven, *(replace(one, accepted=one.column in accepted) for one in suspect)])
     return AuditReport(
         table.address,
         compared,
         marks,
-        duplicates,
-        sorted(leaks, key=lambda one: one.rows[0]),
-        check.straddling,
-        conflicts,
-        check.notes,
+        sets_of(firsts),
+        findings,
+        job.with_paths(list(job.conflicts(firsts))),
+        links.notes,
+        job.scope,
+        audit_page.examples(job.rows, findings, compared),
+        list(audit_page.design(data, job.rows, marks)),
     )
+
+
+@dataclass
+class _Audit:
+    """The checks that read a store's content. Each adds to `scope` what it has compared."""
+
+    data: StoreNode
+    rows: LinkedRows
+    marks: list[str]
+    label: str | None
+    progress: bool
+    scope: list[str] = field(default_factory=list)
+
+    def first_equal_rows(self, names: Sequence[str]) -> Index:
+        """Return, for each row, the first that is identical to it in some columns."""
+        firsts = _first_equals(self.data, names, progress=self.progress)
+        count = len(np.unique(firsts[firsts != np.arange(len(firsts))]))
+        self.scope.append(f"Sets of rows that are identical in {listing(names)}: {count:,}.")
+        return firsts
+
+    def identical(self, firsts: Index, compared: Sequence[str]) -> Iterator[Finding]:
+        """Yield the identical rows that lie on two sides."""
+        cure = f"To cure it, {_ERASE}."
+        if len(compared) == 1 and holds_content(self.rows.source(compared[0]), compared[0]):
+            cure = (
+                f"Call find_copies(path, {compared[0]!r}), and mark again with overwrite=True. Or {_ERASE}."
+            )
+        repeated = _repeated(firsts)
+        for mark in self.marks:
+            sides = self.rows.sides(mark)
+            for _, rows, values in disagreeing(repeated, firsts[repeated], sides):
+                other = next(row for row in rows if sides.codes[row] != sides.codes[rows[0]])
+                yield Finding(mark, rows, values, mark=mark, cure=cure, pairs=[(rows[0], other)])
+
+    def conflicts(self, firsts: Index) -> Iterator[Finding]:
+        """Yield the identical rows whose labels differ."""
+        repeated, label = _repeated(firsts), self.label
+        if label is None or not len(repeated):
+            return
+        if self._has_one_value(label):
+            keys = self.rows.keys(label)
+        else:  # A mask or a vector of targets is known by the first row that has it.
+            codes = np.full(len(firsts), -1)
+            codes[repeated] = repeated[
+                _first_equals(select(self.rows.source(label), repeated, None), [label])
+            ]
+            keys = Keys(codes, range(len(codes)))
+        for _, rows, values in disagreeing(repeated, firsts[repeated], keys):
+            yield Finding(label, rows, values, kind="labels differ")
+
+    def near_copies(self, names: Sequence[str]) -> Iterator[Finding]:
+        """Yield the near copies on two sides, in those columns that have not been searched already."""
+        links = self.rows.links.copies.items()
+        known = [
+            one.column
+            for name, one in links
+            if self.rows.has(name) and (self.rows.sides(name).codes >= 0).all()
+        ]
+        content = [name for name in names if name in known or holds_content(self.rows.source(name), name)]
+        self._note_scope("Searched for near copies", content if self.marks else [], names)
+        for name in content if self.marks else ():
+            if name not in known:
+                yield from near_copies(self.rows, name, self.marks, progress=self.progress)
+
+    def too_telling(self, names: Sequence[str]) -> Iterator[Finding]:
+        """Yield the hidden groups, and the columns that give the label away."""
+        if self.label is None or not self._has_one_value(self.label):
+            self.scope.append(
+                "Not searched for hidden groups or giveaways, since no label of one value a row was named (label=)."
+            )
+            return
+        check = LabelAudit(self.rows, Label.read(self.rows, self.label), self.marks)
+        usable = [name for name in names if check.can_weigh(name)]
+        self._note_scope(f"Held against {self.label!r}", usable, names)
+        for name in usable:
+            yield from check.findings(name)
+
+    def with_paths(self, findings: list[Finding]) -> list[Finding]:
+        """Return findings with the files of their first rows, where the store has them."""
+        if not self.rows.has("path") or self.rows.source("path").columns["path"] != Column(str):
+            return findings
+        files = ColumnArray(self.rows.source("path"), "path")
+        return [replace(one, paths=files[one.rows[:4]].tolist()) for one in findings]
+
+    def _has_one_value(self, name: str) -> bool:
+        return all(size == 1 for size in self.rows.source(name).columns[name].shape)
+
+    def _note_scope(self, what: str, done: Sequence[str], names: Sequence[str]) -> None:
+        others = [name for name in names if name not in done]
+        self.scope.append(
+            f"{what}: {listing(done)}. Not: {listing(others)}." if others else f"{what}: {listing(done)}."
+        )
 
 
 def _is_added(table: Table, name: str) -> bool:
@@ -190,59 +211,21 @@ def _content(table: Table, others: Collection[str | None]) -> list[str]:
     return [name for name in names if columns[name].dtype is bytes or len(columns[name].shape) > 1] or names
 
 
-def _repeated(hashes: Array) -> tuple[Index, Index]:
-    """Return the rows whose hash another row has, and the number of each one's set."""
-    order = np.argsort(hashes, kind="stable")
-    hashes = hashes[order]
-    same = hashes[1:] == hashes[:-1]
-    repeated = np.append(same, False)[: len(order)] | np.append(False, same)[: len(order)]
-    return order[repeated], np.cumsum(np.append(0, ~same))[: len(order)][repeated]
+def _repeated(firsts: Index) -> Index:
+    """Return the rows that are equal to another, set by set."""
+    rows = np.flatnonzero(np.bincount(firsts)[firsts] > 1)
+    return rows[np.argsort(firsts[rows], kind="stable")]
 
 
-def _conflicts(data: StoreNode, label: str, rows: Index, sets: Index) -> list[Finding]:
-    source = data.with_column(label)
-    if all(size == 1 for size in source.columns[label].shape):
-        return list(disagreeing(label, rows, sets, read_keys(data, label), None))
-    # A mask or a vector of targets is compared by its hash.
-    distinct, found = np.unique(
-        _hashes(select(source, rows, None), [label], lambda _: None), return_inverse=True
-    )
-    codes = np.full(len(data), -1)
-    codes[rows] = found
-    return list(disagreeing(label, rows, sets, Keys(codes, [f"#{i}" for i in range(len(distinct))]), None))
-
-
-def _cell_bytes(cells: Any) -> Iterable[bytes]:
-    """Return each cell as bytes that are equal just where the values are, and that say where they end."""
-    if is_sparse(cells):
-        cells = to_csr(canonical(from_sparse(cells))).copy()
-        cells.eliminate_zeros()
-        parts = (
-            Ragged(one, cells.indptr.astype(np.int64)) for one in (cells.indices.astype(np.int64), cells.data)
-        )
-        return map(b"".join, zip(*map(_cell_bytes, parts), strict=True))
-    if not isinstance(cells, Ragged) and cells.dtype.kind in "OT":
-        return (ascii(cell).encode() for cell in cells.tolist())
-    values = cells.values if isinstance(cells, Ragged) else cells
-    if values.dtype.kind in "fc":
-        values = np.where(np.isnan(values), np.nan, values + 0)  # One NaN, and one zero.
-    data = as_bytes(np.ascontiguousarray(values))
-    if not isinstance(cells, Ragged):
-        return (
-            map(bytes, data.reshape(len(cells), -1))
-            if not len(data)
-            else data.view(f"V{len(data) // len(cells)}").tolist()
-        )
-    edges = pairwise((cells.offsets * values.itemsize).tolist())
-    return (shape.tobytes() + data[a:b].tobytes() for shape, (a, b) in zip(cells.shapes, edges, strict=True))
-
-
-def _hashes(data: Node, names: Sequence[str], advance: Callable[[int], None]) -> Array:
-    """Return 128 bits for each row, which no two different rows will ever share."""
-    hashes = np.zeros(len(data), "S16")
-    for start, batch in scan(data, names):
-        some = hashes[start : start + size_of(batch)]
-        parts = [_cell_bytes(batch[name]) for name in names]
-        some[:] = [hashlib.sha256(b"".join(row)).digest()[:16] for row in zip(*parts, strict=True)]
-        advance(len(some))
-    return hashes
+def _first_equals(data: Node, names: Sequence[str], *, progress: bool = False) -> Index:
+    found, is_missing = np.empty(len(data), DIGEST), np.empty(len(data), bool)
+    with progress_bar(progress, "Comparing rows", len(data)) as advance:
+        for start, batch in scan(data, names):
+            columns = [stored_form(batch[name]) for name in names]
+            rows = slice(start, start + len(columns[0]))
+            found[rows], is_missing[rows] = (
+                digests(columns),
+                np.all([are_missing(one) for one in columns], axis=0),
+            )
+            advance(len(columns[0]))
+    return first_equals(found, is_missing)

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from lumen_store.core.errors import ExistsError, InputError
-from lumen_store.core.marks import TRAIN, Folds, LinkChoice, Split
+from lumen_store.core.marks import TRAIN, Folds, GroupChoice, LinkChoice, Split
 from lumen_store.core.schema import StorageOptions, listing, whole_number
 from lumen_store.core.spans import Array
 from lumen_store.format.address import Address, Addresses
@@ -29,7 +29,7 @@ def mark_folds(
     k: int | None = None,
     *,
     stratify: str | Sequence[str] | None = None,
-    group: LinkChoice = None,
+    group: GroupChoice = None,
     order_by: LinkChoice = None,
     gap: Gap | None = None,
     within: str | int | Iterable[str | int] | None = None,
@@ -51,7 +51,8 @@ def mark_folds(
     Args:
         k: The number of folds, by default five.
         stratify: One or more columns whose classes, quantiles or 0/1 labels each fold gets its share of.
-        group: A column whose equal values stay in one fold. `False` says that rows are independent.
+        group: A column whose equal values stay in one fold, or several, each of which links rows.
+            `False` says that rows are independent.
         order_by: A column of times or numbers. Each fold is then a stretch of its values, wherever the rows lie.
             `False` says that their order does not matter.
         gap: With `order_by`, leave the rows within this distance before each boundary unmarked: a number, a

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -16,8 +17,7 @@ class LinkAudit:
 
     rows: LinkedRows
     group: str | None
-    leaks: list[Finding] = field(default_factory=list)
-    straddling: list[Finding] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -36,10 +36,10 @@ class LinkAudit:
                 f"{new:,} rows were appended after {name!r} was marked. Mark again with extend=True."
             )
         found = list(leaks(self.rows, name))
-        if found:
-            self.notes.append(f"The mark {found[0]}. {cure(found[0], mark)}")
         broken = {leak.column for leak in found if leak.kind == "group"}
-        for group in dict.fromkeys(filter(None, (*self.rows.links.groups, self.group))):
+        for group in dict.fromkeys(
+            filter(None, (*self.rows.links.groups, *self.rows.links.copies, self.group))
+        ):
             if group in broken or not self.rows.has(group):
                 continue
             leak = group_leak(self.rows, name, sides, group)
@@ -53,15 +53,20 @@ class LinkAudit:
             self._add(leak)
 
     def _add(self, leak: Leak) -> None:
+        remedy = cure(leak, self.rows.marks.get(leak.mark))
+        if leak.column not in self.rows.links.columns and leak.kind == "group":
+            remedy = f"Mark again with group={leak.column!r} and overwrite=True."
+        finding = partial(Finding, kind=leak.kind, mark=leak.mark, cure=remedy)
         if leak.kind == "group":
-            members = self.rows.keys(leak.column)
+            members = self.rows.groups([leak.column])
             rows = np.flatnonzero(np.append(leak.flags, False)[members.codes])
             rows = rows[np.argsort(members.codes[rows], kind="stable")]
-            self.straddling += disagreeing(leak.mark, rows, members.codes[rows], leak.sides, members.labels)
+            for number, own, values in disagreeing(rows, members.codes[rows], leak.sides):
+                self.findings.append(finding(leak.mark, own, values, members.labels[number]))
             return
         rows = np.flatnonzero(leak.flags)
-        values = [leak.sides.labels[code] for code in np.unique(leak.sides.codes[rows])]
+        values = [leak.sides.labels[code] for code in np.unique(leak.sides.codes[rows]).tolist()]
         if leak.kind == "part":
-            self.leaks.append(Finding(f"{leak.mark} and {leak.column}", rows.tolist(), values))
+            self.findings.append(finding(f"{leak.mark} and {leak.column}", rows.tolist(), values))
         else:
-            self.leaks.append(Finding(leak.mark, rows.tolist(), values, problem=str(leak)))
+            self.findings.append(finding(leak.mark, rows.tolist(), values, problem=str(leak)))

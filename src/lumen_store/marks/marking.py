@@ -8,20 +8,21 @@ from dataclasses import dataclass, replace
 from typing import NoReturn, TypeVar
 
 from lumen_store.core.errors import InputError
-from lumen_store.core.marks import Cut, Design, LinkChoice, Mark, Split
+from lumen_store.core.marks import Cut, Design, Mark, Split
 from lumen_store.core.progress import progress_bar
 from lumen_store.core.schema import Column, StorageOptions, listing
 from lumen_store.core.spans import Array
 from lumen_store.dataset.store import StoreNode
 from lumen_store.dataset.table import Table
 from lumen_store.format.address import Address, Addresses
+from lumen_store.marks.copies.recording import extend_searches
 from lumen_store.marks.report import BalanceReport, balance_report
 from lumen_store.views.dividing.assignment import Assigner
 from lumen_store.views.dividing.dealing import BLOCK
 from lumen_store.views.dividing.design import with_links
 from lumen_store.views.dividing.strata import OneOf, Stratum
 from lumen_store.views.keys import Keys
-from lumen_store.views.leaks import Leak, LinkedRows, cure
+from lumen_store.views.leaks import Leak, LinkedRows, cure, refusal_notes
 from lumen_store.views.times import seconds_in
 from lumen_store.write.adding import editing, write_column
 from lumen_store.write.change import Change
@@ -53,7 +54,10 @@ def marking(store: MarkedStore, name: str, what: str, asked: Design, *, progress
         progress_bar(progress, "Marking", _STAGES) as advance,
     ):
         table.shown = tuple(table.columns)
-        yield Marking(change, table, name, what, asked, advance)
+        job = Marking(change, table, name, what, asked, advance)
+        if asked.group is not False:
+            extend_searches(change, table, job.rows, progress=False)
+        yield job
 
 
 class Marking:
@@ -100,7 +104,7 @@ class Marking:
             old = replace(old, method="random", starts=None)
         return replace(old, design=self._linked(design, takes_gap=False))
 
-    def _link(self, argument: str, was: LinkChoice, asked: LinkChoice) -> LinkChoice:
+    def _link(self, argument: str, was: T, asked: T) -> T:
         if was and asked:
             return self.same_as(argument, was, asked)
         return was if asked is None else asked
@@ -142,25 +146,19 @@ class Marking:
         found = settle(self.change, self._table, self.rows)
         if self.name in found:
             self._refuse(found[self.name])
-        notes = [
-            f"The mark {leak}, so it will be refused where it is used. {cure(leak, self.rows.marks[name])}"
-            for name, leak in found.items()
-        ]
+        notes = [*self.assigner.notes, *refusal_notes(found.values(), self.rows.marks)]
         self.assigner.advance(1)
-        return balance_report(
-            self.name,
-            codes,
-            sides.labels,
-            self._strata(),
-            self.assigner.rows_in_gap,
-            self.assigner.notes + notes,
-        )
+        return balance_report(self.name, self.rows, self._strata(), self.assigner.rows_in_gap, notes)
 
     def _refuse(self, leak: Leak) -> NoReturn:
         remedy = cure(leak, self.old) if self.old else ""
-        if leak.kind == "group" and self.asked.group not in (None, leak.column):
+        if (
+            leak.kind == "group"
+            and self.asked.group
+            and leak.column not in self.rows.links.together(self.asked)
+        ):
             remedy = (
-                f"The groups {self.asked.group!r} cross those. Leave group= out, to keep each {leak.column!r} "
+                f"The groups {self.asked.group_argument!r} cross those. Leave group= out, to keep each {leak.column!r} "
                 f"together; or let the store forget that link first, with unlink(path, {leak.column!r})."
             )
         raise InputError(f"{self.address}: nothing was changed, since the mark {leak}. {remedy}".rstrip())

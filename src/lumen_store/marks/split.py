@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lumen_store.core.errors import ExistsError, InputError
-from lumen_store.core.marks import Cut, Design, LinkChoice, Split, in_order_of_time, nesting
+from lumen_store.core.marks import Cut, Design, GroupChoice, LinkChoice, Split, in_order_of_time, nesting
 from lumen_store.core.schema import StorageOptions, listing, whole_number
 from lumen_store.core.spans import Array
 from lumen_store.format.address import Address, Addresses
@@ -29,7 +29,7 @@ def mark_split(
     fractions: Mapping[str, float] | None = None,
     *,
     stratify: str | Sequence[str] | None = None,
-    group: LinkChoice = None,
+    group: GroupChoice = None,
     order_by: LinkChoice = None,
     gap: Gap | None = None,
     within: str | None = None,
@@ -50,7 +50,8 @@ def mark_split(
     Args:
         fractions: Each part's share, such as `{"train": 0.8, "test": 0.2}`. With `extend`, it may be left out.
         stratify: One or more columns whose classes, quantiles or 0/1 labels each part gets its share of.
-        group: A column whose equal values stay in one part. `False` says that rows are independent.
+        group: A column whose equal values stay in one part, or several, each of which links rows.
+            `False` says that rows are independent.
         order_by: A column of times or numbers. Each part is then a stretch of its values, wherever the rows lie,
             in the order of `fractions`, but with training first. `False` says that their order does not matter.
         gap: With `order_by`, leave the rows within this distance before each boundary unmarked: a number, a
@@ -196,8 +197,9 @@ class _Parts:
     def _extend_all_rows(self, cut: Cut, first_row: int) -> Cut:
         todo = self.codes < 0
         todo[:first_row] = False
-        if cut.design.group and not cut.design.order_by:
-            self._join_groups(todo, cut, cut.design.group)
+        together = self.job.rows.links.together(cut.design)
+        if together and not cut.design.order_by:
+            self._join_groups(todo, cut, together)
         if cut.fractions:
             return self._fill(cut, todo, draw=len(self.split.divisions), is_new=False)
         if todo.any():
@@ -259,9 +261,9 @@ class _Parts:
         in_gap[old.rows :] = False
         return in_gap
 
-    def _join_groups(self, todo: Array, cut: Cut, group: str) -> None:
+    def _join_groups(self, todo: Array, cut: Cut, together: Sequence[str]) -> None:
         """Put appended rows in their group's part, where that is one that the call did not make."""
-        groups = self.job.rows.keys(group).codes
+        groups = self.job.rows.groups(together).codes
         made = [name for part in cut.fractions for name in self.split.family(part, cut)]
         elsewhere = (self.codes >= 0) & (groups >= 0) & ~self._rows_in(made)
         known = np.full(int(groups.max(initial=0)) + 2, -1, self.codes.dtype)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+from lumen_store.core.chains import chained
 from lumen_store.core.errors import ColumnNotFoundError
 from lumen_store.core.links import Links
 from lumen_store.core.marks import Cut, Design, Folds, Mark, Split, in_order_of_time, nesting, training_part
@@ -30,6 +31,7 @@ class LinkedRows:
     def __init__(self, source: Callable[[str], Node], marks: Mapping[str, Mark], links: Links) -> None:
         self.source, self.marks, self.links = source, dict(marks), links
         self._keys: dict[str, Keys] = {}
+        self._groups: dict[tuple[str, ...], Keys] = {}
         self._ticks: dict[str, Ticks] = {}
 
     @classmethod
@@ -53,6 +55,8 @@ class LinkedRows:
     def sides(self, name: str) -> Keys:
         """Return a column of parts or folds, in which a negative number is no side."""
         keys = self.keys(name)
+        if isinstance(keys.labels, range):
+            return keys
         negative = [code for code, label in enumerate(keys.labels) if isinstance(label, int) and label < 0]
         return Keys(np.where(keys.among(negative), -1, keys.codes), keys.labels) if negative else keys
 
@@ -62,13 +66,44 @@ class LinkedRows:
             self._ticks[name] = Times.of(self.source(name), name).read()
         return self._ticks[name]
 
+    def groups(self, names: Sequence[str]) -> Keys:
+        """Return the sets of rows that some columns link, also through a chain. Missing values link nothing."""
+        key = tuple(names)
+        if key not in self._groups:
+            self._groups[key] = self._group(names[0]) if len(names) == 1 else self._chained(names)
+        return self._groups[key]
+
+    def _group(self, name: str) -> Keys:
+        if name in self.links.copies:  # A row that has not been searched has -1.
+            return self.sides(name)
+        keys = self.keys(name)
+        if isinstance(next(iter(keys.labels), None), str) and "" in keys.labels:
+            return Keys(np.where(keys.codes == keys.labels.index(""), -1, keys.codes), keys.labels)
+        return keys
+
+    def _chained(self, names: Sequence[str]) -> Keys:
+        ones, others = [], []
+        for keys in (self.groups([name]) for name in names):
+            members, some_row = np.flatnonzero(keys.codes >= 0), np.empty(len(keys.labels), np.int64)
+            some_row[keys.codes[members]] = members
+            ones.append(members)
+            others.append(some_row[keys.codes[members]])
+        count = len(self.keys(names[0]).codes)
+        return Keys(chained(count, np.concatenate(ones), np.concatenate(others)), range(count))
+
     def put(self, name: str, mark: Mark, sides: Keys) -> None:
         """Take in a mark that is not stored yet."""
-        self.marks[name], self._keys[name] = mark, sides
+        self.marks[name] = mark
+        self.put_keys(name, sides)
 
-    def lies_within(self, inner: str, outer: str, among: Array | bool = True) -> bool:
-        """Say whether the rows of each group of `inner` are in one group of `outer`. Only flagged rows count."""
-        return not straddling(self.keys(inner), np.where(among, self.keys(outer).codes, -1)).any()
+    def put_keys(self, name: str, keys: Keys) -> None:
+        """Take in a column that is not stored yet."""
+        self._keys[name] = keys
+        self._groups = {names: groups for names, groups in self._groups.items() if name not in names}
+
+    def lies_within(self, inner: Sequence[str], outer: str, among: Array) -> bool:
+        """Say whether each group of the `inner` columns is in one group of `outer`. Only flagged rows count."""
+        return not straddling(self.groups(inner), np.where(among, self.groups([outer]).codes, -1)).any()
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +134,7 @@ def leaks(rows: LinkedRows, name: str) -> Iterator[Leak]:
     mark = rows.marks.get(name)
     if mark is None:
         # Folds by a plain column are grouped by that column.
-        mark = Split.of_source(0) if name == "split" else Folds(Cut(0, Design(group=name)), 0)
+        mark = Split.of_source(0) if name == "split" else Folds(Cut(0, Design(group=(name,))), 0)
     for folds in nesting(rows.marks, name):
         split = folds.split or "split"
         if split != name and rows.has(split) and (leak := outside_their_parts(rows, name, folds, split)):
@@ -126,7 +161,7 @@ def straddling(groups: Keys, sides: Array) -> Array:
 
 def group_leak(rows: LinkedRows, name: str, sides: Keys, group: str) -> Leak | None:
     """Return the leak of some sides, if they divide a group."""
-    members = rows.keys(group)
+    members = rows.groups([group])
     flags = straddling(members, sides.codes)
     if not flags.any():
         return None
@@ -137,16 +172,17 @@ def group_leak(rows: LinkedRows, name: str, sides: Keys, group: str) -> Leak | N
 
 
 def _broken_groups(rows: LinkedRows, name: str, mark: Mark, cut: Cut) -> Iterator[Leak]:
-    own = cut.design.group
-    if own is False or (cut.design.order_by and not own):
+    own, links = cut.design.group, rows.links
+    if own is False:
         return
-    for group in filter(rows.has, rows.links.groups):
+    groups = () if cut.design.order_by and not own else links.groups
+    for group in filter(rows.has, (*groups, *links.copies)):
         leak = group_leak(rows, name, _sides_of_cut(rows.sides(name), mark, cut), group)
         if leak is None:
             continue
-        if not own or own == group:
+        if not own or group in (*own, *links.copies):
             yield leak
-        elif rows.has(own) and not rows.lies_within(own, group, leak.sides.codes >= 0):
+        elif all(map(rows.has, own)) and not rows.lies_within(own, group, leak.sides.codes >= 0):
             yield leak  # A finer group may divide this one, but not one that crosses it.
 
 
@@ -221,3 +257,11 @@ def cure(leak: Leak, mark: Mark | None) -> str:
         f"{again} If it is meant to be so, record that with "
         f"{call}(path, name={leak.mark!r}, extend=True, {option}=False) (--extend {flag}), which moves no row."
     )
+
+
+def refusal_notes(found: Iterable[Leak], marks: Mapping[str, Mark]) -> list[str]:
+    """Return what a report says of other marks that a call has shown to leak."""
+    return [
+        f"The mark {leak}, so it will be refused where it is used. {cure(leak, marks[leak.mark])}"
+        for leak in found
+    ]

@@ -85,6 +85,11 @@ class LeakGuard:
         """Check the rows that were noted."""
         if not self._written:
             return
+        if self._table.links.copies:
+            raise InputError(
+                f"{self._change.address}: the new rows may be copies of others, so they can't bring their own marks. "
+                "Append them without, and then mark them with extend=True."
+            )
         for name, blocks in self._written.items():
             blocks[:0] = stored_blocks(self._table.columns[name], self._table.rows, self._change.pool)
         rows = self._rows_after()

@@ -90,6 +90,7 @@ class RowWriter:
         self._writers: dict[str, ColumnWriter] = {}
         self._buffer: RowBuffer | None = None
         self._optional: set[str] = set()
+        self._unsearched: set[str] = set()
         self._guard: LeakGuard | None = None
         self._numerals: list[str] = []
         self._met: Schema | None = None
@@ -254,9 +255,11 @@ class RowWriter:
             raise InputError(f"{self.address} is a sidecar, which has the rows of its data and no others.")
         stored = {name: record.column for name, record in manifest.columns.items()}
         self._check(stored)
+        self._unsearched = manifest.links.copies.keys() & stored.keys()
         if manifest.marks:
             self._guard = LeakGuard(self._change, table_of(self._change.before))
         self._optional = {name for name in manifest.marks if element_dtype(stored[name]).kind == "i"}
+        self._optional |= self._unsearched
         self._numerals = [name for name, one in stored.items() if class_index(one).numeral_range]
         if declared:
             self._require_stored(declared, stored)
@@ -283,7 +286,7 @@ class RowWriter:
         if isinstance(self._compression, Mapping):
             asked = self._compression
         elif self._compression:
-            asked = manifest.columns.keys() - manifest.marks.keys()
+            asked = manifest.columns.keys() - manifest.marks.keys() - self._unsearched
         other = [name for name in asked if manifest.columns[name].compression != self._codec(name)]
         if other or self._chunk_rows not in (None, manifest.chunk_rows):
             what = f"the compression of {listing(other)}" if other else "chunk_rows"
@@ -321,9 +324,9 @@ class RowWriter:
 
     def _with_marks(self, given: Mapping[str, object], count: int | None) -> Mapping[str, object]:
         for name in self._optional & given.keys():
-            check_folds(self.manifest.marks[name], name, given[name], self.address)
+            check_folds(self.manifest.marks.get(name), name, given[name], self.address)
         absent = MISSING_CLASS if count is None else np.full(count, MISSING_CLASS, np.int8)
-        return {**dict.fromkeys(self._optional, absent), **given}
+        return {**dict.fromkeys(self._optional, absent), **given, **dict.fromkeys(self._unsearched, absent)}
 
     def _write(self, batch: dict[str, Cells] | None, schema: Mapping[str, Column] | None = None) -> None:
         """Write the buffered rows, then `batch`. A failure here leaves the columns uneven, and so ends all."""
@@ -382,6 +385,6 @@ def _as_json(what: str, value: Mapping[str, object]) -> dict[str, object]:
 
     try:
         result: dict[str, object] = json.loads(json.dumps(dict(value), allow_nan=False, default=plain))
-    except (TypeError, ValueError) as error:
+    except (RecursionError, TypeError, ValueError) as error:
         raise InputError(f"{what} must be a dict that strict JSON can hold: {error}.") from error
     return result

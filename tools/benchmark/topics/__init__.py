@@ -18,6 +18,7 @@ TOPICS = [
     "sequences",
     "converting",
     "marks",
+    "copies",
     "opening",
 ]
 

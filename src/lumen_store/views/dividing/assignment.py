@@ -10,6 +10,7 @@ import numpy as np
 
 from lumen_store.core.errors import InputError
 from lumen_store.core.marks import Cut, Design
+from lumen_store.core.schema import listing
 from lumen_store.core.spans import Array
 from lumen_store.engine.node import Node
 from lumen_store.views.dividing.dealing import deal
@@ -23,6 +24,7 @@ from lumen_store.views.times import Ticks
 
 # With fewer runs than this in a fold, one run more or less would unbalance it.
 _RUNS_A_FOLD = 20
+_MOST_OVERFILL = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +80,7 @@ class Assigner:
         self.advance(1)
         groups = self._groups(task)
         if is_fresh:
+            self._require_short_chains(task, groups)
             self._require_enough(task, groups)
         if task.cut.method == "runs":
             groups = self._runs(task, groups)
@@ -95,10 +98,34 @@ class Assigner:
     def _refuse(self, task: Assignment, problem: str) -> NoReturn:
         raise InputError(f"{self.address}: {problem}{choices(task.asked, task.cut.design)}")
 
+    def _require_short_chains(self, task: Assignment, groups: Array | None) -> None:
+        """Refuse columns that, through chains, link more rows than the largest part has room for."""
+        names = self.rows.links.together(task.cut.design)
+        if groups is None or len(names) < 2 or not task.todo.any():
+            return
+        sizes = np.bincount(groups[task.todo])
+        largest, rows = int(sizes.max()), np.count_nonzero(task.todo)
+        # It may overfill its part, but must leave the others half of their share.
+        room = min(_MOST_OVERFILL * task.shares.max(), (1 + task.shares.max()) / 2) * rows
+        chain = task.todo & (groups == sizes.argmax())
+        values = {name: self.rows.groups([name]) for name in names}
+        linked = {name: np.unique(keys.codes[chain & (keys.codes >= 0)]) for name, keys in values.items()}
+        if largest > room and all(len(codes) != 1 for codes in linked.values()):
+            shown = "; ".join(
+                f"{name} {listing([values[name].labels[code] for code in codes], most=5)}"
+                for name, codes in linked.items()
+            )
+            self._refuse(
+                task,
+                f"{listing(names)} link {largest:,} of the {rows:,} rows in one chain, which is too many for the "
+                f'{self.what} to be filled: {shown}. Look for a value that stands for "unknown", and make it missing. '
+                "Or group by fewer columns, once the store has forgotten the others, by unlink(path, column).",
+            )
+
     def _require_enough(self, task: Assignment, groups: Array | None) -> None:
         count = np.count_nonzero(task.todo if groups is None else np.bincount(groups[task.todo]))
         if count < len(task.shares):
-            group = task.cut.design.group
+            group = task.cut.design.group_argument
             found = f"{count:,} groups in {group!r}" if group else f"{count:,} rows"
             problem = f"{len(task.shares):,} {self.what} can't be made of {found} without an empty one."
             self._refuse(task, f"{problem} Ask for fewer.")
@@ -135,16 +162,16 @@ class Assigner:
 
     def _groups(self, task: Assignment) -> Array | None:
         """Return the number of what each row must stay with, if some must."""
-        name = task.cut.design.group
-        if not name:
+        names = self.rows.links.together(task.cut.design)
+        if not names:
             return task.units
-        keys = self.rows.keys(name)
+        keys = self.rows.groups(names)
         groups = keys.codes.astype(np.min_scalar_type(-len(task.todo) - len(keys.labels)))
         lost = keys.codes < 0
         alone = np.arange(np.count_nonzero(lost)) if task.units is None else task.units[lost]
         groups[lost] = len(keys.labels) + alone
         if count := np.count_nonzero(lost & task.todo):
-            self.notes.append(f"{count:,} rows have no value in {name!r}; each is a group of its own.")
+            self.notes.append(f"{count:,} rows have no value in {names[0]!r}; each is a group of its own.")
         return groups
 
     def _runs(self, task: Assignment, groups: Array | None) -> Array:
@@ -174,11 +201,11 @@ class Assigner:
         in_gap = timeline.in_gap(values)
         self.rows_in_gap += int(in_gap.sum())
         rows, parts = rows[~in_gap], timeline.parts(values[~in_gap])
-        if design.group:
+        if self.rows.links.together(design):
             stays = self._with_their_group(task, rows, parts)
             rows, parts = rows[stays], parts[stays]
         if is_fresh and not np.bincount(parts, minlength=len(task.shares)).all():
-            named = {"gap": design.gap, "group": design.group}
+            named = {"gap": design.gap, "group": design.group_argument}
             causes = " with ".join(f"{key}={value!r}" for key, value in named.items() if value)
             self._refuse(task, f"{causes} leaves one of the {self.what} empty. Ask for less.")
         task.marks[rows] = parts
@@ -215,10 +242,10 @@ class Assigner:
             return stays
         problem = (
             f"{np.count_nonzero(~stays):,} rows lie in another stretch of {design.order_by!r} than most of their "
-            f"{design.group!r}"
+            f"{listing(self.rows.links.together(design))}"
         )
-        if not task.asked.names_a_link and not self._were_named_together(design):
-            both = f"group={design.group!r} and order_by={design.order_by!r}"
+        if design.group and not task.asked.names_a_link and not self._were_named_together(design):
+            both = f"group={design.group_argument!r} and order_by={design.order_by!r}"
             self._refuse(task, f"{problem}, so both links can't hold. Naming {both} leaves those rows out.")
         self.notes.append(f"{problem}, and are not marked.")
         return stays

@@ -6,28 +6,34 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lumen_store.core.errors import InputError
-from lumen_store.core.marks import Design, LinkChoice
+from lumen_store.core.marks import Design, GroupChoice, LinkChoice
 from lumen_store.core.schema import listing
 from lumen_store.views.leaks import LinkedRows
 from lumen_store.views.times import Gap, checked_gap
 
 
 def checked_design(
-    stratify: str | Sequence[str] | None, group: LinkChoice, order_by: LinkChoice, gap: Gap | None
+    stratify: str | Sequence[str] | None, group: GroupChoice, order_by: LinkChoice, gap: Gap | None
 ) -> Design:
     """Check a user's arguments."""
-    strata: list[object] = []
-    if stratify is not None:
-        strata = list(stratify) if isinstance(stratify, list | tuple) else [stratify]
-    links = [one for one in (group, order_by) if one is not None and one is not False]
-    strays = [one for one in (*strata, *links) if not isinstance(one, str)]
-    if strays:
+    if not isinstance(order_by, str) and order_by is not None and order_by is not False:
         raise InputError(
-            f"Expected the name of one column, but got a {type(strays[0]).__name__}. group and order_by take one "
-            "name each, or False; stratify takes one name or a list of them."
+            f"order_by= takes the name of one column, or False, and not a {type(order_by).__name__}."
         )
-    names = tuple(dict.fromkeys(map(str, strata)))
-    return Design(names, group, order_by, None if gap is None else checked_gap(gap))
+    groups = group if group is None or group is False else _names("group", group) or None
+    return Design(_names("stratify", stratify), groups, order_by, None if gap is None else checked_gap(gap))
+
+
+def _names(argument: str, given: object) -> tuple[str, ...]:
+    if given is None:
+        return ()
+    names = given if isinstance(given, list | tuple) else [given]
+    for name in names:
+        if not isinstance(name, str):
+            raise InputError(
+                f"{argument}= takes the name of one column, or a list of them, and not a {type(name).__name__}."
+            )
+    return tuple(dict.fromkeys(map(str, names)))
 
 
 def with_links(design: Design, rows: LinkedRows, address: str) -> Design:
@@ -41,9 +47,12 @@ def with_links(design: Design, rows: LinkedRows, address: str) -> Design:
         )
     if not design.names_a_link:
         if design.group is None:
-            design = replace(design, group=_widest_group(rows, address))
+            design = replace(design, group=links.groups or None)
         if design.order_by is None:
             design = replace(design, order_by=_only_order(rows, address))
+    for group in links.together(design):
+        if group in links.columns:
+            _require_column(rows, group, "group", "--no-group", address)
     if design.order_by and design.gap is None:
         design = replace(design, gap=links.orders.get(design.order_by))
     if design.gap is not None and not design.order_by:
@@ -56,7 +65,7 @@ def choices(asked: Design, design: Design) -> str:
     words = ""
     if design.group and not asked.group:
         words += (
-            f" The store keeps each {design.group!r} together. Name another group=, or pass group=False "
+            f" The store keeps each {design.group_argument!r} together. Name another group=, or pass group=False "
             "(--no-group) if its rows are independent."
         )
     if design.order_by and not asked.order_by:
@@ -65,22 +74,6 @@ def choices(asked: Design, design: Design) -> str:
             "be trained on."
         )
     return words
-
-
-def _widest_group(rows: LinkedRows, address: str) -> str | None:
-    groups = rows.links.groups
-    for group in groups:
-        _require_column(rows, group, "group", "--no-group", address)
-    for group in groups:
-        if all(other == group or rows.lies_within(other, group) for other in groups):
-            return group
-    if groups:
-        raise InputError(
-            f"{address}: the groups {listing(groups)} cross, so none of them keeps the others together. Name one "
-            "with group= (--group) once the store has forgotten the others, by unlink(path, column); or pass "
-            "group=False (--no-group)."
-        )
-    return None
 
 
 def _only_order(rows: LinkedRows, address: str) -> str | None:
@@ -100,5 +93,6 @@ def _require_column(rows: LinkedRows, column: str, option: str, flag: str, addre
     if not rows.has(column):
         raise InputError(
             f"{address}: the rows are linked by {column!r}, but there is no such column now. Divide them where "
-            f"there is one; or pass {option}= with the column that stands for it; or {option}=False ({flag})."
+            f"there is one; or pass {option}= with the column that stands for it; or {option}=False ({flag}). "
+            f"unlink(path, {column!r}) forgets the link."
         )

@@ -36,7 +36,12 @@ def random_split(
     shares, seed = checked_fractions(values, fractions), whole_number("seed", seed, 0)
     rows = LinkedRows.of(node)
     design, units = with_links(asked, rows, _NAME), _copies(node)
-    if design.names_a_link or units is not None:
+    for copies in rows.links.copies if design.group is not False else ():
+        if (rows.groups([copies]).codes < 0).any():
+            raise InputError(
+                f"Rows were appended after {copies!r} was found. Call find_copies again, with overwrite=True."
+            )
+    if design.names_a_link or rows.links.together(design) or units is not None:
         names = list(map(str, fractions if isinstance(fractions, Mapping) else range(len(shares))))
         cut = Cut(len(node), design, fractions=dict(zip(names, shares.tolist(), strict=True)))
         picks = _linked(node, rows, cut, asked, seed, units)

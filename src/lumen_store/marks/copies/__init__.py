@@ -1,0 +1,1 @@
+"""Finds exact and near copies among the cells of a column."""
