@@ -34,7 +34,7 @@ def by_imagehash(folder: Path) -> Iterator[float]:
 
 def jpeg_copies(bench: Bench) -> Race:
     folder = pictures.jpegs(bench, (500, 375), bench.size(2000, 32))
-    ls.convert(folder, path := bench.scratch / "photos.zarr", decode=False)
+    ls.convert(folder, path := bench.scratch / "photos.zarr", encoded=True)
     peer = Rival(
         "imagehash's hashing alone", partial(by_imagehash, folder), 1.0, peer=True, environment="imagehash"
     )
