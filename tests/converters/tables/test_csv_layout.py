@@ -129,7 +129,7 @@ def test_any_header_names_the_columns(read, text, names):
 @pytest.mark.parametrize(
     ("text", "message", "options", "rows"),
     [
-        ("#DIV/0!,2\n1,7\n2,9\n", "--no-header", {"header": False, "missing": "#DIV/0!"}, 3),
+        ("#####,2\n1,7\n2,9\n", "--no-header", {"header": False, "missing": "#####"}, 3),
         ("M,?\nF,3\nX,5\n", "--no-header", {"header": False}, 3),
         ("1,2,3\n1.5,2.7,3.1\n", "--no-header", {"header": False}, 2),
         ("country,2020\nPeru,5\nChad,7\n", "--header", {"header": True}, 2),

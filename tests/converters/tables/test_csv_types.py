@@ -110,7 +110,7 @@ def test_an_odd_cell_is_named_with_the_option_that_reads_it(column, cells, messa
     "cells",
     [
         ["1", "2", "16a"],
-        ["#DIV/0!", *MANY],
+        ["#####", *MANY],
         [*MANY, "0x1F"],
         ["1.5", "2.5", "3,5"],
         ["2024-01-30", "2024-01-31", "soon"],
@@ -237,3 +237,7 @@ def test_a_spreadsheets_numbers_for_dates_are_refused_with_both_ways_to_read_the
 
 def test_codes_that_spell_one_power_of_ten_are_two_classes(read):
     assert read("x,well\n1,1E2\n2,10E1\n", label="well").values["label"] == ["1E2", "10E1"]
+
+
+def test_a_spreadsheets_error_among_numbers_is_missing(read):
+    assert read("a,b\n1,2\n#DIV/0!,3\n4,#VALUE!\n").values == {"a": [1, None, 4], "b": [2, 3, None]}

@@ -1,6 +1,6 @@
 import re
 import zipfile
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 
 import openpyxl
 import pandas as pd
@@ -139,6 +139,19 @@ def test_a_cell_far_from_the_table_is_refused_before_the_gap_is_filled(book, dra
 def test_an_empty_workbook_is_refused(book, drain):
     with pytest.raises(ls.InputError, match="is empty"):
         drain(book())
+
+
+def test_a_date_before_1900_is_not_taken_for_a_time_of_day(book, drain):
+    rows = [
+        [],
+        [None, "born", "at"],
+        [None, datetime(1815, 12, 10, 6), time(6)],
+        [None, date(1912, 6, 23), time(7)],
+    ]
+    assert drain(book(Data=rows)).values == {
+        "born": ["1815-12-10T06:00:00", "1912-06-23T00:00:00"],
+        "at": ["06:00:00", "07:00:00"],
+    }
 
 
 def test_a_frame_saved_by_pandas_converts(tmp_path):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, time, timedelta
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 from zipfile import ZipFile
@@ -50,28 +51,31 @@ class ExcelSource(CsvSource):
         # A damaged file causes errors of any kind.
         with reading(path, Exception), path.open("rb") as stream, ZipFile(path) as archive:
             book = calamine.CalamineWorkbook.from_filelike(stream)
-            title, outline = self._chosen(path, book, Workbook(archive))
+            xml = Workbook(archive)
+            title, outline = self._chosen(path, book, xml)
             file = TextFile(self.scratch("sheet.csv"), f"{path}, sheet {title!r}")
             outline.require_readable(file.name)
-            sheet = book.get_sheet_by_name(title, load_merged_cells=True)
-        padded = self._write(file.path, sheet, sheet.total_height + 1)
+            sheet = _Sheet(book.get_sheet_by_name(title, load_merged_cells=True))
+            if times := sheet.times_of_day():
+                sheet.early_dates = xml.early_dates(title, times)
+            padded = self._write(file.path, sheet.rows())
         layout = find_layout(file, self.options, self.remarks)
         top = layout.runs.first_row - 1
-        if _merged_down(sheet, top):  # Only now is it known which of them are data.
-            self._write(file.path, sheet, top)
+        if sheet.merged_down(top):  # Only now is it known which of them are data.
+            self._write(file.path, sheet.rows(top))
         for column in padded.intersection(range(len(layout.names))):
-            cells = {self._text(row[column]).replace(",", ".") for row in _rows(sheet, top)}
+            cells = {self._text(row[column]).replace(",", ".") for row in islice(sheet.rows(), top, None)}
             numbers = list(filter(_NUMBER.fullmatch, cells))
             if len(set(map(float, numbers))) < len(numbers):
                 self._codes.add(layout.names[column])
         return layout
 
-    def _write(self, target: Path, sheet: CalamineSheet, top: int) -> set[int]:
-        """Write a sheet whose data starts at row `top`. Return the columns with text like 7.10."""
+    def _write(self, target: Path, rows: Iterator[list[object]]) -> set[int]:
+        """Write rows as CSV, and return the columns with text like 7.10."""
         padded = set()
         with target.open("w", encoding="utf-8", newline="") as out:
             writer = csv.writer(out)
-            for row in _rows(sheet, top):
+            for row in rows:
                 cells = list(map(self._text, row))
                 writer.writerow(cells if any(cells) else [])
                 padded |= {
@@ -128,31 +132,47 @@ def _is_prose(book: CalamineWorkbook, title: str, outline: SheetOutline) -> bool
     cells = [
         cell for row in book.get_sheet_by_name(title, load_merged_cells=False).to_python() for cell in row
     ]
-    return all(isinstance(cell, str) for cell in cells) and any(str(cell).count(" ") > 2 for cell in cells)
+    return all(isinstance(cell, str) for cell in cells) and any(str(cell).count(" ") > 1 for cell in cells)
 
 
-def _merged_down(sheet: CalamineSheet, top: int) -> dict[int, list[tuple[int, int]]]:
-    """Return by their first row, from `top` on, the column and the last row of the cells merged over several."""
-    merged: dict[int, list[tuple[int, int]]] = {}
-    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
-        if top <= first < last:
-            merged.setdefault(first, []).append((column, last))
-    return merged
+@dataclass
+class _Sheet:
+    """A sheet's values. Rows and columns count from 0, at its corner."""
 
+    cells: CalamineSheet
+    early_dates: dict[tuple[int, int], datetime] = field(default_factory=dict)
 
-def _rows(sheet: CalamineSheet, top: int) -> Iterator[list[object]]:
-    """Yield rows of one width, from the sheet's corner. From `top` on, a merged cell is in each of its rows."""
-    if sheet.end is None:
-        return
-    width = sheet.end[1] + 1
-    merged = _merged_down(sheet, top)
-    held: dict[int, tuple[int, object]] = {}
-    for number, cells in enumerate(sheet.iter_rows()):
-        row: list[object] = [*[""] * (width - len(cells)), *cells]  # calamine leaves out empty first columns.
-        for column, last in merged.get(number, ()):
-            if column < width:
-                held[column] = last, row[column]
-        for column, (last, value) in held.items():
-            if number <= last:
-                row[column] = value
-        yield row
+    def times_of_day(self) -> set[tuple[int, int]]:
+        """Return where the cells are that seem to have a time and no date."""
+        rows = ((number, row) for number, row in enumerate(self.rows()) if time in map(type, row))
+        return {
+            (number, column) for number, row in rows for column, cell in enumerate(row) if type(cell) is time
+        }
+
+    def merged_down(self, top: int) -> dict[int, list[tuple[int, int]]]:
+        """Return by their first row, from `top` on, the column and the last row of the cells merged over several."""
+        merged: dict[int, list[tuple[int, int]]] = {}
+        for (first, column), (last, _) in self.cells.merged_cell_ranges or ():
+            if top <= first < last:
+                merged.setdefault(first, []).append((column, last))
+        return merged
+
+    def rows(self, top: int | None = None) -> Iterator[list[object]]:
+        """Yield rows of one width. From `top` on, a merged cell is in each of its rows."""
+        if self.cells.end is None:
+            return
+        width = self.cells.end[1] + 1
+        merged = {} if top is None else self.merged_down(top)
+        held: dict[int, tuple[int, object]] = {}
+        for number, cells in enumerate(self.cells.iter_rows()):
+            row: list[object] = [
+                *[""] * (width - len(cells)),
+                *cells,
+            ]  # calamine leaves out empty first columns.
+            if self.early_dates:
+                row = [self.early_dates.get((number, column), cell) for column, cell in enumerate(row)]
+            held |= {column: (last, row[column]) for column, last in merged.get(number, ()) if column < width}
+            for column, (last, value) in held.items():
+                if number <= last:
+                    row[column] = value
+            yield row

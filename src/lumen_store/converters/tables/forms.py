@@ -15,6 +15,7 @@ from lumen_store.converters.tables.arrays import FLOAT_EXACT, buffers, counted
 from lumen_store.converters.tables.messages import CellPlace
 
 _MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "?", "\\n")
+_SHEET_ERRORS = ("#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!")
 GROUP_MARKS = " \u00a0\u202f'’"
 FEW_WORDS = 5
 MANY_CELLS = 2000
@@ -37,7 +38,7 @@ def _decimal(mark: str, group: str) -> str:
 # The first that fits decides.
 _PATTERNS = {
     "blank": "",
-    "missing": f"(?i:{'|'.join(map(re.escape, _MISSING_WORDS))})",
+    "missing": f"(?i:{'|'.join(map(re.escape, _MISSING_WORDS + _SHEET_ERRORS))})",
     "dash": "[-–—−]{1,4}",
     "code": rf"{_SIGN}0\d+(?:[.,]\d+)?|\+\d{{8,}}",  # As numbers, these would lose their zeros or their plus.
     "whole": rf"{_SIGN}\d+|{_LEAD}(?:[{GROUP_MARKS[1:]}]\d{{3}})+",

@@ -62,7 +62,7 @@ class _Row(NamedTuple):
         return f"row {self.number}, {', '.join(self.cells[:6])[:60]!r},"
 
 
-class _Header(NamedTuple):
+class _HeaderRows(NamedTuple):
     """The names of a table's columns, and the rows that give them. Without names, both rows are the first of data."""
 
     first: _Row
@@ -102,7 +102,7 @@ def find_layout(file: TextFile, options: CsvOptions, remarks: Remarks) -> CsvLay
     if has_header:
         first, last, cells = _header(name, rows, top, cells, options, remarks.notes)
     else:
-        first, last, cells = _Header(rows[top], rows[top], [""] * len(cells))
+        first, last, cells = _HeaderRows(rows[top], rows[top], [""] * len(cells))
         remarks.notes.append(
             f"{name} is read without a header, so its columns are column_1 to column_{len(cells)}."
         )
@@ -120,7 +120,7 @@ def find_layout(file: TextFile, options: CsvOptions, remarks: Remarks) -> CsvLay
 
 def _header(
     name: str, rows: list[_Row], top: int, cells: list[str], options: CsvOptions, notes: list[str]
-) -> _Header:
+) -> _HeaderRows:
     """Return the header around `rows[top]`, which has these cells."""
     first = last = rows[top]
     below = rows[top + 1 :]
@@ -139,7 +139,7 @@ def _header(
         notes.append(
             f"{name}: rows {first.number} and {last.number} are one header, with names such as {cells[-1]!r}."
         )
-    return _Header(first, last, cells)
+    return _HeaderRows(first, last, cells)
 
 
 def _names_index(names: list[str], cells: list[str]) -> bool:

@@ -1,9 +1,10 @@
-"""What calamine doesn't tell of a workbook: which formulas lack a result, and how much memory a sheet would take."""
+"""What calamine doesn't tell of a workbook: formulas with no result, dates before 1900, and a sheet's size."""
 
 import posixpath
 import string
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
@@ -37,10 +38,7 @@ class SheetOutline:
                 f"{name}: the formula in {self.uncalculated} has no saved result. "
                 "Open the workbook in a spreadsheet, recalculate it, and save it."
             )
-        width = 0
-        for letter in self.last_column:
-            width = 26 * width + string.ascii_uppercase.index(letter) + 1
-        area = max(width, self.most_in_a_row) * self.last_row
+        area = max(_column_number(self.last_column), self.most_in_a_row) * self.last_row
         if self.last_row > _LAST_ROW or area > max(
             _ALWAYS_READ_CELLS, _MOST_CELLS_TO_A_FILLED_ONE * self.cells
         ):
@@ -48,6 +46,13 @@ class SheetOutline:
                 f"{name} reaches to column {self.last_column} and row {self.last_row:,}, and has only {self.cells:,} "
                 "filled cells. Delete those that lie far from the table."
             )
+
+
+def _column_number(letters: str) -> int:
+    number = 0
+    for letter in letters:
+        number = 26 * number + string.ascii_uppercase.index(letter) + 1
+    return number
 
 
 class Workbook:
@@ -64,6 +69,8 @@ class Workbook:
             for key, value in sheet.items()
             if key.endswith("}id")
         }
+        from_1904 = any(one.get("date1904") in ("1", "true") for one in book.iterfind("{*}workbookPr"))
+        self._day_zero = datetime(1904, 1, 1) if from_1904 else datetime(1899, 12, 30)
         # Programs that can't calculate ask for this, and some write 0 in place of each result.
         self._has_stand_ins = any(
             one.get("fullCalcOnLoad") in ("1", "true") for one in book.iterfind("{*}calcPr")
@@ -84,6 +91,18 @@ class Workbook:
             outline.last_column = max(outline.last_column, *letters, key=lambda one: (len(one), one))
             outline.uncalculated = outline.uncalculated or self._uncalculated(row)
         return outline
+
+    def early_dates(self, title: str, places: Collection[tuple[int, int]]) -> dict[tuple[int, int], datetime]:
+        """Return the dates before day zero in some cells, by row and column from 0. calamine gives only their time."""
+        dates = {}
+        for count, row in enumerate(self._rows(title), 1):
+            for position, cell in enumerate(row, 1):
+                column = _column_number(cell.get("r", "").upper().rstrip(string.digits)) or position
+                place = int(row.get("r") or count) - 1, column - 1
+                days = cell.findtext("{*}v", "") if place in places else ""
+                if days.startswith("-"):
+                    dates[place] = self._day_zero + timedelta(milliseconds=round(float(days) * 86_400_000))
+        return dates
 
     def _rows(self, title: str) -> Iterator[ElementTree.Element]:
         with self._archive.open(self._parts[title]) as file:
