@@ -245,13 +245,14 @@ def test_a_fold_of_runs_reads_only_its_own_bytes_and_an_adapter_only_its_columns
     write(path, {"x": np.zeros((5000, 4096), "u1"), "unused": np.zeros((5000, 3000), "u1")}, chunk_rows=32)
     ls.mark_folds(path, 5, method="runs")
     valid = ls.open(path, access="read").fold(3)[1]
+    valid["x"][:]  # The first use of a chunk reads all of it, to check it.
     bytes_read.clear()
     list(ls.DataLoader(valid, 64, shuffle=True, memory="3MB", batcher=ls.Adapter(x=ls.Field("x"))))
     assert sum(bytes_read) < 1.2 * len(valid) * 4096
 
 
 def test_a_compressed_chunk_is_decoded_once_an_epoch(path, monkeypatch):
-    store = ls.open(write(path, {"x": np.zeros((16_384, 1024), "u1")}, chunk_rows=16, compression="lz4"))
+    store = ls.open(write(path, {"x": np.zeros((16_384, 1024), "u1")}, chunk_rows=16, compression="zstd"))
     calls, real = itertools.count(), codecs.decode
     monkeypatch.setattr(codecs, "decode", lambda *call: (next(calls), real(*call)))
     list(ls.DataLoader(store, 64, shuffle=True, memory="4MB"))

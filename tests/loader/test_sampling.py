@@ -285,7 +285,7 @@ def test_a_small_dataset_mixed_with_a_huge_one_reads_about_what_it_serves(
         parts[name] = ls.open(
             write(tmp_path / f"{name}{suffix}", cells, chunk_rows=8, compression=codec), access="read"
         )
-        parts[name][0]
+        parts[name][:]  # The first use of a chunk reads all of it, to check it.
     sizes, read = [], system.read_ranges
     monkeypatch.setattr(system, "read_ranges", lambda *call: (sizes.append(call[3].sum()), read(*call))[1])
     sampling = ls.Balanced("source", epoch_rows=2000)

@@ -27,7 +27,7 @@ ROWS = 2500
 def store(request, tmp_path_factory):
     suffix, codec = request.param
     path = tmp_path_factory.mktemp("engine") / f"store{suffix}"
-    with mock.patch("lumen_store.format.chunking._SHARD_BYTES", 1 << 16):
+    with mock.patch.object(SIZES, "shard_bytes", 1 << 16):
         return write(path, numbered(ROWS, width=131), chunk_rows=8, compression=codec)
 
 
@@ -96,7 +96,7 @@ def test_reads_go_on_without_a_feature_of_the_system(path, missing, monkeypatch)
 @pytest.mark.parametrize("access", ["read", "direct"])
 def test_scattered_rows_are_read_asynchronously_and_not_one_by_one(path, access, monkeypatch):
     x = np.random.default_rng(0).integers(0, 255, (200, 8192), "u1")
-    column = ls.open(write(path, {"x": x}), access=access)["x"]
+    column = ls.open(write(path, {"x": x}), access=access, verify=False)["x"]
     column[0]  # Loads the layout.
     lengths, real = [], system.read_at
     monkeypatch.setattr(system, "read_at", lambda *call: (lengths.append(len(call[1])), real(*call))[1])
@@ -202,8 +202,8 @@ def test_rows_are_the_same_wherever_their_batch_lies(size, place):
     assert np.array_equal(memory[place], np.concatenate(sources)[np.r_[55:75, 30:50]])
 
 
-def test_wide_rows_are_the_same_through_appended_shards(path, monkeypatch):
-    monkeypatch.setattr("lumen_store.format.chunking._SHARD_BYTES", 1 << 19)
+def test_wide_rows_are_the_same_through_appended_shards(path, sizes):
+    sizes.shard_bytes = 1 << 19
     rows = np.random.default_rng(0).integers(0, 256, (30, 224, 224, 3), np.uint8)
     for half in (rows[:15], rows[15:]):
         write(path, {"x": half, "y": half[:, 0]}, mode="append" if path.exists() else "create")

@@ -103,7 +103,12 @@ class Ragged:
         offsets, shapes = self.offsets.cpu().numpy(), self.shapes.cpu().numpy()
         filled = Ragged(np.ones(offsets[-1], bool), offsets, shapes).pad(False)
         out = self.values.new_full(filled.shape, value)
-        out[self.offsets.new_tensor(filled).bool()] = self.values
+        # Torch can't assign through a mask to its unsigned types, so all are assigned as signed.
+        signed = self.values.dtype
+        if not signed.is_signed:
+            signed = getattr(require("torch", "torch", "Padding tensors"), f"int{8 * signed.itemsize}")
+        target, values = (one if one.dtype == signed else one.view(signed) for one in (out, self.values))
+        target[self.offsets.new_tensor(filled).bool()] = values
         return out
 
     def to(self, device: Any, *arguments: Any, **options: Any) -> Ragged:

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from lumen_store import native
+
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[np.generic]
 RowChoice: TypeAlias = slice | ArrayLike
@@ -109,6 +111,9 @@ def sliding(buffer: Bytes, size: int) -> Array:
 
 def copy_spans(source: Bytes, starts: Index, target: Bytes, places: Index, lengths: Index) -> None:
     """Copy byte spans from `source` to `places` in `target`, where they must not overlap."""
+    if native.kernels:
+        native.kernels.copy_spans(source, starts, target, places, lengths)
+        return
     # A span of 2**k to 2**(k + 1) bytes is covered by its first and its last 2**k. So a few gathers of
     # fixed width copy any lengths, and need no index for each byte.
     powers = np.frexp(np.minimum(lengths, _LONG_SPAN))[1]
@@ -130,7 +135,7 @@ def copy_spans(source: Bytes, starts: Index, target: Bytes, places: Index, lengt
 def gather_bytes(source: Bytes, starts: Index, lengths: Index) -> Bytes:
     """Return byte spans laid end to end."""
     edges, unit = edges_of(lengths), _UNIT_BYTES
-    if not 4 * unit * len(lengths) < edges[-1] < _LONG_SPAN * len(lengths):
+    if native.kernels or not 4 * unit * len(lengths) < edges[-1] < _LONG_SPAN * len(lengths):
         out = np.empty(edges[-1], np.uint8)
         copy_spans(source, starts, out, edges[:-1], lengths)
         return out

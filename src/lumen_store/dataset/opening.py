@@ -104,7 +104,7 @@ def open_table(
     address: Addresses,
     *,
     columns: Iterable[str] | None = None,
-    verify: bool = False,
+    verify: bool | None = None,
     storage_options: StorageOptions | None = None,
     sidecar: Address | None = None,
     tag: str | None = None,
@@ -143,7 +143,7 @@ def open_table(
 class _Opener:
     """Opens each store of a table. `states` are used up: the first by the first store, the last by the sidecar."""
 
-    verify: bool
+    verify: bool | None
     storage_options: StorageOptions | None
     tag: str | None
     decode_cf: bool | None

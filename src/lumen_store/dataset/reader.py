@@ -22,7 +22,7 @@ def open(
     *,
     columns: Iterable[str] | None = None,
     access: Literal["auto", "mmap", "read", "direct"] = "auto",
-    verify: bool = False,
+    verify: bool | None = None,
     storage_options: StorageOptions | None = None,
     sidecar: Address | None = None,
     tag: str | None = None,
@@ -36,7 +36,8 @@ def open(
         columns: The columns to show; in another tool's file, the paths of arrays.
         access: How bytes are read, which changes speed and never results. "auto" maps what fits in memory,
             and reads past the cache what doesn't.
-        verify: Check the checksums of uncompressed chunks on every read, as those of compressed ones are.
+        verify: By default an uncompressed chunk is checked against its checksum when it is first used. `True` checks
+            it on every read, as a compressed chunk always is, and `False` never.
         storage_options: Keyword arguments of `obstore.store.from_url`.
         sidecar: A store that holds this one's added columns and marks.
         tag: Open the version that has this name, in the store or in its sidecar.
@@ -57,6 +58,7 @@ def open(
     """
     if access not in ("auto", "mmap", "read", "direct"):
         raise InputError(f'access={access!r} must be "auto", "mmap", "read" or "direct".')
+    verify = None if verify is None else bool(verify)
     options = {"verify": verify, "storage_options": storage_options, "tag": tag, "decode_cf": decode_cf}
     return Reader(open_node(path, columns, sidecar, options, access))
 

@@ -93,7 +93,7 @@ def recorded_masks(provenance: Mapping[str, Any]) -> list[str]:
     return recorded_masks(provenance["from"])
 
 
-def table_of(snapshot: Snapshot, *, verify: bool = False) -> Table:
+def table_of(snapshot: Snapshot, *, verify: bool | None = None) -> Table:
     """Return a store of ours."""
     volume, manifest = snapshot.volume, snapshot.manifest
     stored = {name: snapshot.column(record, verify=verify) for name, record in manifest.columns.items()}

@@ -17,7 +17,8 @@ from lumen_store.engine.batch import Values, bytes_of, interleave_batches
 from lumen_store.engine.conform import handed_out
 from lumen_store.engine.node import Node
 from lumen_store.engine.resolved import Held, Names, Resolved, Segments, Step
-from lumen_store.storage.context import DEFAULT, STREAMING, ReadContext
+from lumen_store.storage.context import DEFAULT, ONE_THREAD, STREAMING, ReadContext
+from lumen_store.storage.mapped import take_rows
 from lumen_store.storage.sources import TABLE_SHIFT, InMemory, join_sources
 
 _FIRST_SCAN_ROWS = 16
@@ -168,7 +169,7 @@ def reordered(buffer: Buffer, order: Index, context: ReadContext) -> Buffer:
 
     def move(index: Index | None) -> Index:
         if index is not None and id(index) not in moved:
-            moved[id(index)] = index.take(order)
+            moved[id(index)] = take_rows(np.ascontiguousarray(index), order, ONE_THREAD)
         return moved[id(index)]
 
     indexes = {name: move(index) for name, index in vars(buffer).items() if isinstance(index, np.ndarray)}

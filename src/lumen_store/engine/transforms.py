@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from lumen_store.core.errors import InputError
-from lumen_store.core.schema import Column
+from lumen_store.core.schema import Column, listing
 from lumen_store.core.spans import Array, Index
 from lumen_store.engine.node import Node
 from lumen_store.engine.resolved import Resolved
@@ -84,3 +84,21 @@ class BadCell(Exception):
 def stored_masks(view: Resolved, image: str) -> tuple[str, ...]:
     """Return the columns that any of a view's stores has as the masks of a column of images."""
     return tuple(dict.fromkeys(mask for segment in view.segments for mask in segment.table.masks_of(image)))
+
+
+def note_rows(error: Exception, rows: Index) -> None:
+    """Say on the exception of a user's function which rows it was given."""
+    what = "row" if len(rows) == 1 else "the batch of the rows"
+    error.add_note(f"It was raised for {what} {listing(rows.tolist())}.")
+
+
+def for_each_row(function: Callable[..., object], rows: Index, *arguments: Iterable[object]) -> list[object]:
+    """Call a user's function on each row. Unlike `map`, this takes no StopIteration for the end of the rows."""
+    results: list[object] = []
+    try:
+        for own in zip(*arguments, strict=True):
+            results.append(function(*own))
+    except Exception as error:
+        note_rows(error, rows[len(results) : len(results) + 1])
+        raise
+    return results

@@ -62,14 +62,14 @@ class Snapshot:
         """Return how messages name a column."""
         return f"{self.volume.address}: column {record.name!r}"
 
-    def array(self, record: ColumnRecord, part: str, *, verify: bool) -> StoredArray:
+    def array(self, record: ColumnRecord, part: str, *, verify: bool | None) -> StoredArray:
         """Return one of a column's arrays."""
         spec = record.spec(part, self.format.GZIP_CODEC)
-        load = partial(self._load, record, part, verify or spec.codec is not None)
+        load = partial(self._load, record, part, verify is not False or spec.codec is not None)
         unit = "rows" if part == "data" else part
         return StoredArray(spec, self.label(record), load, unit=unit, verify=verify)
 
-    def column(self, record: ColumnRecord, *, verify: bool) -> StoredColumn:
+    def column(self, record: ColumnRecord, *, verify: bool | None) -> StoredColumn:
         """Return a column."""
         arrays = {part: self.array(record, part, verify=verify) for part in record.arrays}
         size = sum(array.spec.rows * array.spec.row_bytes for array in arrays.values()) / max(record.rows, 1)

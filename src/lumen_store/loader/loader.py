@@ -60,8 +60,8 @@ class DataLoader:
     Every row comes exactly once in an epoch, unless `sampling`, `drop_last` or `real_key` says otherwise. The order
     follows from the rows, their size and chunking, and these arguments but `threads`, `thread_safe` and `workers`.
 
-    A batch that you keep is never overwritten. Small batches are slices of a block of up to 4 MB, so keeping one
-    keeps its block.
+    A batch that you keep is never overwritten. Small batches are slices of a block of a few megabytes, so keeping
+    one keeps its block.
 
     Args:
         dataset: Any dataset or view. It is also an attribute, which may be set between epochs.

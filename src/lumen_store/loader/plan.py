@@ -51,7 +51,9 @@ class EpochPlan:
         self.in_workers = bool(options.workers) and work.runs_functions
         self.makers = 2 * options.workers if self.in_workers else self.threads
         self.in_turns = [] if options.thread_safe or self.in_workers else self.recipe.users_functions
-        self.pace = budget.pace(work.made_bytes(batcher), self.makers, in_blocks=work.is_row_by_row)
+        self.pace = budget.pace(
+            work.made_bytes(batcher), work.delivered_bytes(), self.makers, in_blocks=work.is_row_by_row
+        )
 
         # A map suits rows that fit, unless the system's read-ahead would fetch mostly other rows.
         fits = budget.geometry.stored_rows / 2 <= len(self.view.rows) <= budget.window_rows

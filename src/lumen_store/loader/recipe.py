@@ -18,7 +18,7 @@ from lumen_store.engine.batch import collate, restack, rows_of, sizes_in
 from lumen_store.engine.conform import as_declared
 from lumen_store.engine.reading import Gathered, Steps
 from lumen_store.engine.resolved import Step
-from lumen_store.engine.transforms import BadCell, Transform
+from lumen_store.engine.transforms import BadCell, Transform, for_each_row, note_rows
 from lumen_store.loader.draws import Draws
 from lumen_store.loader.forms import Forms
 from lumen_store.loader.keys import Keys, keyed, lent, taken_back
@@ -154,7 +154,11 @@ class Recipe:
         stacks_rows = isinstance(self.batcher, Transform | None)  # A user's batcher gets a list as it is.
         batch = collate(making.batch) if stacks_rows else making.batch
         batch = making.forms.settled(batch, ("batch_transform",))
-        batch = function(lent(batch, making.keys), making.draws.for_batch())
+        try:
+            batch = function(lent(batch, making.keys), making.draws.for_batch())
+        except Exception as error:
+            note_rows(error, making.draws.row_numbers)
+            raise
         if batch is None:
             raise InputError("The batch_transform returned None. It must return the batch.")
         count = len(making.rows)
@@ -212,9 +216,10 @@ def _transform_batchwise(transforms: Mapping[int, Transform], making: Making, co
 def _transform_each_row(transforms: Sequence[Augment], making: Making, _: ReadContext) -> None:
     assert making.draws
     making.rngs = making.rngs or list(making.draws.for_rows())
-    # Not `map`, which would take a StopIteration from a transform for the end of the rows.
-    pairs = zip(rows_of(making.batch), making.rngs, strict=True)
-    making.batch = restack(making.batch, [_row(transforms, row, rng) for row, rng in pairs])
+    rows = for_each_row(
+        partial(_row, transforms), making.draws.row_numbers, rows_of(making.batch), making.rngs
+    )
+    making.batch = restack(making.batch, rows)
 
 
 def _row(transforms: Iterable[Augment], row: object, rng: np.random.Generator) -> object:

@@ -37,6 +37,12 @@ class Work:
         batcher = self.recipe.batcher
         return not self.runs_functions and (not isinstance(batcher, FieldBatcher) or batcher.is_row_by_row)
 
+    def delivered_bytes(self) -> int:
+        """Return the size of a row as the loop gets it, on the host or on a device."""
+        batcher = self.recipe.batcher
+        columns = batcher.outputs if isinstance(batcher, Transform) else self.transformed
+        return sum(map(cell_bytes, columns.values()))
+
     def made_bytes(self, batcher: object) -> int:
         """Return the size of a finished row on the host, given the batcher that runs there."""
         columns = self.transformed

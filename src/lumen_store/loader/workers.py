@@ -94,7 +94,8 @@ class Workers:
     def __init__(self, count: int) -> None:
         self._count = count
         self._executor: loky.ProcessPoolExecutor | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._tokens: dict[Future[Parcel], bytes] = {}
         self.process = os.getpid()
 
     def submit(self, token: bytes, recipe: Parcel, making: Parcel) -> Future[Parcel]:
@@ -107,7 +108,15 @@ class Workers:
                     self._count, initializer=_begin, initargs=(self.process,), env=environment
                 )
             future: Future[Parcel] = self._executor.submit(_make, token, recipe, making)
+            self._tokens[future] = token
+        future.add_done_callback(self._tokens.pop)
         return future
+
+    def abandon(self, token: bytes) -> None:
+        """End one epoch's work now, unless that would end another's too."""
+        with self._lock:
+            if set(self._tokens.copy().values()) == {token}:
+                self.kill()
 
     def kill(self) -> None:
         """End the processes now. Later work starts new ones."""
@@ -141,6 +150,8 @@ class RemoteRecipe:
             file = system.SharedFile()
         try:
             future = self._workers.submit(self._token, self._recipe, Parcel.packed(making, file.path))
+            # A worker may outlast this epoch, and by then a closed file's path would name another.
+            future.add_done_callback(lambda _, files=(file, self._recipe_file): None)  # type: ignore[misc]
             self._wait(future, context)
             made: Making = future.result().unpacked(context)
         except loky.BrokenProcessPool as error:
@@ -155,7 +166,7 @@ class RemoteRecipe:
     def _wait(self, future: Future[Parcel], context: ReadContext) -> None:
         while not wait([future], _POLL_SECONDS).done:
             if context.pool and context.pool.stopped and not wait([future], _PATIENCE_SECONDS).done:
-                self._workers.kill()
+                self._workers.abandon(self._token)
                 raise Stopped
 
 

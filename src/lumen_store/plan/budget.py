@@ -138,8 +138,10 @@ class Budget:
         """Return what one thread reads at a time. It may hold that twice: as stored, and decoded."""
         return max(64 << 10, min(_SLAB_BYTES, self.memory // (20 * max(threads, 1))))
 
-    def pace(self, made_bytes: int, threads: int, *, in_blocks: bool) -> Pace:
+    def pace(self, made_bytes: int, delivered_bytes: int, threads: int, *, in_blocks: bool) -> Pace:
         """Return how far to work ahead, where a finished row takes `made_bytes` or its stored size.
+
+        On a device it may grow to `delivered_bytes`.
 
         Unless they are made `in_blocks`, each batch is a task: a user's code may be slow, and a long task would
         hold up the first batch and an early exit.
@@ -147,7 +149,10 @@ class Budget:
         if not in_blocks:
             return Pace(1, math.inf, max(4 * threads, 1), self.finished_bytes, made_bytes)
         tasks = threads + 3 if threads else 1
-        block_bytes = min(_BLOCK_BYTES, self.finished_bytes / (tasks + 1))
-        batch_bytes = self.batch_size * max(self.geometry.row_bytes, made_bytes, 1)
-        steps = max(1, min(_BLOCK_STEPS, int(block_bytes / batch_bytes)))
+        most_bytes = self.finished_bytes / (tasks + 1)
+        block_bytes = min(_BLOCK_BYTES, most_bytes)
+        rows = min(
+            block_bytes / max(self.geometry.row_bytes, 1), most_bytes / max(made_bytes, delivered_bytes, 1)
+        )
+        steps = max(1, min(_BLOCK_STEPS, int(rows / self.batch_size)))
         return Pace(steps, block_bytes, tasks, self.finished_bytes, made_bytes)

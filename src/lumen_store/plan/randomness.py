@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from lumen_store import native
 from lumen_store.core.spans import Array, Index
 
 _SORTED_UP_TO = 1 << 22
+_BUCKETED = range(1 << 12, 1 << 25)  # The counts of words that the core sorts faster than NumPy.
 _ROUNDS = 6
 _BLOCK = 1 << 14
 _MIXERS = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
@@ -70,7 +72,11 @@ def varied(numbers: Index, by: Index, salt: int = 0) -> Index:
 
 def permutation(count: int, seed: int, *key: int) -> Index:
     """Return 0 ... count - 1 in random order."""
-    return _order_of(raw(count, seed, *key))
+    words = raw(count, seed, *key)
+    if native.kernels and count in _BUCKETED:
+        native.kernels.sort_order(words)
+        return words.view(np.int64)
+    return _order_of(words)
 
 
 def sorting_order(fractions: Array) -> Index:

@@ -4,14 +4,15 @@ import errno
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from functools import cached_property, partial
+from typing import NoReturn, TypeAlias
 
 import numpy as np
 
-from lumen_store.core.errors import CorruptStoreError, LumenStoreError, StorageError
-from lumen_store.core.spans import Array, Index
+from lumen_store.core.errors import CorruptStoreError, LumenStoreError, StorageError, StoreChangedError
+from lumen_store.core.spans import Array, Index, cut
 from lumen_store.storage.context import STREAMING, ReadContext
-from lumen_store.storage.fetch import ChunkError, Fetch
+from lumen_store.storage.fetch import MISMATCH, ChunkError, Fetch
 from lumen_store.storage.layout import ArraySpec, Layout
 from lumen_store.storage.mapped import MappedArray
 
@@ -25,6 +26,33 @@ class _Loaded:
     block: int
 
 
+@dataclass(frozen=True)
+class _Names:
+    """How messages speak of an array."""
+
+    spec: ArraySpec
+    label: str
+    unit: str
+
+    def damage(self, layout: Layout, error: ChunkError) -> CorruptStoreError:
+        rows = self.spec.rows_in(error.chunk)
+        return CorruptStoreError(
+            f"{self.label}, {self.unit} {rows.start:,}-{rows.stop - 1:,}: {_fault(layout, error)}.\nThe file "
+            f"changed after it was written. Run `lumen-store verify {layout.volume.address}` to list all damage."
+        )
+
+
+def _fault(layout: Layout, error: ChunkError) -> str:
+    name = layout.names[layout.files[error.chunk]]
+    return f"{error.fault} ({name})" if name else error.fault
+
+
+def _refuse(names: _Names, layout: Layout, chunk: int) -> NoReturn:
+    if layout.moved():
+        raise StoreChangedError(f"{names.label} was moved while the store was open. Open it again.")
+    raise names.damage(layout, ChunkError(chunk, MISMATCH))
+
+
 class StoredArray:
     """Rows of an array, through a map or through reads.
 
@@ -32,7 +60,7 @@ class StoredArray:
         label: The store and column, for messages.
         load: Returns the layout as of now, or raises if the array has been replaced.
         unit: What a row of this array is to the user, for messages.
-        verify: Check uncompressed chunks too.
+        verify: Check uncompressed chunks on every read, or never; with `None`, each when it is first used.
     """
 
     def __init__(
@@ -42,12 +70,12 @@ class StoredArray:
         load: Callable[[], Layout],
         *,
         unit: str = "rows",
-        verify: bool = False,
+        verify: bool | None = None,
     ) -> None:
         self.spec = spec
         self.verify = verify
         self._access = "read"
-        self._label, self._load, self._unit = label, load, unit
+        self._names, self._load = _Names(spec, label, unit), load
         self._loaded: _Loaded | None = None
         self._maps: list[MappedArray | None] = []
 
@@ -85,9 +113,20 @@ class StoredArray:
         while True:
             layout = self.layout
             mapped = MappedArray.of(self.spec, layout)
-            if not layout.moved():
-                return mapped
-            self._loaded = None
+            if layout.moved():
+                self._loaded = None
+                continue
+            if mapped and self._checks_first_use(layout):
+                mapped.check_on_first_use(layout, self._sound, partial(_refuse, self._names, layout))
+            return mapped
+
+    def _checks_first_use(self, layout: Layout) -> bool:
+        return self.verify is None and layout.checksums is not None
+
+    @cached_property
+    def _sound(self) -> Array:
+        """Which chunks have matched their checksums."""
+        return np.zeros(self.spec.chunks, bool)
 
     def is_cached(self, rows: Index) -> bool:
         """Say whether the array could be mapped with no wait for these rows. One that never is has no say."""
@@ -110,10 +149,14 @@ class StoredArray:
         return self._read(self.spec, starts, stops, context)
 
     def read_inside(self, axes: int, starts: Index, stops: Index, context: ReadContext) -> Array:
-        """Read an uncompressed, unverified array as if the first `axes` axes of its cells were rows too."""
+        """Read an uncompressed array as if the first `axes` axes of its cells were rows too."""
         spec = self.spec
         each = math.prod(spec.cell[:axes])
         finer = replace(spec, rows=spec.rows * each, cell=spec.cell[axes:], chunk_rows=spec.chunk_rows * each)
+        if self._checks_first_use(self.layout):
+            chunks = cut(starts, stops, finer.chunk_rows)[0] // finer.chunk_rows
+            for row in (np.unique(chunks[~self._sound[chunks]]) * spec.chunk_rows).tolist():
+                self.read(np.array([row]), np.array([row + 1]), replace(context, memory=None))
         return self._read(finer, starts, stops, context)
 
     def _read(self, spec: ArraySpec, starts: Index, stops: Index, context: ReadContext) -> Array:
@@ -138,18 +181,10 @@ class StoredArray:
             if getattr(failure.__cause__, "errno", None) != errno.EIO:
                 raise
             return "the disk can't read it"
-        return self._fault(error) if error else None
-
-    def _fault(self, error: ChunkError) -> str:
-        name = self.layout.names[self.layout.files[error.chunk]]
-        return f"{error.fault} ({name})" if name else error.fault
+        return _fault(self.layout, error) if error else None
 
     def _damage(self, error: ChunkError) -> CorruptStoreError:
-        layout, rows = self.layout, self.spec.rows_in(error.chunk)
-        return CorruptStoreError(
-            f"{self._label}, {self._unit} {rows.start:,}-{rows.stop - 1:,}: {self._fault(error)}.\nThe file "
-            f"changed after it was written. Run `lumen-store verify {layout.volume.address}` to list all damage."
-        )
+        return self._names.damage(self.layout, error)
 
     def _fetch_confirmed(
         self, spec: ArraySpec, starts: Index, stops: Index, out: Array, context: ReadContext
@@ -158,7 +193,7 @@ class StoredArray:
         while True:
             state = self._state()
             try:
-                self._fetch(state, Fetch(spec, state.layout, starts, stops, out, state.block, context))
+                self._fetch(state, spec, Fetch(spec, state.layout, starts, stops, out, state.block, context))
             except ChunkError as error:
                 # An append may have rewritten the last chunk.
                 if not (state.layout.moved() or state.layout.outdated()):
@@ -176,13 +211,15 @@ class StoredArray:
             loaded = self._loaded = _Loaded(layout, layout.volume.direct_alignment(name) if direct else 0)
         return loaded
 
-    def _fetch(self, state: _Loaded, fetch: Fetch) -> None:
+    def _fetch(self, state: _Loaded, spec: ArraySpec, fetch: Fetch) -> None:
         try:
             if self.spec.codec or (self.verify and state.layout.checksums is not None):
                 fetch.read_chunks()
+            elif spec is self.spec and self._checks_first_use(state.layout):
+                fetch.read_checking(self._sound)
             else:
                 fetch.read_rows()
         except OSError as error:
             if isinstance(error, LumenStoreError):
                 raise
-            raise StorageError(f"{self._label} could not be read: {error}") from error
+            raise StorageError(f"{self._names.label} could not be read: {error}") from error

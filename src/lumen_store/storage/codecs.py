@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from lumen_store import native
 from lumen_store.core.spans import Bytes
 
 # "gzip" and "zlib" are one method in two frames: Zarr uses the first, HDF5 the second.
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
 _GZIP_MAGIC = b"\x1f\x8b"
+_LONG_BYTES = 128 << 10  # From here it pays to let go of Python's lock, which google-crc32c keeps.
 _BLOSC_SIZES = struct.Struct("<4xI4xI")
 
 GZIP_LEVEL = 4
@@ -20,6 +22,8 @@ ZSTD_LEVEL = 3
 
 def checksum(data: bytes | Bytes, previous: int = 0) -> int:
     """Return the CRC32C of `data`, continued from that of the bytes before it."""
+    if native.kernels and len(data) >= _LONG_BYTES:
+        return native.kernels.checksum(np.frombuffer(data, np.uint8), previous)
     import google_crc32c
 
     value: int = google_crc32c.extend(previous, data)

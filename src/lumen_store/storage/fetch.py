@@ -1,13 +1,20 @@
 """Positioned reads: spans of rows become ranges of files, which threads read slab by slab."""
 
+from __future__ import annotations
+
+import copy
 from itertools import pairwise
 
 import numpy as np
 
+from lumen_store import native
 from lumen_store.core.spans import Array, Bytes, Index, copy_spans, cut, edges_of, group_edges
 from lumen_store.storage import codecs, system
+from lumen_store.storage.checks import Chunks
 from lumen_store.storage.context import ReadContext
 from lumen_store.storage.layout import ArraySpec, Layout
+
+MISMATCH = "checksum mismatch"
 
 _LONGEST_READ = 1 << 20
 
@@ -80,6 +87,33 @@ class Fetch:
         # Reads that need no scratch memory make longer slabs, which keep the disk's queue full.
         self._context.run(read_slab, self._slabs(np.where(straight, sizes // 3, sizes)))
 
+    def read_checking(self, sound: Array) -> None:
+        """Read uncompressed rows. Chunks that are not yet flagged as `sound` are read whole, checked and flagged."""
+        is_new = ~sound[self._chunks]
+        if not is_new.any():
+            self.read_rows()
+            return
+        is_whole = (self._within == 0) & (self._lengths == self._layout.checked_lengths(self._chunks))
+        self._only(is_whole | ~is_new).read_rows()
+        self._only(is_new & ~is_whole).read_chunks()
+        chunks, places = self._chunks[is_new & is_whole], self._places[is_new & is_whole]
+
+        def check_slab(slab: tuple[int, int]) -> None:
+            self._check(chunks[slice(*slab)], self._out, places[slice(*slab)])
+
+        if len(chunks):
+            self._context.run(check_slab, self._slabs(self._layout.lengths[chunks]))
+        sound[self._chunks] = True
+
+    def _only(self, chosen: Array) -> Fetch:
+        part = copy.copy(self)
+        part._keep(chosen)
+        return part
+
+    def _keep(self, chosen: Array) -> None:
+        self._chunks, self._within = self._chunks[chosen], self._within[chosen]
+        self._lengths, self._places = self._lengths[chosen], self._places[chosen]
+
     def read_chunks(self) -> None:
         """Read, check and decode whole chunks; once each, if the spans are sorted."""
         spec, layout, out = self._spec, self._layout, self._out
@@ -89,30 +123,23 @@ class Fetch:
         chunks = self._chunks[groups[:-1]]
         whole = (np.diff(groups) == 1) & (self._lengths[groups[:-1]] == spec.chunk_bytes)
         targets = np.where(whole, self._places[groups[:-1]], -1)
-        size, shuffled_size = spec.chunk_bytes, spec.dtype.itemsize if spec.shuffled else 1
+        size = spec.chunk_bytes
 
         def read_slab(slab: tuple[int, int]) -> None:
             mine = slice(*slab)
             numbers = chunks[mine]
             lengths = layout.lengths[numbers]
             scratch, at = self._read_aside(numbers, layout.offsets[numbers], lengths)
-            stored = [scratch[a:b] for a, b in zip(at.tolist(), (at + lengths).tolist(), strict=True)]
-            self._check(numbers, stored)
+            self._check(numbers, scratch, at)
             counts = np.diff(groups[slab[0] : slab[1] + 1])
             if spec.codec is None:
                 aside, plain = np.ones(len(numbers), bool), scratch
             else:
                 aside = ~whole[mine]
-                at = (np.cumsum(aside) - 1) * size
                 plain = np.empty(np.count_nonzero(aside) * size, np.uint8)
-                for number, data, a, b in zip(
-                    numbers.tolist(), stored, targets[mine].tolist(), at.tolist(), strict=True
-                ):
-                    target = out[a : a + size] if a >= 0 else plain[b : b + size]
-                    try:
-                        codecs.decode(spec.codec, data, target, shuffled_size)
-                    except ValueError as error:
-                        raise ChunkError(number, str(error)) from error
+                self._decode(numbers[~aside], scratch, at[~aside], out, targets[mine][~aside])
+                stored_at, at = at, (np.cumsum(aside) - 1) * size
+                self._decode(numbers[aside], scratch, stored_at[aside], plain, at[aside])
             if aside.any():
                 spans = groups[slab[0]] + np.flatnonzero(np.repeat(aside, counts))
                 sources = np.repeat(at[aside], counts[aside]) + self._within[spans]
@@ -129,18 +156,32 @@ class Fetch:
             if fault or layout.fill is None:
                 raise ChunkError(int(chunk), fault or "the chunk is missing")
             self._out[place : place + length].view(layout.fill.dtype)[:] = layout.fill
-        self._chunks, self._within = self._chunks[~absent], self._within[~absent]
-        self._lengths, self._places = self._lengths[~absent], self._places[~absent]
+        self._keep(~absent)
 
-    def _check(self, numbers: Index, stored: list[Bytes]) -> None:
+    def _check(self, chunks: Index, memory: Bytes, starts: Index) -> None:
         layout = self._layout
-        if layout.checksums is not None:
-            last = len(layout.checksums) - 1
-            for number, data, crc in zip(
-                numbers.tolist(), stored, layout.checksums[numbers].tolist(), strict=True
-            ):
-                if codecs.checksum(data[: layout.last_checked] if number == last else data) != crc:
-                    raise ChunkError(number, "checksum mismatch")
+        if layout.checksums is None:
+            return
+        lengths, sums = layout.checked_lengths(chunks), layout.checksums[chunks]
+        found = Chunks(memory, starts, lengths, sums, np.zeros(len(chunks), bool))
+        damaged = found.first_damaged(np.arange(len(chunks)))
+        if damaged is not None:
+            raise ChunkError(int(chunks[damaged]), MISMATCH)
+
+    def _decode(self, chunks: Index, stored: Bytes, starts: Index, out: Bytes, places: Index) -> None:
+        spec, lengths = self._spec, self._layout.lengths[chunks]
+        assert spec.codec is not None
+        size, shuffled_size = spec.chunk_bytes, spec.dtype.itemsize if spec.shuffled else 1
+        left = np.stack((chunks, starts, lengths, places), axis=1)
+        if native.kernels and spec.codec == "blosc" and shuffled_size == 1:
+            left = left[~native.kernels.decode_blosc(stored, starts, lengths, out, places, size)]
+        for chunk, start, length, place in left.tolist():
+            try:
+                codecs.decode(
+                    spec.codec, stored[start : start + length], out[place : place + size], shuffled_size
+                )
+            except ValueError as error:
+                raise ChunkError(chunk, str(error)) from error
 
     def _slabs(self, sizes: Index) -> list[tuple[int, int]]:
         ends = edges_of(sizes + self._block)[:-1] // self._context.slab_bytes

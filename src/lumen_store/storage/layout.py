@@ -108,6 +108,13 @@ class Layout:
     outdated: Callable[[], bool] = bool
     moved: Callable[[], object] = bool
 
+    def checked_lengths(self, chunks: Index) -> Index:
+        """Return how many bytes of each chunk its checksum covers."""
+        lengths = self.lengths[chunks]
+        if self.checksums is not None and self.last_checked is not None:
+            lengths[chunks == len(self.checksums) - 1] = self.last_checked
+        return np.minimum(lengths, self.lengths[chunks])
+
     def drop_impossible(self, spec: ArraySpec, sizes: Index) -> None:
         """Mark as unreadable the chunks that pass the end of their file, or have an impossible length."""
         most = 2 * spec.chunk_bytes + 1024  # A chunk may be many frames, each with a header.

@@ -21,6 +21,7 @@ _libc.syscall.restype = ctypes.c_long
 # io_setup, io_destroy, io_submit and io_getevents. Both machines are 64-bit and little-endian.
 _CALLS = {"x86_64": (206, 207, 209, 208), "aarch64": (0, 1, 2, 4)}.get(platform.machine())
 _DEPTH = 128
+_MFD_CLOEXEC = 1
 _RWF_NOWAIT = 8
 _SYNC_FILE_RANGE_WRITE = 2
 
@@ -92,6 +93,14 @@ def reads_at_once(fd: int, offset: int) -> bool:
     vector = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)  # struct iovec
     read = getattr(_libc, "preadv64v2", None) or getattr(_libc, "preadv2", None)  # The second is musl's.
     return bool(read and read(fd, vector, 1, ctypes.c_int64(offset), _RWF_NOWAIT) == 1)
+
+
+def memory_file() -> int:
+    """Open a new file that is only ever in memory. conda's Python lacks `os.memfd_create`."""
+    fd: int = _libc.memfd_create(b"lumen-store", _MFD_CLOEXEC)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
 
 
 def expect_scattered(fd: int) -> None:

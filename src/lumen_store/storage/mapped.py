@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 import numpy as np
 
+from lumen_store import native
 from lumen_store.core.sizes import SIZES
 from lumen_store.core.spans import (
     Array,
@@ -23,6 +24,7 @@ from lumen_store.core.spans import (
     gather_bytes,
     sliding,
 )
+from lumen_store.storage.checks import Chunks, FirstUse
 from lumen_store.storage.context import ReadContext
 from lumen_store.storage.layout import ArraySpec, Layout
 from lumen_store.storage.system import FileMap
@@ -32,6 +34,8 @@ WIDE_ROW_BYTES = 32 << 10
 
 _alive: weakref.WeakSet[FileMap] = weakref.WeakSet()
 
+_ONE_CHUNK = np.zeros(1, np.int64)
+_ANY_ROWS = 1 << 62
 _SMALLEST_UNIT_BYTES = 1024
 _GATHERED_AT_ONCE_BYTES = 8 << 20
 
@@ -72,7 +76,7 @@ class Span:
 
 
 class MappedArray:
-    """Gathers rows from any number of files in one NumPy call.
+    """Gathers rows from any number of files in one call.
 
     Args:
         starts: Where each chunk is in `span`.
@@ -83,6 +87,7 @@ class MappedArray:
         self._memory: Bytes = np.asarray(span)
         # Row r of chunk c is at `_origins[c] + r * row_bytes`, with r counted from the array's first row.
         self._origins = starts - np.arange(len(starts)) * spec.chunk_bytes
+        self.first_use: FirstUse | None = None
 
     @classmethod
     def of(cls, spec: ArraySpec, layout: Layout) -> MappedArray | None:
@@ -118,10 +123,31 @@ class MappedArray:
         starts = np.concatenate([array.starts for array in arrays]) + np.repeat(span.starts, chunks)
         first_rows = edges_of(chunks) * spec.chunk_rows
         rows = int(first_rows[-2]) + arrays[-1].spec.rows
-        return cls(replace(spec, rows=rows), span, starts), first_rows[:-1]
+        joined = cls(replace(spec, rows=rows), span, starts)
+        joined.first_use = FirstUse.joined([array.first_use for array in arrays], chunks, spec.chunk_rows)
+        return joined, first_rows[:-1]
+
+    def check_on_first_use(self, layout: Layout, sound: Array, refuse: Callable[[int], NoReturn]) -> None:
+        """Serve from now on only chunks that are flagged as `sound`, or that match their checksums."""
+        assert layout.checksums is not None
+        count = self.spec.chunks
+        lengths, sums = layout.checked_lengths(np.arange(count)), layout.checksums[:count].astype(np.uint32)
+        chunks = Chunks(self._memory, self.starts, lengths, sums, sound)
+        self.first_use = FirstUse.of(chunks, self.spec.chunk_rows, refuse)
+
+    def check(self, rows: Index) -> None:
+        """Raise if one of the rows is in a damaged chunk."""
+        if self.first_use:
+            self.first_use.check(rows)
 
     def view(self, start: int, stop: int) -> Array | None:
         """Return rows, at least one, as a read-only view if they lie in one piece."""
+        view, step = self._view(start, stop), self.spec.chunk_rows
+        if view is not None:
+            self.check(np.arange(start - start % step, stop, step))
+        return view
+
+    def _view(self, start: int, stop: int) -> Array | None:
         spec = self.spec
         origins = self._origins[start // spec.chunk_rows : (stop - 1) // spec.chunk_rows + 1]
         if (origins != origins[0]).any():
@@ -131,9 +157,25 @@ class MappedArray:
 
     def take(self, rows: Index, context: ReadContext) -> Array:
         """Copy out rows, in any order."""
-        if self.whole is not None:
-            return take_rows(self.whole, rows, context)
+        if kernels := native.kernels:
+            spec = self.spec
+            out = context.empty((len(rows), *spec.cell), spec.dtype)
+
+            def copy(part: slice) -> None:
+                self.check(rows[part])
+                kernels.gather(self._memory, self.starts, spec.chunk_rows, spec.rows, rows[part], out[part])
+
+            context.fill(out, copy)
+            return out
+        self.check(rows)
+        if self._whole is not None:
+            return take_rows(self._whole, rows, context)
         return self.take_at(self.places(rows), context)
+
+    @property
+    def gains_from_places(self) -> bool:
+        """Whether `take_at` is faster than `take`."""
+        return not native.kernels and self._whole is None and self.spec.dtype.isnative
 
     def places(self, rows: Index) -> Index:
         """Return where rows are in the map."""
@@ -142,7 +184,7 @@ class MappedArray:
         return places
 
     def take_at(self, places: Index, context: ReadContext) -> Array:
-        """Copy out the rows at `places`."""
+        """Copy out the rows at `places`, which the caller has checked."""
         spec = self.spec
         return self._bytes_at(places, context).reshape(-1).view(spec.dtype).reshape(len(places), *spec.cell)
 
@@ -172,9 +214,10 @@ class MappedArray:
         """Copy spans of rows, in any order, end to end into `out`."""
         spec = self.spec
         starts, stops = cut(starts, stops, spec.chunk_rows)
+        self.check(starts)
         lengths = (stops - starts) * spec.row_bytes
         places = self._origins[starts // spec.chunk_rows] + starts * spec.row_bytes
-        bits = int(np.bitwise_or.reduce(places | lengths))
+        bits = 0 if native.kernels else int(np.bitwise_or.reduce(places | lengths))
         if self._suits_take(unit := bits & -bits, out):
             self._units(unit).take(expand(places // unit, lengths // unit), 0, out.reshape(-1, unit), "clip")
         else:
@@ -184,6 +227,7 @@ class MappedArray:
         """Return spans of rows, in any order and none empty, end to end in new memory."""
         spec = self.spec
         starts, stops = cut(starts, stops, spec.chunk_rows)
+        self.check(starts)
         data = gather_bytes(self._memory, self.places(starts), (stops - starts) * spec.row_bytes)
         return data.view(spec.dtype).reshape(-1, *spec.cell)
 
@@ -204,9 +248,9 @@ class MappedArray:
         return sliding(self._memory, self.spec.row_bytes)
 
     @cached_property
-    def whole(self) -> Array | None:
+    def _whole(self) -> Array | None:
         """All rows as one array, if they lie so."""
-        whole = self.view(0, self.spec.rows)
+        whole = self._view(0, self.spec.rows)
         return whole if whole is not None and is_takeable(whole) else None
 
 
@@ -218,6 +262,11 @@ def is_takeable(array: Array) -> bool:
 def take_rows(array: Array, rows: Index, context: ReadContext) -> Array:
     """Copy rows, which must be in range, straight into the context's memory."""
     out = context.empty((len(rows), *array.shape[1:]), array.dtype)
+    if kernels := native.kernels:
+        context.fill(
+            out, lambda part: kernels.gather(array, _ONE_CHUNK, _ANY_ROWS, len(array), rows[part], out[part])
+        )
+        return out
     # In any other mode, `take` writes to a buffer first.
     context.fill(out, lambda part: array.take(rows[part], axis=0, out=out[part], mode="clip"))
     return out

@@ -35,8 +35,9 @@ class RowSource(ABC):
     def located(self, rows: Index, context: ReadContext) -> tuple[RowSource, Index]:
         """Return a source, and what to take from it for `rows`, with as much arithmetic as possible done."""
         array = self.mapped(context)
-        if array is None or array.whole is not None or not array.spec.dtype.isnative:
+        if array is None or not array.gains_from_places:
             return self, rows
+        array.check(rows)
         return _Places(array), array.places(rows)
 
 
@@ -99,7 +100,7 @@ class FlatInMemory(FlatCells):
 def join_sources(sources: Sequence[RowSource], context: ReadContext, *, lasting: bool) -> RowSource:
     """Return one column of several tables as one source.
 
-    If it is `lasting` enough to pay for an index, a gather from it is one NumPy call wherever it can be.
+    If it is `lasting` enough to pay for an index, a gather from it is one call wherever it can be.
     """
     if not lasting:
         return _JoinedSources(sources)
@@ -139,7 +140,18 @@ class _JoinedArrays(RowSource):
         return self.array.take(_renumbered(rows, self.first_rows), context)
 
     def located(self, rows: Index, context: ReadContext) -> tuple[RowSource, Index]:
-        return _Places(self.array), self.array.places(_renumbered(rows, self.first_rows))
+        return _Mapped(self.array).located(_renumbered(rows, self.first_rows), context)
+
+
+@dataclass(frozen=True, eq=False)
+class _Mapped(RowSource):
+    array: MappedArray
+
+    def take(self, rows: Index, context: ReadContext) -> Array:
+        return self.array.take(rows, context)
+
+    def mapped(self, context: ReadContext) -> MappedArray:
+        return self.array
 
 
 class _JoinedCells(RowSource):

@@ -244,7 +244,7 @@ class SharedFile:
 
     def __init__(self) -> None:
         if sys.platform == "linux":  # It is only ever in memory, and no limit of /dev/shm applies.
-            fd = os.memfd_create("lumen-store")
+            fd = linux.memory_file()
             self.path = f"/proc/{os.getpid()}/fd/{fd}"
             weakref.finalize(self, os.close, fd)
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from lumen_store.loader.delivery import Delivery
 from lumen_store.storage.memory import Recycler
 from lumen_store.storage.system import PAGE
 from lumen_store.torch.fields import DeviceFields
-from lumen_store.torch.tensors import as_tensor, each_leaf, shared_tensor
+from lumen_store.torch.tensors import as_tensor, dense_parts, each_leaf, shared_tensor
 
 Copy = Callable[[torch.Tensor], torch.Tensor]
 
@@ -88,7 +88,13 @@ class ToDevice(Tensors):
 
     def receive(self, sent: object) -> object:
         # Not every kind of device may be used from other threads.
-        return sent if self._device.type == "cpu" else self._moved(sent, self._copy)
+        moved = sent if self._device.type == "cpu" else self._moved(sent, self._copy)
+        return each_leaf(self._moved_by_itself, moved)
+
+    def _moved_by_itself(self, leaf: object) -> object:
+        """Move an object of the user's, such as a batch of graphs, on the loop's thread and stream."""
+        move = None if isinstance(leaf, torch.Tensor) else getattr(leaf, "to", None)
+        return move(self._device) if callable(move) else leaf
 
     def _moved(self, batch: object, copy: Copy) -> object:
         return each_leaf(partial(self._move, copy), batch)
@@ -108,7 +114,7 @@ class ToCuda(ToDevice):
 
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
-        self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+        self._stream = _side_stream(device)
         self._pinned = Recycler(_PINNED_BYTES, partial(_pinned_block, device), smallest=0)
 
     def memory(self, host: Recycler) -> Recycler:
@@ -130,10 +136,9 @@ class ToCuda(ToDevice):
 
         def claim(leaf: object) -> object:
             if isinstance(leaf, torch.Tensor):
-                is_csr = leaf.layout == torch.sparse_csr
-                for part in (leaf.crow_indices(), leaf.col_indices(), leaf.values()) if is_csr else (leaf,):
+                for part in dense_parts(leaf):
                     part.record_stream(stream)  # Or torch would reuse memory that the model still reads.
-            return leaf
+            return self._moved_by_itself(leaf)
 
         return each_leaf(claim, sent)
 
@@ -145,6 +150,12 @@ class ToCuda(ToDevice):
             tensor = block.view(tensor.dtype).view(tensor.shape).copy_(tensor)
         sources.append(tensor)
         return tensor.to(self._device, non_blocking=True)
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """Return one stream for all epochs, since torch gives the memory that a stream frees to that stream alone."""
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
 
 def _pinned_block(device: torch.device, size: int) -> Bytes:

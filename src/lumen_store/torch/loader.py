@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from lumen_store import loader
@@ -23,7 +24,7 @@ else:
 
 from lumen_store.torch import accelerate
 from lumen_store.torch.deliveries import delivery_to
-from lumen_store.torch.sampler import StepSampler, TorchAttributes
+from lumen_store.torch.sampler import StepCollator, StepSampler, TorchAttributes
 
 
 class DataLoader(loader.DataLoader, TorchAttributes):  # type: ignore[misc]
@@ -37,7 +38,7 @@ class DataLoader(loader.DataLoader, TorchAttributes):  # type: ignore[misc]
             They are looked up in each `len` and `iter`, so the loader may be made before the processes start.
         num_workers: torch's name for `workers`.
         device: Where the tensors go. An adapter's columns go there raw, and are converted there. Batches for a
-            CUDA device are copied ahead through page-locked memory.
+            CUDA device are copied ahead through page-locked memory. An object of your own is moved by its `to`.
         pin_memory: Without a `device`, put the tensors in page-locked memory, so that your own copies to a CUDA
             device don't block. Without CUDA it does nothing.
         sampler: Only for Lightning, which passes it and `batch_sampler` to copy a loader. Use `sampling`.
@@ -79,8 +80,12 @@ class DataLoader(loader.DataLoader, TorchAttributes):  # type: ignore[misc]
         sampler: None = None,
         batch_sampler: None = None,
     ) -> None:
-        if self._copied_from(sampler, batch_sampler):
+        if self._copied_from(dataset, sampler, batch_sampler, collate_fn, may_be_in_order=not shuffle):
             return
+        if (
+            sampler is not None
+        ):  # Lightning's `overfit_batches` makes the loader again, to serve rows in order.
+            sampling = None
         if workers and num_workers and workers != num_workers:
             raise InputError(f"workers={workers} and num_workers={num_workers} are one setting. Give one.")
         super().__init__(
@@ -110,20 +115,45 @@ class DataLoader(loader.DataLoader, TorchAttributes):  # type: ignore[misc]
         self._device = None if device is None else torch.device(device)
         self._pin_memory = bool(pin_memory)
         vars(self).setdefault("drop_last", bool(drop_last))  # For code that reads it, as of torch's loader.
+        vars(self)["collate_fn"] = StepCollator(self)
 
-    def _copied_from(self, sampler: object, batch_sampler: object) -> bool:
-        if isinstance(sampler, StepSampler) and isinstance(sampler.loader, DataLoader):
-            vars(self).update(sampler.loader.__getstate__())
+    def _copied_from(
+        self,
+        dataset: Dataset[Any],
+        sampler: object,
+        batch_sampler: object,
+        collate_fn: object,
+        *,
+        may_be_in_order: bool,
+    ) -> bool:
+        in_order = type(sampler) is torch.utils.data.SequentialSampler and may_be_in_order
+        original: object = None
+        if isinstance(sampler, StepSampler):
+            original = sampler.loader
+        elif in_order and isinstance(collate_fn, StepCollator):
+            original = collate_fn.loader()
+        if isinstance(original, DataLoader):
+            self.__setstate__(original.__getstate__())
             self._epochs.leave()
-        elif sampler is not None or batch_sampler is not None:
+            if in_order:
+                self._epochs.reorder(replace(self._epochs.ordering, shuffle=False, sampling=None))
+            return True
+        is_whole = in_order and len(sampler) == len(dataset)  # type: ignore[arg-type]
+        if batch_sampler is not None or (sampler is not None and not is_whole):
             raise InputError(
                 "This loader plans its own order, and takes no sampler. It finds its rank by itself; for other "
                 "samplers use sampling=Balanced(...) or Weighted(...), bucket_by=, or dataset.select(...)."
             )
-        return sampler is not None
+        return False
 
     def __getstate__(self) -> dict[str, object]:
-        return {**super().__getstate__(), "_skipping": None}
+        return {**super().__getstate__(), "_skipping": None, "collate_fn": None}
+
+    def __setstate__(self, state: Mapping[str, object]) -> None:
+        vars(self).update(state, collate_fn=StepCollator(self))
+
+    def _shuffles(self) -> bool:
+        return bool(self._epochs.ordering.shuffle)
 
     def _follow_epoch(self, count: int) -> None:
         self._epochs.follow(count)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
@@ -23,12 +24,12 @@ class _Skipping:
         return self._batches
 
 
-class StepSampler(data.SequentialSampler, data.DistributedSampler[object], data.BatchSampler):
+class StepSampler(data.DistributedSampler[object], data.BatchSampler):
     """A loader's `sampler`.
 
-    As a `DistributedSampler` it keeps Lightning from adding one, and as a `SequentialSampler` from replacing it.
+    As a `DistributedSampler` it keeps Lightning from adding one.
     As a `BatchSampler` it lets accelerate's `skip_first_batches` build a loader of torch's around it. That loader
-    gets no row numbers from here, and the whole batch of the present step from `TorchAttributes.collate_fn`.
+    gets no row numbers from here, and the whole batch of the present step from a `StepCollator`.
     """
 
     def __init__(
@@ -45,6 +46,26 @@ class StepSampler(data.SequentialSampler, data.DistributedSampler[object], data.
 
     def __iter__(self) -> Iterator[Any]:
         return self._steps()
+
+
+class SequentialStepSampler(data.SequentialSampler, StepSampler):
+    """That of a loader that does not shuffle. Lightning's `overfit_batches` replaces any other."""
+
+    __init__ = StepSampler.__init__
+    __len__ = StepSampler.__len__
+    __iter__ = StepSampler.__iter__
+
+
+class StepCollator:
+    """A loader's `collate_fn`. Lightning passes it to a copy of the loader, which so finds the original."""
+
+    def __init__(self, loader: TorchAttributes) -> None:
+        self.loader = weakref.ref(loader)  # A loader's workers end as soon as it is let go.
+
+    def __call__(self, _: object) -> object:
+        loader = self.loader()
+        assert loader is not None
+        return loader.batch_of_step()
 
 
 class _EnoughWorkers(int):
@@ -82,6 +103,10 @@ class TorchAttributes(data.DataLoader[Any]):
         """Start the next epoch at a step."""
         raise NotImplementedError
 
+    def _shuffles(self) -> bool:
+        """Say whether each epoch has an order of its own."""
+        raise NotImplementedError
+
     def _steps(self) -> Iterator[list[int]]:
         skipping = self._skipping = _Skipping(self._from_step)
         try:
@@ -93,11 +118,12 @@ class TorchAttributes(data.DataLoader[Any]):
             self._skipping = None
 
     def _sampler(self) -> StepSampler:
-        return StepSampler(self, self._follow_epoch, self._steps)
+        kind = StepSampler if self._shuffles() else SequentialStepSampler
+        return kind(self, self._follow_epoch, self._steps)
 
     sampler: Any = _Overridable(_sampler)  # Has `set_epoch`, for frameworks.
 
-    def collate_fn(self, _: object) -> object:
+    def batch_of_step(self) -> object:
         """Return the batch of the step that `sampler` has reached."""
         assert self._skipping is not None
         return next(self._skipping.batches())

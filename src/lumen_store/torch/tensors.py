@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,8 @@ def as_tensor(leaf: object) -> object:
 
 def shared_tensor(array: Array) -> torch.Tensor:
     """Return a tensor of an array of numbers. It is a copy only where torch can't use the memory."""
-    shareable = array.flags.writeable and array.dtype.isnative and min(array.strides, default=0) >= 0
+    steps_whole_values = all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
+    shareable = array.flags.writeable and array.dtype.isnative and steps_whole_values
     return torch.from_numpy(array if shareable else array.astype(array.dtype.newbyteorder("="), order="C"))
 
 
@@ -41,7 +43,7 @@ def each_leaf(function: Callable[[object], Any], batch: object) -> object:
             *parts, size=matrix.shape, device=parts[2].device, check_invariants=False
         )
     if isinstance(batch, Mapping):
-        return {name: each_leaf(function, value) for name, value in batch.items()}
+        return _mapping_like(batch, {name: each_leaf(function, value) for name, value in batch.items()})
     if isinstance(batch, Ragged):
         values = function(batch.values)
         if isinstance(values, np.ndarray):
@@ -51,3 +53,24 @@ def each_leaf(function: Callable[[object], Any], batch: object) -> object:
         members = [each_leaf(function, member) for member in batch]
         return tuple_like(batch, members) if isinstance(batch, tuple) else type(batch)(members)
     return function(batch)
+
+
+def _mapping_like(original: Mapping[object, object], items: dict[object, object]) -> object:
+    """Keep a collator's class, whose methods the loop may call."""
+    if type(original) is dict or not isinstance(original, MutableMapping):
+        return items
+    same_class = copy.copy(original)
+    for name, value in items.items():
+        same_class[name] = value
+    return same_class
+
+
+def dense_parts(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """Return the dense tensors that hold a tensor's memory."""
+    if tensor.layout == torch.sparse_coo:
+        return tensor._indices(), tensor._values()  # The public ones refuse a tensor that isn't coalesced.
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return tensor.crow_indices(), tensor.col_indices(), tensor.values()
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return tensor.ccol_indices(), tensor.row_indices(), tensor.values()
+    return (tensor,)

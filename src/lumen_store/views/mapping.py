@@ -13,7 +13,7 @@ from lumen_store.engine.batch import collate, restack, rows_of, sizes_in
 from lumen_store.engine.conform import as_declared, handed_out, no_cells
 from lumen_store.engine.node import Derived, Identity, Node
 from lumen_store.engine.resolved import Names, Resolved, Step
-from lumen_store.engine.transforms import BadCell, Transform, bind
+from lumen_store.engine.transforms import BadCell, Transform, bind, for_each_row, note_rows
 from lumen_store.plan.budget import Geometry
 from lumen_store.storage.context import ONE_THREAD
 from lumen_store.views.stats import scan_bounds
@@ -48,7 +48,7 @@ class Map(Step):
         if self.batched or isinstance(self.function, Transform):
             result = self._of_batch(batch, rows)
         else:
-            results = [self.function(row) for row in rows_of(batch)]
+            results = for_each_row(self.function, rows, rows_of(batch))
             result = results if self.declared else restack(batch, results)
         return as_declared(collate(result), self.declared, "The result of map") if self.declared else result
 
@@ -58,6 +58,10 @@ class Map(Step):
             result = function.apply(batch, ONE_THREAD) if isinstance(function, Transform) else function(batch)
         except BadCell as bad:
             raise bad.in_rows(rows) from bad.__cause__
+        except Exception as error:
+            if self.user_function is not None:
+                note_rows(error, rows)
+            raise
         if sizes_in(result) != {len(rows)}:
             raise InputError(
                 f"A batched map must return as many rows as it gets ({len(rows)}), in every column."

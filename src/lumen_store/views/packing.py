@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lumen_store import native
 from lumen_store.core.casting import Misfit, cast_exactly
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import Bounds, Column, cell_bytes, whole_number
@@ -106,7 +107,24 @@ class PackedSequences(Leaf, RowSource):
         )
 
     def take(self, rows: Index, context: ReadContext) -> Array:
+        if native.kernels and self._separator is not None and len(rows):
+            starts, before = rows * self._length, self._separators_before(rows)
+            firsts = starts - before
+            # Each row is read as if it had no separators, which then push out its last elements.
+            if firsts.max() + self._length <= self._elements.edges[-1]:
+                cells = self._elements.read(firsts, firsts + self._length, context).reshape(-1, self._length)
+                native.kernels.separate(cells, starts, before, self._separators, self._separator)
+                return cells
         return self._read(rows, rows + 1, context)
+
+    def _separators_before(self, rows: Index) -> Index:
+        if len(self) > len(self._separators):
+            return np.searchsorted(self._separators, rows * self._length)
+        return self._separators_before_each[rows]
+
+    @cached_property
+    def _separators_before_each(self) -> Index:
+        return np.searchsorted(self._separators, np.arange(len(self)) * self._length)
 
     def _read(self, first_rows: Index, stop_rows: Index, context: ReadContext) -> Array:
         starts, stops = first_rows * self._length, stop_rows * self._length

@@ -31,7 +31,7 @@ from lumen_store.engine.reading import is_cached, take
 from lumen_store.engine.resolved import Held, Names
 from lumen_store.plan.budget import Geometry
 from lumen_store.storage.context import ReadContext
-from lumen_store.storage.sources import RowSource
+from lumen_store.storage.sources import InMemory, RowSource
 from lumen_store.views.column import column_named
 from lumen_store.views.copying import Verified
 from lumen_store.views.series import Series, WholeTables, window_starts
@@ -158,14 +158,21 @@ class Windows(Leaf):
         batch = collate(take(self._tables, wanted, names, context)) if len(rows) else {}
         firsts = firsts + np.repeat(edges[:-1] - starts, np.diff(groups))
         slots = firsts if slots is None else firsts[slots]
-        cells = {name: self._in_order(batch, name, places) for name in names}
-        parts = {output: self._parts[output] for output in self.named(columns)}
-        return {
-            output: Held(_Sliding(cells[name][skip:], count), slots)
-            for output, (name, skip, count) in parts.items()
-        }
+        cells = {name: self._checked(batch, name) for name in names}
+        # Narrow cells are put in order once. A second copy of wide ones would not fit the budget.
+        wide = {name for name in names if places is not None and cells[name][:1].nbytes > _READING_BYTES}
+        for name in set(names) - wide:
+            cells[name] = np.ascontiguousarray(cells[name] if places is None else cells[name][places])
+        held = {}
+        for output in self.named(columns):
+            name, skip, count = self._parts[output]
+            if places is not None and name in wide:
+                held[output] = Held(_Scattered(cells[name], places[skip:], count), slots)
+            else:
+                held[output] = Held(_Sliding(cells[name][skip:], count), slots)
+        return held
 
-    def _in_order(self, batch: Mapping[str, Cells], name: str, places: Index | None) -> Array:
+    def _checked(self, batch: Mapping[str, Cells], name: str) -> Array:
         column = self._cells[name]
         if not batch:
             dtype = np.dtypes.StringDType() if column.dtype is str else column.dtype
@@ -174,7 +181,21 @@ class Windows(Leaf):
             raise InputError(
                 f"windows needs cells of one shape, but those of {name!r} are not all {column.shape}."
             )
-        return np.ascontiguousarray(cells if places is None else cells[places])
+        return cells
+
+
+@dataclass(frozen=True, eq=False)
+class _Scattered(RowSource):
+    """Its row i is the `count` cells that `places` lists from i on."""
+
+    cells: Array
+    places: Index
+    count: int
+
+    def take(self, rows: Index, context: ReadContext) -> Array:
+        places = self.places[rows[:, None] + np.arange(self.count)]
+        taken = np.asarray(InMemory(self.cells).take(places.reshape(-1), context))
+        return taken.reshape(*places.shape, *self.cells.shape[1:])
 
 
 @dataclass(frozen=True, eq=False)
