@@ -229,7 +229,7 @@ def test_an_adapter_that_is_not_fitted_keeps_the_first_classes(pets):
 def test_an_adapter_refuses_only_the_rows_of_a_class_that_it_lacks(pets):
     train, test = pets
     fitted = ls.Adapter(y=ls.Field("label")).fit(test)
-    with pytest.raises(ls.InputError, match="'cat'.*where"):
+    with pytest.raises(ls.InputError, match="'cat'.*unknown="):
         fitted(train[:])
     assert fitted(train.where("label", ["bird", "dog"])[:])["y"].tolist() == [0, 1]
 

@@ -5,27 +5,33 @@ from __future__ import annotations
 import copy
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
 
+import numpy as np
+
 from lumen_store.adapter.field import Field, options_of
 from lumen_store.adapter.fitting import Measure, fit_parts, refuse_test_rows
-from lumen_store.adapter.inputs import Input, inputs_from
+from lumen_store.adapter.inverse import inverse
+from lumen_store.adapter.new_data import as_batch, frame_columns, is_frame
 from lumen_store.adapter.part import FieldPart
 from lumen_store.adapter.ready import ColumnPlace, FieldBatcher, ReadyField
+from lumen_store.adapter.times import TIME_PARTS
 from lumen_store.core.errors import InputError
 from lumen_store.core.joining import Schema, defining_attributes, join
-from lumen_store.core.origins import coded_columns
+from lumen_store.core.origins import Rows, coded_columns, with_origins
 from lumen_store.core.schema import Batch, Bounds, Column, listing, meaning_of, require_columns, with_meaning
 from lumen_store.core.spans import Array
-from lumen_store.dataset.base import Dataset, node_of
+from lumen_store.dataset.base import Dataset, View, node_of
 from lumen_store.engine.batch import collate
 from lumen_store.engine.node import Node
+from lumen_store.engine.reading import take
 from lumen_store.engine.transforms import Transform, Upstream
 from lumen_store.storage.context import ONE_THREAD, ReadContext
 from lumen_store.views.column import column_named
 from lumen_store.views.schemas import refuse_nameless_classes, schema_of
+from lumen_store.views.selection import select
 from lumen_store.views.stats import Stats
 
 _STATE_VERSION = 1
@@ -110,11 +116,14 @@ class Adapter:
         check_rows = functools.cache(lambda: refuse_test_rows(node))
 
         @functools.cache
-        def measure(name: str, axes: tuple[int, ...]) -> Stats:
+        def measure(name: str, time_part: str | None, axes: tuple[int, ...]) -> Stats:
             if name in given:
                 return given[name]
             check_rows()
-            return scan(name, axis=axes)
+            if time_part is None:
+                return scan(name, axis=axes)
+            times, part = View[Batch](select(node, None, [name])), TIME_PARTS[time_part]
+            return times.map(lambda batch: {name: part.of(batch[name])}, batched=True).stats(name, axis=axes)
 
         return self._fitted(self._schema_in(node), measure, node.bounds)
 
@@ -123,13 +132,48 @@ class Adapter:
         """The type and shape of each output."""
         return dict(self._ready().outputs)
 
-    def __call__(self, batch: object) -> Batch:
-        """Convert a dict of columns, or a list of rows.
+    def __call__(self, data: object, *, fields: Iterable[str] | None = None) -> Batch:
+        """Convert a batch, a dataset, a data frame, a dict of lists, a list of rows or one row. It needs no store.
 
-        Arrays that a dataset gave, and slices of them, are matched by their own class names. So is text. Other
-        integers are the numbers of the adapter's classes.
+        Classes may come as their names, times as ISO text, and a pack as its members. Arrays that a dataset gave, and
+        slices of them, are matched by their own class names. Other integers in a dict are the adapter's class numbers.
+
+        Args:
+            fields: The fields to make, so that new data needs no target. By default all.
+
+        Examples:
+            >>> iris = ls.open("iris.zarr")
+            >>> fitted = ls.Adapter(x=ls.Field("features"), y=ls.Field("label", one_hot=True)).fit(iris)
+            >>> fitted({"label": ["virginica"]}, fields=["y"])
+            {'y': array([[0., 0., 1.]], dtype=float32)}
         """
-        return self._ready().apply(batch, ONE_THREAD)
+        batcher = self._ready()
+        if fields is not None:
+            names = [fields] if isinstance(fields, str) else fields
+            batcher = FieldBatcher({name: self._field(name) for name in names}, batcher.matching)
+        if isinstance(data, Dataset):
+            data = self._read(data, batcher.fitted)
+        elif is_frame(data):
+            data = frame_columns(data, batcher.fitted)
+        elif isinstance(data, list) and data:
+            data = with_origins(collate(data), data.columns if isinstance(data, Rows) else {})
+        return batcher.apply(
+            as_batch(data, batcher.fitted) if isinstance(data, Mapping) else data, ONE_THREAD
+        )
+
+    def inverse(self, field: str, output: object) -> Any:
+        """Return a model's output for a field in the units of its column, undoing `scale`, `standardize` and `layout`.
+
+        For classes it takes their numbers, or a score for each, and gives their names. A label of whole numbers gives
+        those. Numbers from a tensor come as a tensor. A field of several columns with classes gives a dict by column.
+
+        Examples:
+            >>> iris = ls.open("iris.zarr")
+            >>> fitted = ls.Adapter(y=ls.Field("label")).fit(iris)
+            >>> fitted.inverse("y", [[0.1, 0.2, 0.7], [0.8, 0.1, 0.1]]).tolist()
+            ['virginica', 'setosa']
+        """
+        return inverse(self._field(field), output)
 
     def column_map(self, field: str, batch: object) -> dict[str, ColumnPlace]:
         """Return where each column is in each row of a field, given the batch that goes into the adapter.
@@ -143,13 +187,9 @@ class Adapter:
             >>> place.offset.tolist(), place.count.tolist()
             ([4, 4], [3, 3])
         """
-        if field not in self._ready().fields:
-            raise InputError(f"There is no field {field!r}. The fields are {listing(self._fields)}.")
-        columns = collate(batch)
-        require_columns(
-            self._fields[field].columns, columns, "column_map needs the batch that goes into the adapter"
-        )
-        return self._ready().fields[field].places(columns)
+        ready, columns = self._field(field), collate(batch)
+        require_columns(ready.fitted, columns, "column_map needs the batch that goes into the adapter")
+        return ready.places(columns)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the fields and all that was fitted as JSON, to keep with a model.
@@ -192,7 +232,7 @@ class Adapter:
                 if isinstance(options["pad_value"], str):
                     options["pad_value"] = float(options["pad_value"])
                 ready[entry["name"]] = ReadyField(
-                    entry["name"], Field(*(part.name for part in parts), **options), parts
+                    entry["name"], Field(*dict.fromkeys(part.name for part in parts), **options), parts
                 )
         except (LookupError, TypeError) as error:
             raise InputError(f"This is not an adapter's state_dict ({error!r}).") from error
@@ -207,6 +247,29 @@ class Adapter:
     def __repr__(self) -> str:
         return f"Adapter({', '.join(f'{name}={field!r}' for name, field in self._fields.items())})"
 
+    def _field(self, name: str) -> ReadyField:
+        if name not in self._ready().fields:
+            raise InputError(f"There is no field {name!r}. The fields are {listing(self._fields)}.")
+        return self._ready().fields[name]
+
+    def _read(self, dataset: Dataset[object], fitted: Mapping[str, Column]) -> object:
+        """Return the rows of a dataset, with the columns that may be needed."""
+        node = node_of(dataset)
+        shown = {name: column for name, column in fitted.items() if name in node.columns}
+        self._require_same_meaning(node, shown or fitted)
+        members = [
+            one for name, column in fitted.items() if name not in shown for one in meaning_of(column).members
+        ]
+        names = tuple(name for name in (*fitted, *members) if name in node.columns)
+        is_complete = all(name in shown or meaning_of(column).members for name, column in fitted.items())
+        batch = take(node, np.arange(len(node)), names if names and is_complete else None)
+        return with_origins(collate(batch), coded_columns(schema_of(node, "this dataset").columns))
+
+    def _require_same_meaning(self, node: Node, fitted: Mapping[str, Column]) -> None:
+        refuse_nameless_classes(node, fitted)
+        unnamed = {name: column for name, column in fitted.items() if column.classes is None}
+        join(Schema("the adapter's training data", unnamed, self._attrs), [schema_of(node, "this dataset")])
+
     def _inputs(self) -> dict[str, None]:
         return dict.fromkeys(name for field in self._fields.values() for name in field.columns)
 
@@ -220,8 +283,7 @@ class Adapter:
         return replace(schema, columns=columns)
 
     def _become_ready(self, ready: dict[str, ReadyField], attrs: Mapping[str, object]) -> None:
-        fitted = FieldBatcher(ready, ()).fitted
-        self._batcher = FieldBatcher(ready, [Input(name, column) for name, column in fitted.items()])
+        self._batcher = FieldBatcher(ready, {name: field.matching(None) for name, field in ready.items()})
         self._attrs = dict(attrs)
 
     def _fitted(self, schema: Schema, measure: Measure, bounds: Callable[[str], Bounds]) -> Adapter:
@@ -253,11 +315,11 @@ class Adapter:
     def _match(self, node: Node) -> FieldBatcher:
         """Check a view against the training data, and take all batches to come from it."""
         fields, fitted = self._ready().fields, self._ready().fitted
+        self._require_same_meaning(node, fitted)
         source = schema_of(node, "this dataset")
-        refuse_nameless_classes(node, fitted)
-        unnamed = {name: column for name, column in fitted.items() if column.classes is None}
-        join(Schema("the adapter's training data", unnamed, self._attrs), [source])
-        self._batcher = FieldBatcher(fields, inputs_from(fitted, source.columns))
+        self._batcher = FieldBatcher(
+            fields, {name: field.matching(source.columns) for name, field in fields.items()}
+        )
         return self._batcher
 
     def _readied_for(self, node: Node) -> Adapter:

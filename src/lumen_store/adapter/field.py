@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from lumen_store.adapter.times import TIME_PARTS
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import Column, dtype_name, listing, whole_number
 
@@ -28,7 +29,7 @@ class Field:
             them, as numbers, by channel or by element. One-hot columns are spared. A constant feature gives zeros.
             Classes can be scaled or standardized only if they are their own numbers, as a label of ages has them.
         fill: What replaces NaN before `scale`: a number, or "mean". The mean is taken as `standardize` takes it,
-            or else by element.
+            or else by element. A whole number also replaces a missing class that is not one-hot.
         flatten: Make each cell one axis.
         layout: "channels_first" or "channels_last". It moves the channel axis, or adds one where there is none.
             In a cell of three or more axes that names none, it is the first or last axis with a length of 3, 1 or 4.
@@ -36,6 +37,12 @@ class Field:
         pad_value: Pad variable cells to the batch's largest with this value, and add their shapes as
             `<field>_shape`. Without it they come as a `Ragged`.
         max_length: Cut each variable axis to this length.
+        pad_to: Cut or pad each variable axis to this length, so that all batches have one shape. `pad_value` is
+            then 0 by default.
+        unknown: With "missing", a class that the fitted store lacked counts as a missing one, and so does a value
+            outside a one-hot range.
+        parts: The numbers to take from each column of times: "year", "month", "day", "weekday" (Monday is 0),
+            "hour", "minute" or "day_of_year". Each is standardized, or one-hot, by itself.
 
     Examples:
         >>> texts = ls.Dataset.from_arrays({"tokens": ls.Ragged.from_list([[5, 6, 7, 8], [9]])})
@@ -58,6 +65,9 @@ class Field:
         channel_axis: int | None = None,
         pad_value: float | None = None,
         max_length: int | None = None,
+        pad_to: int | None = None,
+        unknown: Literal["error", "missing"] = "error",
+        parts: Iterable[str] = (),
     ) -> None:
         if (
             not columns
@@ -80,6 +90,10 @@ class Field:
         self.flatten, self.layout, self.channel_axis = bool(flatten), layout, channel_axis
         self.pad_value = _number("pad_value", pad_value, finite=False)
         self.max_length = None if max_length is None else whole_number("max_length", max_length, 1)
+        self.pad_to = None if pad_to is None else whole_number("pad_to", pad_to, 1)
+        if unknown not in ("error", "missing"):
+            raise InputError(f'unknown={unknown!r} must be "error" or "missing".')
+        self.unknown, self.parts = unknown, _checked_parts(parts)
         if (self.scale is not None or self.standardize) and self.dtype and np.dtype(self.dtype).kind != "f":
             raise InputError(
                 f"dtype={self.dtype} can't hold scaled or standardized values. Use a float type."
@@ -92,9 +106,8 @@ class Field:
         return hash(repr(self))
 
     def __repr__(self) -> str:
-        options = [
-            f"{k}={v!r}" for k, v in options_of(self).items() if v is not None and v is not False and v != ()
-        ]
+        given = {name: value for name, value in options_of(self).items() if value is not False}
+        options = [f"{name}={value!r}" for name, value in given.items() if value not in (None, (), "error")]
         return f"Field({', '.join([*map(repr, self.columns), *options])})"
 
 
@@ -118,6 +131,13 @@ def _chosen(one_hot: bool | Iterable[str], columns: tuple[str, ...]) -> tuple[st
     if isinstance(one_hot, Iterable):
         return tuple(one_hot)
     return columns if one_hot else ()
+
+
+def _checked_parts(parts: Iterable[str]) -> tuple[str, ...]:
+    names = (parts,) if isinstance(parts, str) else tuple(dict.fromkeys(parts))
+    if strays := [name for name in names if name not in TIME_PARTS]:
+        raise InputError(f"A time has no part {listing(strays)}. Its parts are {listing(TIME_PARTS)}.")
+    return names
 
 
 def _checked_standardize(given: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from lumen_store.adapter.field import Field
 from lumen_store.adapter.part import FieldPart
+from lumen_store.adapter.times import TIME_PARTS
 from lumen_store.core.classes import class_index
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import Bounds, Column, element_dtype, fixed_shape, is_string, listing
@@ -18,8 +19,8 @@ from lumen_store.engine.node import Node
 from lumen_store.engine.reading import scan, take
 from lumen_store.views.stats import Stats, reduced
 
-Measure = Callable[[str, tuple[int, ...]], Stats]
-"""Returns a column's statistics, reduced over the given axes of its cells or over fewer."""
+Measure = Callable[[str, str | None, tuple[int, ...]], Stats]
+"""Returns the statistics of a column, or of a part of its times, over the given axes of its cells or over fewer."""
 
 _WIDEST_ONE_HOT = 1 << 20
 _CHANNEL_COUNTS = (3, 1, 4)  # The likeliest first.
@@ -51,12 +52,59 @@ def fit_parts(
     field: Field, columns: Mapping[str, Column], measure: Measure, bounds: Callable[[str], Bounds]
 ) -> list[FieldPart]:
     """Return a field's parts."""
-    parts = [_part(field, name, columns[name], bounds) for name in field.columns]
+    parts = []
+    for name in field.columns:
+        if field.parts and element_dtype(columns[name]).kind == "M":
+            parts += [_time_part(field, name, columns[name], one, bounds) for one in field.parts]
+        else:
+            parts.append(_part(field, name, columns[name], bounds))
+    if field.parts and not any(part.time_part for part in parts):
+        raise InputError(
+            f"parts= takes numbers from times, and {listing(field.columns)} has none. Convert with dtypes=."
+        )
+    for part in parts:
+        part.allows_unknown = field.unknown == "missing"
+        part.missing_class = _missing_class(field, part)
+    _fit_numbers(field, parts, measure)
+    return parts
+
+
+def _missing_class(field: Field, part: FieldPart) -> int | None:
+    if (
+        part.column.classes is None
+        or part.codes
+        or _scales(field)
+        or field.fill is None
+        or field.fill == "mean"
+    ):
+        return None
+    if field.fill != int(field.fill):
+        raise InputError(
+            f"fill={field.fill} can't replace a missing class of {part.name!r}. Give a whole number."
+        )
+    return int(field.fill)
+
+
+def _time_part(
+    field: Field, name: str, times: Column, which: str, bounds_of: Callable[[str], Bounds]
+) -> FieldPart:
+    part = FieldPart(name, Column(np.float64, times.shape), time_part=which, times=times)
+    if name in field.one_hot:
+        values = TIME_PARTS[which].values
+        if values is None:
+            bounds = bounds_of(name)
+            first, last = TIME_PARTS[which].of(np.array([bounds.min, bounds.max], times.dtype))
+            values = range(int(first), int(last) + 1)
+        part.channel_axis, part.codes = len(times.shape), (values.start, len(values))
+    return part
+
+
+def _fit_numbers(field: Field, parts: list[FieldPart], measure: Measure) -> None:
     numeric = [part for part in parts if not part.codes and not is_string(part.column)]
     for number, part in enumerate(numeric):
         scale = 1 if field.scale is None else field.scale
         is_scaled_label = part.column.classes is not None and _scales(field)
-        fills = field.fill is not None and (part.column.dtype.kind == "f" or is_scaled_label)
+        fills = field.fill is not None and (_is_plain_number(part.column) or is_scaled_label)
         mean = std = None
         if isinstance(field.standardize, str) or (fills and field.fill == "mean"):
             mean, std = _moments(part, _kept_axes(field, part), measure)
@@ -70,7 +118,11 @@ def fit_parts(
             part.shift, part.factor = mean, np.asarray(np.sign(scale) * (std > 0) / np.where(std > 0, std, 1))
         elif field.scale is not None:
             part.factor = np.array(float(scale))
-    return parts
+
+
+def _is_plain_number(column: Column) -> bool:
+    """Whole numbers count too, since new data may have gaps where the training rows had none."""
+    return column.classes is None and column.dtype.kind in "biuf"
 
 
 def _scales(field: Field) -> bool:
@@ -97,12 +149,17 @@ def _part(field: Field, name: str, column: Column, bounds_of: Callable[[str], Bo
             name in field.one_hot or field.scale is not None or field.standardize or len(field.columns) > 1
         )
         reshaping = (
-            field.dtype or field.flatten or field.layout or field.max_length or field.pad_value is not None
+            field.dtype
+            or field.flatten
+            or field.layout
+            or field.max_length
+            or field.pad_to
+            or field.pad_value is not None
         )
         if arithmetic or (is_string(column) and reshaping):
             raise InputError(
                 f"Column {name!r} is {column!r}, which a field can only pass on. "
-                "Make numbers of it with convert's categorical= or dtypes=, or with map. "
+                "Make numbers of it with parts= for times, with convert's categorical= or dtypes=, or with map. "
                 "For images, fit to `train.map(ImageTransform(...))`."
             )
     axis = column.channel_axis
@@ -147,7 +204,7 @@ def _kept_axes(field: Field, part: FieldPart) -> tuple[int, ...]:
 def _moments(part: FieldPart, kept: tuple[int, ...], measure: Measure) -> tuple[Array, Array]:
     """Return the mean and the deviation, shaped to broadcast against a cell."""
     shape = part.column.shape
-    stats = measure(part.name, tuple(axis for axis in range(len(shape)) if axis not in kept))
+    stats = measure(part.name, part.time_part, tuple(axis for axis in range(len(shape)) if axis not in kept))
     found, fixed = np.shape(stats.mean), [axis for axis, size in enumerate(shape) if size is not None]
     if found != tuple(shape[axis] for axis in kept):
         if found != tuple(shape[axis] for axis in fixed) and kept:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from lumen_store.core.classes import class_index
 from lumen_store.core.errors import InputError
-from lumen_store.core.joining import Recoding, UnknownClass, as_classes, as_given, recoded, recoding
+from lumen_store.core.joining import Recoding, UnknownClass, as_classes, as_given, recoding
 from lumen_store.core.origins import origin_of
 from lumen_store.core.ragged import Ragged
-from lumen_store.core.schema import Column, element_dtype, is_string
+from lumen_store.core.schema import MISSING_CLASS, Column, element_dtype, is_string
 
 
 class Input:
@@ -21,9 +21,13 @@ class Input:
     Args:
         fitted: The column as the adapter knows it.
         source: The column as the batches have it. Without one, each batch's arrays say where they were read.
+        allows_unknown: A class that the fitted column lacks is a missing one.
     """
 
-    def __init__(self, name: str, fitted: Column, source: Column | None = None) -> None:
+    def __init__(
+        self, name: str, fitted: Column, source: Column | None = None, *, allows_unknown: bool
+    ) -> None:
+        self._allows_unknown = allows_unknown
         self.name, self._fitted, self._source = name, fitted, source
         self._last: tuple[Column | None, Recoding | None] = None, None
 
@@ -37,15 +41,15 @@ class Input:
         source = self._source or origin_of(cells)
         try:
             if self._has_names(source) if source else self._fitted.classes is not None and _is_text(cells):
-                return recoded(self.name, *as_classes(self.name, cells), self._fitted)
+                cells, source = as_classes(self.name, cells)
             if source is None:
                 return as_given(self.name, cells, self._fitted)
             found = self._recoding(source)
             return cells if found is None else found.apply(cells)
         except UnknownClass as error:
             raise InputError(
-                f"{error} The adapter has those from the dataset that it was fitted to, or first used on. Leave these "
-                "rows out with `where`, or fit it to a store that has all classes, as convert's classes= gives it."
+                f"{error} The adapter has those from the dataset that it was fitted to, or first used on. To take "
+                'others as missing, pass unknown="missing" to the field.'
             ) from None
 
     def _has_names(self, source: Column) -> bool:
@@ -64,6 +68,13 @@ class Input:
         known, found = self._last
         if known is not source:
             found = None if self._keeps_values(source) else recoding(self.name, source, self._fitted)
+            if (
+                self._allows_unknown
+                and found
+                and found.values is not None
+                and self._fitted.classes is not None
+            ):
+                found = replace(found, values=np.maximum(found.values, MISSING_CLASS))
             self._last = source, found
         return found
 
@@ -71,11 +82,5 @@ class Input:
 def _is_text(cells: object) -> bool:
     values = np.asarray(cells.values if isinstance(cells, Ragged) else cells)
     return values.dtype.kind in "UT" or (
-        values.dtype == object and any(isinstance(one, str) for one in values.flat)
+        values.dtype == object and any(one is None or isinstance(one, str) for one in values.flat)
     )
-
-
-def inputs_from(fitted: Mapping[str, Column], source: Mapping[str, Column]) -> tuple[Input, ...]:
-    """Return the inputs that need matching in batches whose columns are declared as `source`."""
-    inputs = (Input(name, column, source[name]) for name, column in fitted.items() if name in source)
-    return tuple(one for one in inputs if one.is_needed)

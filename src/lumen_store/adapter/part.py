@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lumen_store.adapter.arithmetic import Arithmetic, ChannelMove, scaled
+from lumen_store.adapter.times import TIME_PARTS
 from lumen_store.core.casting import Misfit, cast_exactly
 from lumen_store.core.classes import class_index
 from lumen_store.core.errors import InputError
@@ -37,6 +38,9 @@ class FieldPart:
         shift: Like `factor` and `fill`: one number, or an array that broadcasts against a cell.
         codes: The first value and the width of a one-hot column.
         channel_axis: The cell's axis of channels, after one-hot coding has added its axis.
+        time_part: What it takes from a time. `column` is then that number, and `times` the column that it reads.
+        missing_class: What a missing class becomes.
+        allows_unknown: A number that is no class, or has no one-hot code, is missing.
     """
 
     name: str
@@ -46,12 +50,29 @@ class FieldPart:
     shift: Array | None = None
     factor: Array | None = None
     fill: Array | None = None
+    time_part: str | None = None
+    times: Column | None = None
+    missing_class: int | None = None
+    allows_unknown: bool = False
     _known: dict[object, Arithmetic] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def shape(self) -> tuple[int | None, ...]:
         """The shape of a converted cell, before any layout."""
         return (*self.column.shape, self.codes[1]) if self.codes else self.column.shape
+
+    @property
+    def key(self) -> str:
+        """What tells it from the field's other parts."""
+        return f"{self.name}_{self.time_part}" if self.time_part else self.name
+
+    def laid_out_shape(self, layout: str | None) -> tuple[int | None, ...]:
+        """Return the shape of a converted cell."""
+        shape = list(self.shape)
+        if layout:
+            channels = 1 if self.channel_axis is None else shape.pop(self.channel_axis)
+            shape.insert(0 if layout == "channels_first" else len(shape), channels)
+        return tuple(shape)
 
     def to_json(self) -> dict[str, object]:
         """Return the part as JSON."""
@@ -64,6 +85,10 @@ class FieldPart:
             "meaning": meaning_of(self.column).to_json(),
             "channel_axis": self.channel_axis,
             "codes": codes,
+            "time_part": self.time_part,
+            "times": self.times and column_to_json(self.times),
+            "missing_class": self.missing_class,
+            "allows_unknown": self.allows_unknown,
             **arrays,
         }
 
@@ -75,7 +100,19 @@ class FieldPart:
         )
         codes = state["codes"] and (state["codes"][0], state["codes"][1])
         column = with_meaning(Column(**state["column"]), Meaning.from_json(state.get("meaning", {})))
-        return cls(state["name"], column, state["channel_axis"], codes, shift, factor, fill)
+        return cls(
+            state["name"],
+            column,
+            state["channel_axis"],
+            codes,
+            shift,
+            factor,
+            fill,
+            state.get("time_part"),
+            Column(**state["times"]) if state.get("times") else None,
+            state.get("missing_class"),
+            state.get("allows_unknown", False),
+        )
 
     def arithmetic(self, cells: Array, dtype: DType, layout: str | None) -> Arithmetic:
         """Return what makes fixed-size cells like these into `dtype`, in `layout`."""
@@ -98,11 +135,11 @@ class FieldPart:
         if is_string(self.column):
             return cells
         if isinstance(cells, Ragged):
-            cells = Ragged(self._measured(cells.values), cells.offsets, cells.shapes)
+            cells = Ragged(self.measured(cells.values), cells.offsets, cells.shapes)
             return self._variable(cells, dtype, layout)
+        cells = self.measured(cells)
         if self.codes:
             return np.ascontiguousarray(self.laid_out(self._one_hot(cells, dtype), layout, 1))
-        cells = self._measured(cells)
         work = self.arithmetic(cells, dtype, layout)
         return self._numbers(
             work.layout.applied(cells, 1), dtype, context, work.fill, work.shift, work.factor
@@ -110,17 +147,26 @@ class FieldPart:
 
     def checked(self, cells: Array, dtype: DType) -> Array:
         """Return fixed-size cells on which the arithmetic can't fail: raw, unless only a cast can tell."""
+        values = self.measured(cells)
         if self.codes:
-            return self._code_numbers(cells)
-        if self.factor is not None or _always_fits(cells.dtype, dtype):
-            return self._measured(cells)
+            return self._code_numbers(values)
+        if self.factor is not None or _always_fits(values.dtype, dtype):
+            return values
         return self.convert(cells, dtype, None, ONE_THREAD)  # type: ignore[return-value]
 
-    def _measured(self, values: Array) -> Array:
-        """Return values with NaN for a missing class, where classes are numbers that are to be scaled."""
-        if self.factor is None or self.column.classes is None or not class_index(self.column).are_own_numbers:
+    def measured(self, values: Array) -> Array:
+        """Return the numbers that the arithmetic starts from: a time's part, or classes with the missing replaced."""
+        if self.time_part:
+            return TIME_PARTS[self.time_part].of(values)
+        if self.column.classes is None or self.codes:
             return values
-        return np.where(values == MISSING_CLASS, np.nan, values)
+        if self.factor is not None and class_index(self.column).are_own_numbers:
+            return np.where(values == MISSING_CLASS, np.nan, values)
+        if self.allows_unknown:
+            values = np.where(values < len(self.column.classes), values.astype(np.int64), MISSING_CLASS)
+        if self.missing_class is not None:
+            values = np.where(values == MISSING_CLASS, self.missing_class, values.astype(np.int64))
+        return values
 
     def _by_cell(self, constant: Array, shape: tuple[int, ...], layout: str | None) -> Array:
         """Return a constant as it broadcasts fastest against a cell of `shape` in `layout`."""
@@ -207,22 +253,25 @@ class FieldPart:
             return cast_exactly(values, dtype)
         except Misfit as misfit:
             raise InputError(
-                f"Column {self.name!r} has the value {misfit.value!r}, which {dtype} can't hold."
+                f"Column {self.name!r} has the value {misfit.value!r}, which {dtype} can't hold. Give the field "
+                "another dtype=, or fill= for missing values."
             ) from None
 
     def _code_numbers(self, values: Array) -> Index:
         """Return the place of the 1 in each value's code, or -1 for a missing class."""
         assert self.codes is not None
         low, width = self.codes
-        numbers = self._cast(values, np.dtype(np.int64))
-        least = MISSING_CLASS if self.column.classes is not None else low
-        outside = numbers[(numbers < least) | (numbers >= low + width)]
-        if len(outside):
+        is_missing = values == MISSING_CLASS if self.column.classes is not None else values != values
+        numbers = self._cast(
+            np.where(is_missing, low, values) if values.dtype.kind == "f" else values, np.dtype(np.int64)
+        )
+        is_outside = ~is_missing & ((numbers < low) | (numbers >= low + width))
+        if not self.allows_unknown and is_outside.any():
             raise InputError(
-                f"Column {self.name!r} has the value {outside[0]}, outside its one-hot range of {low} to "
-                f"{low + width - 1}. Fit the adapter again on a store that has every value, or declare classes."
+                f"Column {self.name!r} has the value {numbers[is_outside][0]}, outside its one-hot range of {low} to "
+                f'{low + width - 1}. To give it a row of zeros, pass unknown="missing" to the field.'
             )
-        return numbers - low
+        return np.where(is_missing | is_outside, MISSING_CLASS, numbers - low)
 
     def _one_hot(self, values: Array, dtype: DType) -> Array:
         assert self.codes is not None

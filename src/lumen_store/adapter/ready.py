@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +15,8 @@ from lumen_store.adapter.inputs import Input
 from lumen_store.adapter.part import FieldPart
 from lumen_store.core.errors import InputError
 from lumen_store.core.origins import Rows, with_origins
-from lumen_store.core.ragged import Ragged
-from lumen_store.core.schema import Batch, Cells, Column, is_string, require_columns
+from lumen_store.core.ragged import Ragged, padded
+from lumen_store.core.schema import Batch, Cells, Column, fixed_shape, is_string, require_columns
 from lumen_store.core.spans import Array, Index, as_bytes, copy_spans, edges_of, gather_spans
 from lumen_store.engine.batch import as_ragged, collate
 from lumen_store.engine.conform import handed_out, no_cells
@@ -58,38 +58,65 @@ class ReadyField:
 
     def __init__(self, name: str, field: Field, parts: list[FieldPart]) -> None:
         self.name, self.field, self.parts = name, field, parts
-        computed = field.scale is not None or field.standardize or field.one_hot
+        computed = field.scale is not None or field.standardize or field.one_hot or field.parts
         own = (
             parts[0].column.dtype
             if len(parts) == 1
             else np.result_type(*(part.column.dtype for part in parts))
         )
+        if any(
+            part.column.classes and (part.allows_unknown or part.missing_class is not None) for part in parts
+        ):
+            own = np.result_type(own, np.int64) if own.kind in "iu" else own
         default = np.dtype(np.float32) if computed else own
         self._dtype = np.dtype(field.dtype) if field.dtype else default
-        self.is_flat = field.flatten or len(parts) > 1
+        self.is_flat = field.flatten or len(parts) > 1 or (bool(field.parts) and not parts[0].column.shape)
         self.is_variable = any(None in part.shape for part in parts)
-        self._as_is = not self.is_flat and not self.is_variable
+        self._as_is = not (self.is_flat or self.is_variable or field.pad_to)
+        self.fitted = {part.name: part.times or part.column for part in parts}
+        self._pad_value = field.pad_value or 0 if field.pad_to else field.pad_value
         if field.max_length and not self.is_variable:
             raise InputError(f"Field {name!r}: max_length cuts variable axes, and these columns have none.")
         column = self._column()
-        self.columns = {name: column}
-        if self.is_variable and field.pad_value is not None:
-            Ragged(np.empty(0, self._dtype), [0]).pad(field.pad_value)  # A value that doesn't fit fails now.
+        self._limits = self._padded_axes(column)
+        sizes = (limit or size for limit, size in zip(self._limits, column.shape, strict=True))
+        self.columns = {name: replace(column, shape=tuple(sizes)) if field.pad_to else column}
+        if (self.is_variable or field.pad_to) and self._pad_value is not None:
+            Ragged(np.empty(0, self._dtype), [0]).pad(self._pad_value)  # A value that doesn't fit fails now.
             self.columns[f"{name}_shape"] = Column(np.int64, (len(column.shape),))
+
+    def _padded_axes(self, column: Column) -> list[int | None]:
+        """Return `pad_to` for each variable axis of the output or, if none varies, for the one besides its channels."""
+        length = self.field.pad_to
+        axes = [axis for axis, size in enumerate(column.shape) if size is None]
+        if length and not axes:
+            axes = [axis for axis in range(len(column.shape)) if axis != column.channel_axis]
+            if len(axes) != 1:
+                raise InputError(f"Field {self.name!r}: pad_to needs a variable axis, or cells of one axis.")
+        return [length if axis in axes else None for axis in range(len(column.shape))]
+
+    def matching(self, source: Mapping[str, Column] | None) -> list[Input]:
+        """Return the inputs that need matching in batches whose columns are declared as `source`, if they are."""
+        allows_unknown = self.field.unknown == "missing"
+        inputs = (
+            Input(name, column, source[name] if source else None, allows_unknown=allows_unknown)
+            for name, column in self.fitted.items()
+            if source is None or name in source
+        )
+        return [one for one in inputs if one.is_needed]
 
     def _column(self) -> Column:
         part, layout = self.parts[0], self.field.layout
         if self.is_flat:
             size = None if self.is_variable else sum(math.prod(one.shape) for one in self.parts)  # type: ignore[misc, arg-type]
             return Column(self._dtype, (size,))
-        shape, axis = list(part.shape), None if part.codes else part.channel_axis
+        shape, axis = part.laid_out_shape(layout), None if part.codes else part.channel_axis
         if layout:
-            channels = 1 if part.channel_axis is None else shape.pop(part.channel_axis)
-            axis = 0 if layout == "channels_first" else len(shape)
-            shape.insert(axis, channels)
+            axis = 0 if layout == "channels_first" else len(shape) - 1
         if is_string(part.column):
             return part.column
         labels = not part.codes and self._dtype.kind in "iu"
+        labels &= part.missing_class is None or part.missing_class < len(part.column.classes or ())
         return Column(self._dtype, shape, classes=part.column.classes if labels else None, channel_axis=axis)
 
     def _converted(self, batch: Batch, context: ReadContext = ONE_THREAD) -> list[Cells]:
@@ -109,8 +136,10 @@ class ReadyField:
     def raw(self, batch: Batch, itemsize: int) -> RawField | None:
         """Return the field for a device whose widest float has `itemsize` bytes, if that can finish it."""
         columns = [batch[part.name] for part in self.parts]
-        if self.is_variable or not all(
-            type(cells) is np.ndarray and cells.dtype.kind in "biuf" for cells in columns
+        if (
+            self.is_variable
+            or self.field.pad_to
+            or not all(type(cells) is np.ndarray and cells.dtype.kind in "biufM" for cells in columns)
         ):
             return None
         if not isinstance(self._dtype, np.dtype) or self._dtype.kind not in "biuf":
@@ -134,22 +163,28 @@ class ReadyField:
         field, converted = self.field, self._converted(batch, context)
         cells = converted[0]
         if not any(isinstance(one, Ragged) for one in converted) and not (
-            self.is_variable and (field.pad_value is not None or field.max_length)
+            field.pad_to or (self.is_variable and (field.pad_value is not None or field.max_length))
         ):
             if self.is_flat:
                 flat = [one.reshape(len(one), math.prod(one.shape[1:])) for one in converted]  # type: ignore[union-attr]
                 cells = flat[0] if len(flat) == 1 else np.concatenate(flat, axis=1)
             return {self.name: cells}
         cells = _cut(_joined(converted), [field.max_length]) if self.is_flat else as_ragged(cells)
-        if field.pad_value is None:
+        if self._pad_value is None:
             return {self.name: cells}
         sizes = self.columns[self.name].shape
+        if field.pad_to:
+            cells = _cut(cells, self._limits)
+            return {
+                self.name: padded(cells, fixed_shape(self.columns[self.name]), self._pad_value),
+                f"{self.name}_shape": cells.shapes,
+            }
         if not len(cells):
             return {
                 self.name: np.empty((0, *(size or 0 for size in sizes)), self._dtype),
                 f"{self.name}_shape": cells.shapes,
             }
-        return {self.name: cells.pad(field.pad_value), f"{self.name}_shape": cells.shapes}
+        return {self.name: cells.pad(self._pad_value), f"{self.name}_shape": cells.shapes}
 
     def places(self, batch: Batch) -> dict[str, ColumnPlace]:
         """See `Adapter.column_map`."""
@@ -158,7 +193,7 @@ class ReadyField:
         for part, cells in zip(self.parts, self._converted(batch), strict=True):
             shapes = as_ragged(cells).shapes
             end = np.clip(offset + shapes.prod(axis=1), None, limit)
-            places[part.name] = ColumnPlace(offset + np.zeros_like(end), end - offset, shapes)
+            places[part.key] = ColumnPlace(offset + np.zeros_like(end), end - offset, shapes)
             offset = end
         return places
 
@@ -167,22 +202,25 @@ class FieldBatcher(Transform):
     """An adapter's ready fields.
 
     Attributes:
-        matching: The columns that may have to be matched to the fitted ones first.
+        matching: For each field, the columns that may have to be matched to the fitted ones first.
         device_itemsize: Given where a device will finish what it can, and is the size of its widest float.
     """
 
     def __init__(
-        self, fields: Mapping[str, ReadyField], matching: Sequence[Input], device_itemsize: int | None = None
+        self,
+        fields: Mapping[str, ReadyField],
+        matching: Mapping[str, Sequence[Input]],
+        device_itemsize: int | None = None,
     ) -> None:
         self.fields, self.matching, self.device_itemsize = fields, matching, device_itemsize
-        self.fitted = {part.name: part.column for field in fields.values() for part in field.parts}
+        self.fitted = {name: column for field in fields.values() for name, column in field.fitted.items()}
         self.inputs = tuple(self.fitted)
         self.outputs = {name: column for field in fields.values() for name, column in field.columns.items()}
 
     @property
     def is_row_by_row(self) -> bool:
         """Whether a row's result is the same in any batch. Padding depends on the others."""
-        return not any(field.is_variable for field in self.fields.values())
+        return not any(field.is_variable and not field.field.pad_to for field in self.fields.values())
 
     def apply(self, batch: object, context: ReadContext, draws: Array | None = None) -> Batch:
         """Convert a dict of columns, or a list of rows, with the context's threads and memory."""
@@ -193,11 +231,12 @@ class FieldBatcher(Transform):
             columns = with_origins(columns, batch.columns)
         made: Batch = {}
         try:
-            if self.matching:
-                columns = {**columns, **{one.name: one.matched(columns[one.name]) for one in self.matching}}
             for name, field in self.fields.items():
-                raw = field.raw(columns, self.device_itemsize) if self.device_itemsize else None
-                made.update(field.convert(columns, context) if raw is None else {name: raw})
+                own = columns
+                if inputs := self.matching[name]:
+                    own = {**columns, **{one.name: one.matched(columns[one.name]) for one in inputs}}
+                raw = field.raw(own, self.device_itemsize) if self.device_itemsize else None
+                made.update(field.convert(own, context) if raw is None else {name: raw})
         except (LookupError, TypeError):
             require_columns(
                 self.inputs, columns if isinstance(columns, Mapping) else {}, "The adapter's batch"

@@ -8,6 +8,7 @@ import typer
 from rich.filesize import decimal
 
 import lumen_store as ls
+from lumen_store import native
 from lumen_store.cli.options import Columns, DecodeCf, Sidecar, StorageOptions, Store, Tag, reading
 from lumen_store.cli.output import plain, say, table, write_page
 from lumen_store.core.terminal import shortened
@@ -69,6 +70,8 @@ def info(
         )
     if found["attrs"]:
         say(f"\nattrs: {shortened(json.dumps(found['attrs'], ensure_ascii=False), 400)}")
+
+    say(f"\nReads run on {native.description}.")
 
 
 def _audited(store: str, found: dict[str, Any], **options: Any) -> list[str]:

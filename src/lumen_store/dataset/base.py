@@ -17,6 +17,7 @@ from lumen_store.core.spans import Array, Index, RowChoice
 from lumen_store.dataset.fingerprint import fingerprint
 from lumen_store.engine import reading
 from lumen_store.engine.batch import rows_of
+from lumen_store.engine.copies import row_numbers_in_store
 from lumen_store.engine.node import Node
 from lumen_store.engine.rowsets import one_row, row_numbers
 from lumen_store.output.display import dataset_html, rows_html
@@ -407,6 +408,20 @@ class Dataset(ABC, Generic[T]):
             5.8
         """
         return scan_stats(node_of(self), column, by, axis)
+
+    def row_numbers(self) -> Index:
+        """Return each row's number in its store, as `update` and `add_column` take them. A window has its first row's.
+
+        Examples:
+            >>> ls.open("iris.zarr").where("label", "virginica").row_numbers()[:3]
+            array([100, 101, 102])
+        """
+        view = node_of(self).resolve(None)
+        if len({segment.table.origin for segment in view.segments}) > 1:
+            raise InputError(
+                "These rows are from several stores. Select those of one, and take their numbers."
+            )
+        return row_numbers_in_store(view.segments, view.rows.lookup(np.arange(len(self))))
 
     @property
     def fingerprint(self) -> str:

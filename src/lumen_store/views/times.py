@@ -190,7 +190,8 @@ def too_early(sides: Array, ticks: Ticks, gap: float, *, strictly: bool) -> Arra
     # The last place takes the rows that are on no side.
     firsts = np.full(count + 1, np.fmax.reduce(values))
     for block in blocks:
-        np.fmin.at(firsts, sides[block], values[block])
+        with np.errstate(invalid="ignore"):  # A missing time is on no side.
+            np.minimum.at(firsts, sides[block], values[block])
     starts = np.minimum.accumulate(firsts[:count][::-1])[::-1]
     limits = np.roll(starts, -1).astype(values.dtype if values.dtype.kind == "f" else np.int64)
     for block in blocks:

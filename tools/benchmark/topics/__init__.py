@@ -19,6 +19,7 @@ TOPICS = [
     "converting",
     "marks",
     "copies",
+    "serving",
     "opening",
 ]
 

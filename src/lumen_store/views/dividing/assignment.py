@@ -166,8 +166,10 @@ class Assigner:
         if not names:
             return task.units
         keys = self.rows.groups(names)
-        groups = keys.codes.astype(np.min_scalar_type(-len(task.todo) - len(keys.labels)))
         lost = keys.codes < 0
+        if not lost.any():
+            return keys.codes
+        groups = keys.codes.astype(np.min_scalar_type(-len(task.todo) - len(keys.labels)))
         alone = np.arange(np.count_nonzero(lost)) if task.units is None else task.units[lost]
         groups[lost] = len(keys.labels) + alone
         if count := np.count_nonzero(lost & task.todo):
