@@ -55,6 +55,7 @@ nav:
       - Tables: convert-tables.md
       - Images: images.md
       - Images in tables: image-tables.md
+      - Scans, sound and COCO: scans-sound-coco.md
       - Your own source: own-source.md
       - Long conversions: long-conversions.md
       - HDF5 and Zarr in place: existing-files.md

@@ -55,7 +55,7 @@ def delete_rows(
     chosen = _chosen(reader, rows, where)
     numbers = np.flatnonzero(chosen).tolist()
     # As numbers, so that a command that was killed and is run again does not erase the rows that moved up.
-    ls.delete_rows(reader, numbers if rows else chosen, drop_tags=drop_tags)
+    ls.delete_rows(reader, numbers if rows else chosen, drop_tags=drop_tags, progress=True)
     say(f"Erased {len(numbers):,} rows; {len(reader) - len(numbers):,} remain.")
 
 
@@ -87,7 +87,7 @@ def drop_tag(store: Ours, name: Annotated[str, Argument(metavar="NAME")]) -> Non
 
 def compact(store: Ours) -> None:
     """Reclaim the space that no column or tag needs."""
-    say(f"Reclaimed {decimal(ls.compact(store))}.")
+    say(f"Reclaimed {decimal(ls.compact(store, progress=True))}.")
 
 
 def _chosen(reader: ls.Reader, rows: list[str] | None, where: list[str] | None) -> Array:

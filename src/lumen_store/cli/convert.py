@@ -11,7 +11,7 @@ import typer
 from typer import Option
 
 import lumen_store as ls
-from lumen_store.cli.options import lists, settings
+from lumen_store.cli.options import lists, pairs, settings
 from lumen_store.cli.output import complain, say
 from lumen_store.cli.source_flags import source_options, with_source_flags
 from lumen_store.converters.execution import Workers
@@ -44,6 +44,9 @@ def convert(
     classes: Annotated[
         Texts, Option(metavar="COLUMN=A,B", help="A column's classes, in order. Repeatable.")
     ] = None,
+    attrs: Annotated[
+        Texts, Option(metavar="KEY=VALUE", help="An attribute of the store. Repeatable.")
+    ] = None,
     workers: Annotated[int | None, Option(min=1, metavar="N", help="Read with N processes.")] = None,
     scheduler: Annotated[Text, Option(metavar="ADDRESS", help="Read on this Dask cluster.")] = None,
     **typed: object,
@@ -60,6 +63,7 @@ def convert(
             append=append,
             resume=resume,
             classes=lists(classes, "--classes"),
+            attrs=pairs(attrs, "--attrs"),
             progress=True,
             executor=executor,
             **options,

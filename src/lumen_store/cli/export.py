@@ -36,5 +36,5 @@ def export(
     with ls.open(store, tag=tag, decode_cf=decode_cf, **reading(columns, sidecar, storage_options)) as reader:
         parts = names(split)
         rows = reader.split(parts, name=split_name) if parts else reader
-        ls.export(rows, file, overwrite=overwrite, escape_formulas=escape_formulas)
+        ls.export(rows, file, overwrite=overwrite, escape_formulas=escape_formulas, progress=True)
         say(f"{plain(file)}: {len(rows):,} rows")

@@ -1,7 +1,7 @@
 """`preview`: choose the samples and counts for a sheet."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,7 +20,9 @@ from lumen_store.cli.options import (
     reading,
 )
 from lumen_store.cli.output import plain, say
+from lumen_store.core.roles import recorded
 from lumen_store.core.schema import Batch
+from lumen_store.output.display import boxes_in, is_sound
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -34,7 +36,9 @@ _MOST_BARS = 60
 def preview(
     store: Store,
     out: Annotated[Path, typer.Argument(metavar="OUT.png", help="The picture to write.")],
-    image: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of images.")] = None,
+    image: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column of images, scans or sound.")
+    ] = None,
     mask: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="The column of masks to draw over them.")
     ] = None,
@@ -57,7 +61,7 @@ def preview(
     with ls.open(store, tag=tag, decode_cf=decode_cf, **reading(columns, sidecar, storage_options)) as reader:
         found = reader.describe()
         label = class_column(found, label)
-        image, mask = _picture_columns(reader, found["provenance"].get("masks", ()), image, mask)
+        image, mask = _picture_columns(reader, found["provenance"], image, mask)
         if label is None and image is None:
             raise ls.InputError(f"{store} has neither images nor classes to draw. Try `lumen-store head`.")
         counts = found["class_counts"][label] if label else {"all": len(reader)}
@@ -95,15 +99,20 @@ def _bars(description: dict[str, Any], label: str | None, counts: dict[str, int]
 
 def _tiles(rows: ls.Dataset[Batch], image: str, mask: str | None, count: int) -> list["Image"]:
     """Return thumbnails of evenly spaced rows."""
-    from lumen_store.output.thumbnails import tile
+    from lumen_store.output.thumbnails import tile, wave
 
-    view = rows.select(columns=[image, mask or image])
+    boxes, column = boxes_in(rows.columns), rows.columns[image]
+    view = rows.select(columns=[image, mask or image, boxes or image])
     chosen = (view[row] for row in np.linspace(0, len(view) - 1, min(count, len(view))).astype(int).tolist())
-    return [tile(row[image], view.columns[image].channel_axis, row[mask] if mask else None) for row in chosen]
+    if is_sound(column, rows.attrs):
+        return [wave(row[image]) for row in chosen]
+    return [
+        tile(row[image], column.channel_axis, row.get(mask or ""), row.get(boxes or "")) for row in chosen
+    ]
 
 
 def _picture_columns(
-    reader: ls.Reader, recorded_masks: Sequence[str], image: str | None, mask: str | None
+    reader: ls.Reader, provenance: Mapping[str, object], image: str | None, mask: str | None
 ) -> tuple[str | None, str | None]:
     """Return the columns of images and of masks: those that were asked for, or else the likeliest."""
     from lumen_store.images.pixels import is_image
@@ -113,17 +122,16 @@ def _picture_columns(
             return name in (image or "image", mask) or (
                 len(reader) > 0 and is_image(io.BytesIO(reader[name][0]))
             )
-        channels = column.shape[::2] if column.channel_axis is None else (column.shape[column.channel_axis],)
-        shaped = len(column.shape) == 2 or (
-            len(column.shape) == 3 and any(n in (1, 2, 3, 4) for n in channels)
-        )
+        if name in recorded(provenance, "boxes") or name.endswith("_affine"):
+            return False
+        shaped = len(column.shape) > 1 or is_sound(column, reader.attrs)
         return shaped and np.dtype(column.dtype).kind in "biuf"
 
     found = [name for name, column in reader.columns.items() if drawable(name, column)]
     for flag, name in (("--image", image), ("--mask", mask)):
         if name is not None and name not in found:
             raise ls.InputError(f"{flag} {name!r} is not a column of images. Those are: {found}.")
-    masks = [name for name in (mask, *recorded_masks, "mask") if name in found]
+    masks = [name for name in (mask, *recorded(provenance, "masks"), "mask") if name in found]
     image = image or next(
         (name for name in ("image", *found) if name in found and name not in masks), next(iter(found), None)
     )

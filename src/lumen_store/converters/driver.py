@@ -1,12 +1,13 @@
 """All that `convert` asks of a kind of input."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 from lumen_store.converters.execution import Workers
 from lumen_store.converters.options import Options
-from lumen_store.converters.source import Output, Piece, Source, SourceInfo
+from lumen_store.converters.source import Output, Piece, Skipped, Source, SourceInfo
 from lumen_store.core.schema import Batch, Column
 from lumen_store.write.carrying import Carried
 
@@ -67,10 +68,32 @@ class UserDriver(Driver):
 
     def __init__(self, source: Source, options: Options) -> None:
         self._source = source
+        self._skips = options.on_error == "skip"
 
     def describe(self) -> SourceInfo:
         described = self._source.describe()
         return described if isinstance(described, SourceInfo) else SourceInfo(described)
 
     def batches(self) -> Iterable[Output | Piece]:
-        return self._source.batches()
+        number = 0
+        try:
+            for item in self._source.batches():
+                yield partial(_outputs_of, item, number, skips=self._skips) if callable(item) else item
+                number += 1
+        except Exception as error:
+            error.add_note(_note(number))
+            raise
+
+
+def _outputs_of(piece: Piece, number: int, *, skips: bool) -> Iterator[Output]:
+    try:
+        yield from list(piece()) if skips else piece()
+    except Exception as error:
+        if not skips or isinstance(error, MemoryError):
+            error.add_note(_note(number))
+            raise
+        yield Skipped(f"item {number:,}", f"{type(error).__name__}: {error}")
+
+
+def _note(number: int) -> str:
+    return f"It was raised for item {number:,} of the source's batches, counted from 0."

@@ -41,6 +41,10 @@ class Options:
     every such record, so its module must not import pyarrow, Pillow or an extra.
     """
 
+    on_error: Annotated[
+        str | None, Flag(Typed.TEXT, "Stop at a broken file or row, or leave it out.", "raise|skip")
+    ] = None
+
     @classmethod
     def of(cls, given: Mapping[str, object]) -> Self:
         """Return the record with these options, by name."""

@@ -29,6 +29,7 @@ class Sizes:
     most_var_names: int = 200_000  # A converted store has them in its metadata, which every `open` parses.
     piece_rows: int = 256  # The images that one worker decodes in one task.
     sampled_images: int = 32  # Those from which the size and the mode of all are guessed.
+    sampled_bytes: int = 16 << 20  # Or fewer arrays, once they take this much.
     item_bytes: int = 16 << 20  # What a worker that writes parts is given at a time.
     large_chunk_bytes: int = 4 << 20  # From this size, a copy's blocks follow its source's chunks.
     most_block_bytes: int = 256 << 20

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from lumen_store.core.errors import ExistsError, InputError
+from lumen_store.core.progress import progress_bar
 from lumen_store.dataset.base import Dataset, node_of
 from lumen_store.output.typed import typed
 from lumen_store.storage import disk
@@ -20,6 +21,7 @@ def export(
     *,
     overwrite: bool = False,
     escape_formulas: bool | None = None,
+    progress: bool = False,
 ) -> None:
     """Write a dataset as one file, in bounded memory and with classes by name.
 
@@ -32,6 +34,7 @@ def export(
         overwrite: Replace a file that exists.
         escape_formulas: For a CSV file with text that a spreadsheet would run, such as `=1+1`. `True` puts an
             apostrophe before it, and `False` writes it as it is. By default such text is refused.
+        progress: Show a progress bar on a terminal.
 
     Examples:
         >>> from pathlib import Path
@@ -55,8 +58,8 @@ def export(
     aside = target.with_name(f".{os.urandom(6).hex()}{target.suffix}.partial")
     disk.make_folder(target.parent)
     try:
-        with open(aside, "xb") as file:
-            write(node, file)
+        with open(aside, "xb") as file, progress_bar(progress, "Exporting", len(node)) as advance:
+            write(node, file, advance)
         disk.sync(aside)
         _require_free(target, overwrite)
         disk.rename(aside, target)

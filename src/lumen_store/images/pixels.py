@@ -8,6 +8,7 @@ from typing import IO, Any
 
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from lumen_store.core.errors import InputError
 from lumen_store.core.schema import Column, whole_number
@@ -26,7 +27,9 @@ MODES: dict[str, tuple[str, tuple[int, ...]]] = {
     "F": ("float32", ()),
 }
 _MODE_OF = {(np.dtype(dtype), channels): mode for mode, (dtype, channels) in MODES.items()}
-_FRAMES = "several frames"
+FRAMES = "several frames"
+_BITS, _PHOTOMETRIC, _BANDS, _NUMBER_FORMAT = 258, 262, 277, 339  # Tags of TIFF.
+_ENCODED = "encoded=True (--encoded)"
 _DEEP = ("I;16", "I", "F")
 # Not all of Pillow's: EPS would run Ghostscript, and others claim files that are no pictures.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF", "QOI", "PCX", "TGA")
@@ -129,12 +132,13 @@ def decode(stream: IO[bytes], mode: str | None, *, first_frame: bool = False) ->
     """Return the image upright, in `mode` or else the nearest of `MODES`."""
     image: Image.Image = opened(stream)
     loss = None if first_frame else loss_in_decoding(image)
-    if loss == _FRAMES:
-        raise InputError(f"it has {loss}, and a row holds one; encoded=True (--encoded) keeps them all")
+    if loss == FRAMES:
+        way = 'kind="arrays" (--kind), or arrays= for a table,' if image.format == "TIFF" else _ENCODED
+        raise InputError(f"it has {loss}, and a row holds one; {way} keeps them all")
     if loss and mode is None:
         raise InputError(
-            f"it has {loss}, of which Pillow decodes 8 bits; accept that with image_mode='RGB' "
-            "(--image-mode), or keep the file with encoded=True (--encoded)"
+            f"it has {loss}, which Pillow can't keep; accept that with image_mode='RGB' (--image-mode), "
+            f"or keep the file with {_ENCODED}"
         )
     return _loaded(image, mode)
 
@@ -177,8 +181,18 @@ def loss_in_decoding(image: Image.Image) -> str | None:
     """Return what an opened file has that one decoded image lacks."""
     # The further frames of a camera's MPO file are previews.
     if getattr(image, "is_animated", False) and image.format != "MPO":
-        return _FRAMES
-    return "16-bit colour" if image.mode in ("RGB", "RGBA") and _has_deep_colour(image) else None
+        return FRAMES
+    if image.mode in ("RGB", "RGBA") and _has_deep_colour(image):
+        return "16-bit colour"
+    return _loss_in_tiff(image) if isinstance(image, TiffImageFile) else None
+
+
+def _loss_in_tiff(image: TiffImageFile) -> str | None:
+    if image.tag_v2.get(_BANDS, 1) > len(image.getbands()):
+        return "further bands"
+    bits, number_format = max(image.tag_v2.get(_BITS, (1,))), max(image.tag_v2.get(_NUMBER_FORMAT, (1,)))
+    changed = {(8, 2): "int8", (32, 1): "uint32", (64, 3): "float64"}.get((bits, number_format))
+    return changed and f"{changed} pixels"
 
 
 def _upright(image: Image.Image) -> Image.Image:
@@ -191,7 +205,10 @@ def _upright(image: Image.Image) -> Image.Image:
 def in_usual_mode(image: Image.Image) -> Image.Image:
     """Decode an opened image, upright and in the nearest of `MODES`."""
     if _upright(image).mode.startswith("I;16"):
-        return Image.fromarray(np.asarray(image).astype("<u2"))
+        values = np.asarray(image).astype("<u2")
+        # Where a file says that 0 is white, Pillow turns only 8 bits round.
+        is_inverse = isinstance(image, TiffImageFile) and image.tag_v2.get(_PHOTOMETRIC) == 0
+        return Image.fromarray(~values if is_inverse else values)
     if image.mode in MODES:
         return image
     return image.convert(
@@ -214,8 +231,15 @@ def mask_numbers(data: bytes) -> Array:
 
 
 def mode_of(values: Array) -> str:
-    """Return which of `MODES` pixels have."""
-    return _MODE_OF[values.dtype, values.shape[2:]]
+    """Return which of `MODES` pixels have. For the bands of a TIFF that fit none, it is such as "uint16 x 5"."""
+    cell = values.dtype, values.shape[2:]
+    return _MODE_OF.get(cell) or " x ".join(map(str, (values.dtype, *values.shape[2:])))
+
+
+def pixel_of(mode: str) -> tuple[str, tuple[int, ...]]:
+    """Return the type and the shape of one pixel, in any mode that `mode_of` gives."""
+    dtype, *bands = mode.split(" x ")
+    return MODES.get(mode) or (dtype, tuple(map(int, bands)))
 
 
 def in_mode(values: Array, mode: str) -> Array:
@@ -228,7 +252,7 @@ def _has_deep_colour(image: Any) -> bool:
     if image.format == "PPM" and isinstance(arguments, tuple):
         return bool(arguments[-1] > 255)
     if image.format == "TIFF":
-        return bool(max(image.tag_v2.get(258, (8,))) > 8)  # BitsPerSample
+        return bool(max(image.tag_v2.get(_BITS, (8,))) > 8)
     return bool(_DEEP_COLOUR.search(str(arguments)))
 
 
@@ -236,6 +260,8 @@ def to_mode(image: Image.Image, mode: str) -> Image.Image:
     """Convert between `MODES` without the clipping that Pillow applies to deep images."""
     if image.mode == mode:
         return image
+    if image.mode.endswith("A") and not mode.endswith("A"):
+        image = _on_ground(image)
     if image.mode not in _DEEP and mode not in _DEEP:
         return image.convert(mode)
     values = np.asarray(image if image.mode in _DEEP else image.convert("L"))
@@ -248,10 +274,17 @@ def to_mode(image: Image.Image, mode: str) -> Image.Image:
     return Image.fromarray(cast).convert(mode)
 
 
+def _on_ground(image: Image.Image) -> Image.Image:
+    """Lay an image over white, as viewers do; or over black, if white is all that it shows."""
+    alpha = image.getchannel("A")
+    on_white = Image.composite(image.convert("RGB"), Image.new("RGB", image.size, "white"), alpha)
+    return alpha.convert("RGB") if np.min(on_white) == 255 else on_white
+
+
 def common_mode(first: str, second: str) -> str | None:
     """Return the narrowest mode that holds both without loss or a change of scale, if there is one."""
     if first == second:
         return first
-    if first in _DEEP or second in _DEEP:
+    if any(mode in _DEEP or mode not in MODES for mode in (first, second)):
         return None
     return ("RGB" if "RGB" in first + second else "L") + ("A" if "A" in first + second else "")

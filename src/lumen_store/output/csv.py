@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import BinaryIO
 
 import numpy as np
@@ -27,7 +27,9 @@ _TEXT = pa.large_string()
 _UNFIT = {"S": ("bytes", ".parquet"), "m": ("durations", ".parquet"), "c": ("complex numbers", ".npz")}
 
 
-def write(node: Node, file: BinaryIO, *, escape_formulas: bool | None) -> None:
+def write(
+    node: Node, file: BinaryIO, advance: Callable[[int], None], *, escape_formulas: bool | None
+) -> None:
     """Write all rows."""
     header = _quoted(pa.array(_header(node.columns), _TEXT), "The header", escape_formulas)
     file.write(",".join(header.to_pylist()).encode() + b"\n")
@@ -37,6 +39,7 @@ def write(node: Node, file: BinaryIO, *, escape_formulas: bool | None) -> None:
         }
         lines = _joined("", _lines(cells, node.columns, start), "\n")
         file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
+        advance(len(lines))
 
 
 def _lines(cells: dict[str, pa.Array], columns: Mapping[str, Column], start: int) -> pa.Array:

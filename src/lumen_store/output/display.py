@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from lumen_store.core.errors import LumenStoreError
 from lumen_store.core.schema import Column, cell_bytes, is_variable
+from lumen_store.core.spans import Array
 from lumen_store.engine.batch import rows_of
 from lumen_store.engine.node import Node
 from lumen_store.engine.reading import take
@@ -20,7 +22,7 @@ from lumen_store.views.stats import Stats, scan_stats
 
 FIRST_ROWS = 5
 _MOST_ROWS = 100
-_MOST_CELL_BYTES = 16 << 20
+_MOST_CELL_BYTES = 64 << 20  # A scan of 256 x 256 x 256 floats.
 _MOST_COUNTED_ROWS = 200_000
 
 
@@ -41,25 +43,54 @@ def rows_html(node: Node, count: int) -> Html:
     batch = take(node, positions, tuple(read) or None) if len(positions) else []
     rows = [named_cells(row) for row in rows_of(batch)]
     names = list(columns or dict.fromkeys(name for row in rows for name in row))[:MOST_COLUMNS]
-    cells = (
-        [number, *(cell_html(row[name], columns.get(name)) if name in row else "" for name in names)]
-        for number, row in enumerate(rows)
+    boxes = boxes_in(columns)
+
+    def shown(row: Mapping[str, Any], name: str) -> object:
+        column = columns.get(name)
+        if name not in row or name == boxes:
+            return cell_text(row[name], column) if name in row else ""
+        return cell_html(row[name], column, boxes=row.get(boxes or ""), as_sound=is_sound(column, node.attrs))
+
+    return markup.table(
+        ["", *names], ([number, *(shown(row, name) for name in names)] for number, row in enumerate(rows))
     )
-    return markup.table(["", *names], cells)
+
+
+def boxes_in(columns: Mapping[str, Column]) -> str | None:
+    """Return the column to draw over the images."""
+    return "boxes" if "boxes" in columns and columns["boxes"].shape == (None, 4) else None
+
+
+def is_sound(column: Column | None, attrs: Mapping[str, object]) -> bool:
+    """Say whether a column holds samples over time, in a store that has a rate for them."""
+    if column is None or "sample_rate" not in attrs or column.dtype != np.float32 or column.sparse:
+        return False
+    return len(column.shape) == 1 or (len(column.shape) == 2 and column.channel_axis == 1)
 
 
 def is_small(node: Node, name: str, column: Column) -> bool:
+    """Say whether a column's cells are worth reading just to show them."""
     size = node.geometry((name,)).row_bytes if is_variable(column) else cell_bytes(column)
     return size <= _MOST_CELL_BYTES
 
 
-def cell_html(value: object, column: Column | None) -> object:
-    if isinstance(value, bytes) or (isinstance(value, np.ndarray) and value.ndim > 1):
-        from lumen_store.output.thumbnails import thumbnail_url  # Pillow is slow to import.
+def cell_html(
+    value: object, column: Column | None, *, boxes: Array | None = None, as_sound: bool = False
+) -> object:
+    """Return a cell as a thumbnail, or else as text."""
+    text = cell_text(value, column)
+    if not (isinstance(value, bytes) or (isinstance(value, np.ndarray) and (value.ndim > 1 or as_sound))):
+        return text
+    from lumen_store.output import thumbnails  # Pillow is slow to import.
 
-        if url := thumbnail_url(value, column.channel_axis if column else None):
-            return element("img", src=url, alt=(text := cell_text(value, column)), title=text)
-    return cell_text(value, column)
+    channel_axis = column.channel_axis if column else None
+    if as_sound:
+        picture = thumbnails.wave(np.asarray(value))
+    elif thumbnails.looks_like_picture(value, channel_axis):
+        picture = thumbnails.tile(value, channel_axis, boxes=boxes)
+    else:
+        return text
+    return element("img", src=thumbnails.data_url(picture), alt=text, title=text)
 
 
 def _balances(node: Node, count_all: bool) -> Iterator[Html]:

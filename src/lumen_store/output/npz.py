@@ -8,7 +8,7 @@ import os
 import re
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any, BinaryIO
 
 import numpy as np
@@ -17,6 +17,7 @@ from lumen_store.core.ragged import Ragged, from_strings, to_strings
 from lumen_store.core.schema import Column, fixed_shape, is_string
 from lumen_store.core.sizes import SIZES
 from lumen_store.core.spans import Array
+from lumen_store.engine.batch import size_of
 from lumen_store.engine.node import Node
 from lumen_store.engine.reading import scan
 from lumen_store.output.refusal import refusal
@@ -27,12 +28,13 @@ _MOST_PADDING = 100  # Times the text's own size, once an array passes `SIZES.al
 _ESCAPING_NAME = re.compile(r"^/|^\w:|[\\\0]|(^|/)\.\./")
 
 
-def write(node: Node, file: BinaryIO) -> None:
+def write(node: Node, file: BinaryIO, advance: Callable[[int], None]) -> None:
     """Write all rows."""
     # The system's folder for temporary files may be in memory.
     with tempfile.TemporaryFile(dir=os.path.dirname(file.name) or ".") as scratch:
         members = [_Member(name, column, scratch) for name, column in node.columns.items()]
         for _, batch in scan(node, block_bytes=_BLOCK_BYTES):
+            advance(size_of(batch))
             for member in members:
                 member.add(batch[member.name])
         with zipfile.ZipFile(file, "w") as archive:

@@ -1,5 +1,6 @@
 """Parquet files."""
 
+from collections.abc import Callable
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ from lumen_store.output.refusal import refusal
 _GROUP_BYTES = 8 << 20
 
 
-def write(node: Node, file: BinaryIO) -> None:
+def write(node: Node, file: BinaryIO, advance: Callable[[int], None]) -> None:
     """Write all rows."""
     for name, column in node.columns.items():
         if not has_arrow_type(column):
@@ -22,6 +23,7 @@ def write(node: Node, file: BinaryIO) -> None:
         group, size = [], 0
         for batch in batches:
             group.append(batch)
+            advance(len(batch))
             if (size := size + batch.nbytes) >= _GROUP_BYTES:
                 writer.write_table(pa.Table.from_batches(group))
                 group, size = [], 0

@@ -1,8 +1,8 @@
 """Renaming and dropping columns."""
 
 from lumen_store.core.errors import ExistsError, InputError
+from lumen_store.core.roles import following
 from lumen_store.core.schema import require_columns
-from lumen_store.dataset.table import recorded_masks
 from lumen_store.format.address import Address
 from lumen_store.format.manifest import Manifest
 from lumen_store.write.change import Change
@@ -30,8 +30,7 @@ def rename_column(path: Address, old: str, new: str) -> None:
         marks = manifest.marks.items()
         manifest.marks = {new if name == old else name: mark.renamed(old, new) for name, mark in marks}
         manifest.links = manifest.links.renamed(old, new)
-        if old in (masks := recorded_masks(manifest.provenance)):
-            manifest.provenance["masks"] = [new if mask == old else mask for mask in masks]
+        manifest.provenance |= following(manifest.provenance, lambda name: new if name == old else name)
 
 
 def drop_column(path: Address, name: str) -> None:
@@ -58,8 +57,7 @@ def drop_column(path: Address, name: str) -> None:
         if len(manifest.columns) == 1:
             raise InputError(f"{name!r} is the only column of {change.address}. Delete the store instead.")
         change.drop_column(name)
-        if name in (masks := recorded_masks(manifest.provenance)):
-            manifest.provenance["masks"] = [mask for mask in masks if mask != name]
+        manifest.provenance |= following(manifest.provenance, lambda one: None if one == name else one)
 
 
 def _require_not_relied_on(manifest: Manifest, column: str, address: str) -> None:

@@ -1,6 +1,6 @@
 """`delete_rows` and `compact`: the store's columns, written again without what is not wanted."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,8 @@ import numpy as np
 
 from lumen_store.core.errors import InputError, StoreChangedError, warn
 from lumen_store.core.marks import Mark
-from lumen_store.core.schema import listing
+from lumen_store.core.progress import progress_bar
+from lumen_store.core.schema import Cells, listing
 from lumen_store.core.spans import Index, RowChoice, as_bytes
 from lumen_store.dataset import Reader
 from lumen_store.dataset.table import Table, table_of
@@ -35,7 +36,12 @@ from lumen_store.write.traces import (
 
 
 def delete_rows(
-    path: Address | Reader, rows: RowChoice, *, drop_tags: bool = False, wait: float = 60
+    path: Address | Reader,
+    rows: RowChoice,
+    *,
+    drop_tags: bool = False,
+    wait: float = 60,
+    progress: bool = False,
 ) -> None:
     """Erase rows. The store is written again without them, so it needs as much free space as it takes.
 
@@ -47,6 +53,7 @@ def delete_rows(
         rows: Row numbers in the store, as `row_key` gives them, or a mask of booleans of its length.
         drop_tags: Drop the store's tags, which would keep the rows. Otherwise a store with tags is refused.
         wait: The seconds to wait for another writer.
+        progress: Show a progress bar on a terminal.
 
     Raises:
         StoreChangedError: The rows were renumbered since the reader was opened, or while another writer worked.
@@ -85,7 +92,10 @@ def delete_rows(
         with change.guard():
             for name in list(manifest.tags):
                 change.drop_tag(name)
-        _rewrite_without(change, before, erased)
+        with progress_bar(
+            progress, "Erasing", (manifest.rows - len(erased)) * len(manifest.columns)
+        ) as advance:
+            _rewrite_without(change, before, erased, advance)
         manifest.provenance = without_file_names(manifest.provenance)
         manifest.id, manifest.rows = new_id(), manifest.rows - len(erased)
         manifest.marks = {name: _without_rows(mark, erased) for name, mark in manifest.marks.items()}
@@ -115,7 +125,7 @@ def _note(new_id: str, erased: Index) -> str:
     return f"{new_id} {checksum(as_bytes(erased))}"
 
 
-def _rewrite_without(change: Change, before: Table, erased: Index) -> None:
+def _rewrite_without(change: Change, before: Table, erased: Index, advance: Callable[[int], None]) -> None:
     manifest, uses = change.manifest, dict[str, ClassUse]()
     for name, record in manifest.columns.items():
         stored = before.columns[name]
@@ -127,10 +137,16 @@ def _rewrite_without(change: Change, before: Table, erased: Index) -> None:
             blocks = noting_classes(use.after, blocks)
         with change.guard():
             writer = change.rewrite(record, same_values=False)
-        write_blocks(change, writer, blocks)
+        write_blocks(change, writer, _counted(blocks, advance))
     for name in uses:
         record = manifest.columns[name]
         record.column = without_erased_names(record.column, uses.values())
+
+
+def _counted(blocks: Iterable[Cells], advance: Callable[[int], None]) -> Iterator[Cells]:
+    for block in blocks:
+        yield block
+        advance(len(block))
 
 
 def _without_rows(mark: Mark, erased: Index) -> Mark:
@@ -138,10 +154,11 @@ def _without_rows(mark: Mark, erased: Index) -> Mark:
     return mark.without_starts().covering(lambda rows: rows - int(np.searchsorted(erased, rows)))
 
 
-def compact(path: Address) -> int:
+def compact(path: Address, *, progress: bool = False) -> int:
     """Reclaim the space that no column or tag needs, and return how many bytes that was.
 
     An HDF5 file is written again whole, and a Zarr store only where it has gaps. Open readers go on.
+    `progress` shows a progress bar on a terminal.
 
     Examples:
         >>> report = ls.convert({"a": np.ones(100_000), "b": np.ones(100_000)}, "two.h5")
@@ -151,7 +168,7 @@ def compact(path: Address) -> int:
     """
     size = _bytes_at(store := changeable_path(path))
     with Change(path, "rebuild") as change:
-        _rewrite_tightly(change)
+        _rewrite_tightly(change, progress=progress)
     return max(size - _bytes_at(store), 0)
 
 
@@ -172,18 +189,22 @@ def dropping(path: Address, frees_data: Callable[[Manifest], bool]) -> Iterator[
             _rewrite_tightly(change)
 
 
-def _rewrite_tightly(change: Change) -> None:
+def _rewrite_tightly(change: Change, *, progress: bool = False) -> None:
     """Write again, with the same values, each column that the format can't leave in place or that has spare bytes."""
     manifest, before = change.manifest, change.before
     tagged, old_records = manifest.tagged(), before.manifest.stored()
+    loose = []
     for node, record in manifest.stored().items():
         old = old_records[node]
         rows = max(one.rows for one in tagged[node]) if node in manifest.kept else old.rows
         if not change.format.FREES_SPACE or rows < old.rows or _has_gaps(before, old):
+            loose.append((record, old, rows))
+    with progress_bar(progress, "Compacting", sum(rows for _, _, rows in loose)) as advance:
+        for record, old, rows in loose:
             stored = before.column(old, verify=True)
             with change.guard():
                 writer = change.rewrite(record, same_values=True)
-            write_blocks(change, writer, stored_blocks(stored, rows, change.pool))
+            write_blocks(change, writer, _counted(stored_blocks(stored, rows, change.pool), advance))
 
 
 def _has_gaps(snapshot: Snapshot, record: ColumnRecord) -> bool:

@@ -227,3 +227,14 @@ def test_linked_folders_are_followed_but_not_in_circles(root, out, tmp_path):
 def test_a_bad_option_is_named(root, tmp_path, options):
     picture(root / "a.png")
     refused(root, tmp_path, next(iter(options)), **options)
+
+
+def test_a_zip_keeps_its_accents_and_its_report_stays_text(tmp_path):
+    picture(tmp_path / "1.png")
+    with zipfile.ZipFile(path := tmp_path / "in.zip", "w") as archive:
+        for name in ("ZZZZl/1.png", "oak/1.png", "oak/\x1b[2J.txt"):
+            archive.write(tmp_path / "1.png", name)
+    path.write_bytes(path.read_bytes().replace(b"ZZZZ", "ÖÖ".encode()))
+    report = ls.convert(path, tmp_path / "out.zarr")
+    assert report.columns["label"].classes == ("oak", "ÖÖl")
+    assert "oak/\\x1b[2J.txt" in str(report)

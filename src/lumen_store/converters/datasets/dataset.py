@@ -11,17 +11,22 @@ import numpy as np
 from lumen_store.converters.datasets.fetched import Fetched
 from lumen_store.converters.driver import Driver, Guess, WrongGuess
 from lumen_store.converters.options import CHOOSE_COLUMNS, Options
-from lumen_store.converters.source import SourceInfo
-from lumen_store.core.errors import FormatError, InputError
+from lumen_store.converters.source import Skipped, SourceInfo
+from lumen_store.core.errors import (
+    FormatError,
+    InputError,
+    MissingExtraError,
+    StorageError,
+)
 from lumen_store.core.limits import MAX_CELL_BYTES
+from lumen_store.core.roles import ROLES, recorded
 from lumen_store.core.schema import Batch, Column, cell_bytes, listing
 from lumen_store.core.sizes import SIZES
 from lumen_store.core.spans import ceil_div
 from lumen_store.dataset import Dataset
 from lumen_store.dataset.base import node_of
 from lumen_store.dataset.store import StoreNode
-from lumen_store.dataset.table import recorded_masks
-from lumen_store.engine.batch import collate
+from lumen_store.engine.batch import bytes_of, collate
 from lumen_store.engine.conform import infer_column
 from lumen_store.engine.node import Node
 from lumen_store.engine.reading import scan, take
@@ -42,8 +47,9 @@ class DatasetSource(Driver):
     def __init__(self, dataset: Dataset[Batch], options: Options | None = None) -> None:
         self._node = node = node_of(dataset)
         self.is_mapped = not node.is_plain
+        self._skips = self.is_mapped and options is not None and options.on_error == "skip"
         # Arrays have no checksums, so only comparing all their rows shows that they are the same.
-        self.can_seek = not isinstance(node, Arrays | Fetched)
+        self.can_seek = not isinstance(node, Arrays | Fetched) and not self._skips
         self._verified = Verified(node)
         self._passed: PassedClasses | None = None
 
@@ -89,7 +95,7 @@ class DatasetSource(Driver):
             columns, len(node), node.attrs, notes=node.notes if isinstance(node, Fetched) else ()
         )
         if not isinstance(node, StoreNode):
-            return replace(info, provenance=_masks_of(node, columns))
+            return replace(info, provenance=_roles_of(node, columns))
         table = node.table
         codings = {name: table.columns[name].facts.coding for name in columns}
         notes = [f"Left out: {name}: {why}" for name, why in table.left_out.items()]
@@ -100,10 +106,10 @@ class DatasetSource(Driver):
 
     def _guessed_columns(self) -> dict[str, Column]:
         """Return the columns of a map that declares none, going by its first rows."""
-        first = next(self.batches(), {})
+        start, first = next((one for one in self._placed(0, None) if not isinstance(one, Skipped)), (0, {}))
         if self._passed is None:
             self._passed = PassedClasses(self._node, first)
-            self._passed.forget(self._passed.changed(0, first))
+            self._passed.forget(self._passed.changed(start, first))
         columns = {name: infer_column(name, cells) for name, cells in first.items()}
         return columns | self._passed.columns
 
@@ -112,27 +118,37 @@ class DatasetSource(Driver):
         assert self._passed is not None
         self._passed.forget(guess)
 
-    def batches(self) -> Iterator[Batch]:
-        return self.batches_from(0, None)
+    def batches(self) -> Iterator[Batch | Skipped]:
+        return (one if isinstance(one, Skipped) else one[1] for one in self._placed(0, None))
 
     def batches_from(self, start: int, stop: int | None) -> Iterator[Batch]:
-        for first, items in _blocks(self._verified, start, stop):
-            batch = collate(items)
+        return (one[1] for one in self._placed(start, stop) if not isinstance(one, Skipped))
+
+    def _placed(self, start: int, stop: int | None) -> Iterator[tuple[int, Batch] | Skipped]:
+        """Yield each batch with the number of its first row."""
+        for block in _surviving(self._verified) if self._skips else _blocks(self._verified, start, stop):
+            if isinstance(block, Skipped):
+                yield block
+                continue
+            first, batch = block[0], collate(block[1])
             if not isinstance(batch, Mapping):
                 raise InputError(
                     "Each row of a dataset must be a dict by column name. Make it one with `map`."
                 )
             if self._passed and (changed := self._passed.changed(first, batch)):
                 raise WrongGuess(*changed)
-            yield dict(batch)
+            yield first, dict(batch)
 
 
-def _masks_of(node: Node, columns: Mapping[str, Column]) -> dict[str, object]:
-    """Return the provenance of a view's copy: which columns are masks. The rest may name withheld rows' files."""
+def _roles_of(node: Node, columns: Mapping[str, Column]) -> dict[str, object]:
+    """Return the provenance of a view's copy: its masks and boxes. The rest may name withheld rows' files."""
     stores = [one.table.table for one in node.resolve(None).segments if isinstance(one.table, StoreNode)]
-    recorded = {name for store in stores for name in recorded_masks(store.provenance)}
-    masks = [name for name in columns if name in recorded]
-    return {"masks": masks} if masks else {}
+    roles: dict[str, object] = {}
+    for role in ROLES:
+        names = {name for store in stores for name in recorded(store.provenance, role)}
+        if kept := [name for name in columns if name in names]:
+            roles[role] = kept
+    return roles
 
 
 def _rows_together(node: Node) -> tuple[int, int]:
@@ -142,6 +158,30 @@ def _rows_together(node: Node) -> tuple[int, int]:
     if not geometry.whole_chunks or size < SIZES.large_chunk_bytes:
         return 0, 1
     return unit, ceil_div(unit, math.ceil(size / SIZES.most_block_bytes))
+
+
+def _surviving(node: Node) -> Iterator[tuple[int, object] | Skipped]:
+    """Do as `scan` does, without the rows for which a map raises. A block in which one does is read row by row."""
+    size, start, failures = 1, 0, 0
+    while start < len(node):
+        rows = np.arange(start, min(start + size, len(node)))
+        try:
+            block = take(node, rows, None, STREAMING)
+        except (MemoryError, MissingExtraError, StorageError):
+            raise
+        except Exception as error:
+            size = 1
+            if len(rows) > 1:
+                continue
+            failures += 1
+            if failures == len(node):
+                error.add_note("Every row fails, so none can be kept.")
+                raise
+            yield Skipped(f"row {start:,}", f"{type(error).__name__}: {error}")
+        else:
+            yield start, block
+            size = max(1, min(2 * size, SIZES.batch_bytes * size // max(bytes_of(block), 1)))
+        start += len(rows)
 
 
 def _blocks(node: Node, start: int, stop: int | None) -> Iterator[tuple[int, object]]:

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
+from lumen_store.converters.images import arrays
+from lumen_store.converters.images.arrays import ArrayCell
 from lumen_store.converters.images.options import FileOptions
 from lumen_store.converters.inputs.archives import Blob
 from lumen_store.converters.options import spelled
@@ -57,7 +59,7 @@ class Form:
         return cls(pixels.mode_of(cell), (cell.shape[0], cell.shape[1]), example)
 
     def column(self) -> Column:
-        dtype, channels = pixels.MODES[self.mode]
+        dtype, channels = pixels.pixel_of(self.mode)
         return Column(dtype, (*(self.size or (None, None)), *channels), channel_axis=2 if channels else None)
 
     def widened(self, other: Form, *, numbers: bool) -> Form | None:
@@ -71,7 +73,7 @@ class Form:
 
     def joined(self, cells: Sequence[Array], *, numbers: bool) -> Array | Ragged:
         """Return cells that this holds as a batch."""
-        dtype = pixels.MODES[self.mode][0]
+        dtype = pixels.pixel_of(self.mode)[0]
         if not numbers:
             cells = [pixels.in_mode(cell, self.mode) for cell in cells]
         return np.stack(cells, dtype=dtype) if self.size else Ragged.from_list(cells, dtype=dtype)
@@ -83,12 +85,8 @@ class CellMaker:
     def __init__(self, options: FileOptions) -> None:
         image_mode, size, encoded = options.image_mode, options.size, options.encoded
         shorter_side, quality = options.shorter_side, options.quality
-        for name, value, choices in (
-            ("image_mode", image_mode, (*pixels.MODES, "P")),
-            ("on_error", options.on_error, ("raise", "skip")),
-        ):
-            if value is not None and value not in choices:
-                raise InputError(f"{name}={value!r} must be one of {listing(choices)}.")
+        if image_mode not in (None, *pixels.MODES, "P"):
+            raise InputError(f"image_mode={image_mode!r} must be one of {listing((*pixels.MODES, 'P'))}.")
         if encoded and (image_mode or size):
             raise InputError(
                 "encoded=True keeps each file as it is, so image_mode and size can't apply. "
@@ -108,7 +106,10 @@ class CellMaker:
         self.size = None if size is None else pixels.checked_size(size)
         self._shorter_side = None if shorter_side is None else whole_number("shorter_side", shorter_side, 1)
         self._quality = int(quality or _QUALITY)
-        self.changes_values = bool(image_mode or size or shorter_side)
+        self.resizes = bool(size or shorter_side)
+        self.changes_values = bool(image_mode) or self.resizes
+        rate = options.sample_rate
+        self.sample_rate = None if rate is None else whole_number("sample_rate", rate, 1)
 
     def holds_numbers(self, role: str) -> bool:
         """Say whether a column's values are numbers that must not change, and not brightness."""
@@ -126,21 +127,44 @@ class CellMaker:
                 raise InputError("it has colours and no palette, so image_mode='P' can't apply")
             size = values.shape[0], values.shape[1]
             pixels.require_same_size(size, image_size or size)
-            if target := self.size or self._shrunk(size):
+            if target := self.new_size(size):
                 values = nearest(values, Box(0, 0, *size), target)
             if not self.encoded:
                 return values, size
             data = _lossless(Image.fromarray(values)) if target else data
             return EncodedMask(data, pixels.mode_of(values)), size
         if not self.encoded:
-            return pixels.decoded_array(data, self.mode, self.size)
+            return self._pixels(data)
         size = pixels.checked_size_of(data)
-        target = self._shrunk(size)
+        target = self.new_size(size)
         return self._encoded_again(data, target) if target else data, size
 
-    def _shrunk(self, size: Size) -> Size | None:
+    def array(self, data: bytes, covered: ArrayCell | None) -> ArrayCell:
+        """Return a file's array. If it is the mask of `covered`, it may be an image too."""
+        cell = arrays.decoded(data, self.sample_rate)
+        if covered:
+            cell = cell or ArrayCell(pixels.mask_numbers(data))
+            arrays.require_same_grid(cell, covered)
+            return ArrayCell(cell.values)
+        if cell is None:
+            raise InputError("its content is not .npy, NIfTI, TIFF or sound")
+        return cell
+
+    def _pixels(self, data: bytes) -> tuple[Array, Size]:
+        if self.changes_values or not (arrays.is_tiff(data) and _would_be_altered(data)):
+            return pixels.decoded_array(data, self.mode, self.size)
+        values, axes = arrays.tiff(data)
+        if axes not in ("YX", "YXS", "SYX"):
+            raise InputError(
+                'it has several pages; kind="arrays" (--kind), or arrays= for a table, keeps them'
+            )
+        values = np.moveaxis(values, 0, 2) if axes == "SYX" else values
+        return values, (values.shape[0], values.shape[1])
+
+    def new_size(self, size: Size) -> Size | None:
+        """Return the size that an image is given, unless it keeps its own."""
         if self._shorter_side is None or min(size) <= self._shorter_side:
-            return None
+            return self.size
         scale = self._shorter_side / min(size)
         return round(size[0] * scale), round(size[1] * scale)
 
@@ -157,6 +181,14 @@ class CellMaker:
         out = io.BytesIO()
         image.save(out, "JPEG", quality=self._quality, icc_profile=profile)
         return out.getvalue()
+
+
+def _would_be_altered(tiff: bytes) -> bool:
+    """Say whether Pillow would change a TIFF's pixels, or knows no mode for them."""
+    try:
+        return pixels.loss_in_decoding(pixels.opened(io.BytesIO(tiff))) not in (None, pixels.FRAMES)
+    except UnidentifiedImageError:
+        return True
 
 
 def _lossless(image: Image.Image) -> bytes:

@@ -7,6 +7,7 @@ from itertools import permutations
 
 from lumen_store.converters.images import layouts
 from lumen_store.converters.images.cells import ONE_CHANNEL_MODES, stored_mode
+from lumen_store.converters.images.templates import stem_of
 from lumen_store.converters.inputs.archives import ListedFile
 from lumen_store.converters.options import flag, spelled
 from lumen_store.core.errors import InputError
@@ -45,9 +46,9 @@ def require_no_masks(by_class: Mapping[str, Sequence[ListedFile]], source: objec
 
 def require_no_masks_beside(images: Sequence[str], source: object) -> None:
     """Refuse a file such as `1_mask.png` beside `1.png`."""
-    stems = {path.rpartition(".")[0] for path in images}
+    stems = {posixpath.join(posixpath.dirname(path), stem_of(path)) for path in images}
     for path in images:
-        found = re.search(r"[_.-]([a-zA-Z]+)\.\w+$", path)
+        found = re.search(r"[_.-]([a-zA-Z]+)\.\w+(\.gz)?$", path)
         if found and path[: found.start()] in stems and layouts.is_for_masks(found[1]):
             masks = {"mask": "{folder}/{stem}" + found[0]}
             raise InputError(
@@ -58,7 +59,7 @@ def require_no_masks_beside(images: Sequence[str], source: object) -> None:
 
 
 def require_no_table(
-    classes: Sequence[str], images: Sequence[str], others: Sequence[str], source: object
+    classes: Sequence[str], images: Sequence[str], others: Sequence[str], source: object, column: str
 ) -> None:
     """Refuse images beside a table, which is likelier to hold their labels than their folders are."""
     suffixes = _TABLES if len(classes) > 1 else _TABLES + _METADATA
@@ -66,9 +67,9 @@ def require_no_table(
     if 0 < len(tables) < max(len(images), 3):  # A file for each image is no table of them.
         template = posixpath.join(posixpath.dirname(images[0]), "{COLUMN}")
         raise InputError(
-            f"{source}: the images' labels may be in {listing(tables, most=3)}. To use a table, convert it with "
-            f"{spelled('images', {'image': template})}, where COLUMN names the file of each row. To go by the folders, "
-            f"pass layout='class', 'split/class', 'split' or 'flat' ({flag('layout')})."
+            f"{source}: the {column}s' labels may be in {listing(tables, most=3)}. To use a table, convert it with "
+            f"{spelled(f'{column}s', {column: template})}, where COLUMN names the file of each row. "
+            f"To go by the folders, pass layout='class', 'split/class', 'split' or 'flat' ({flag('layout')})."
         )
 
 
@@ -114,7 +115,7 @@ def _like_masks(classes: Sequence[str]) -> list[str]:
 
 def _common_ending(images: Sequence[ListedFile], files: Sequence[ListedFile]) -> str | None:
     """Return what follows an image's stem in the name of each of `files`, if one ending fits most of them."""
-    stems = {posixpath.splitext(posixpath.basename(image.path))[0] for image in images}
+    stems = {stem_of(image.path) for image in images}
     names = [posixpath.basename(file.path) for file in files]
     for mark in reversed(list(re.finditer(r"[._-]", names[len(names) // 2]))):
         ending = mark.string[mark.start() :]

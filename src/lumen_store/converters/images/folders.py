@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lumen_store.converters.images import classes, layouts
+from lumen_store.converters.images.arrays import has_array_suffix
 from lumen_store.converters.images.layouts import Folder, FolderPlace
 from lumen_store.converters.images.templates import Template
 from lumen_store.converters.images.unpacking import Unpacked, unpacked
@@ -36,6 +37,7 @@ class ImageListing:
     """Every input of a source.
 
     Attributes:
+        column: What each sample is, "image" or "array". Here both are called images.
         root: The folder or archive at which paths start; `folder` is that folder, or the archive's.
         attached: The files that a template matches, by path. They are no images.
         archives: Where the files of each lie, if there are several.
@@ -44,6 +46,7 @@ class ImageListing:
         enclosing: Folders that hold all of an archive, or of all archives. A template may leave them out.
     """
 
+    column: str
     root: str
     folder: str
     in_archive: bool = False
@@ -63,16 +66,18 @@ class ImageListing:
         return ["", *(path[:end] for end in reversed(ends) if path[: end - 1] in self.enclosing)]
 
 
-def list_images(paths: Sequence[Path], layout: str | None, templates: Mapping[str, Template]) -> ImageListing:
+def list_images(
+    paths: Sequence[Path], layout: str | None, templates: Mapping[str, Template], column: str
+) -> ImageListing:
     """Find the images in `paths`, and read classes and splits from the folders below their common one."""
-    found, files = _all_files([os.path.abspath(path) for path in paths])
+    found, files = _all_files([os.path.abspath(path) for path in paths], column)
     for name, template in templates.items():
         found.templates[name], found.bases[name] = _resolved(template, found)
     folders = _by_folder(files, found)
     if not folders:
         hint = " To read a table, unpack it." if found.in_archive else ""
         besides = " besides those that the paths match" if templates else ""
-        raise InputError(f"{paths[0]} holds no images{besides}.{hint}")
+        raise InputError(f"{paths[0]} holds no {column}s{besides}.{hint}")
     places, is_deeper = layouts.places_of(list(folders), layout, paths[0], in_archive=found.in_archive)
     for folder, images in folders.items():
         if folder in places:
@@ -109,8 +114,8 @@ def _settle_classes(found: ImageListing, source: Path) -> None:
         found.images = [Placed(file, place._replace(label=None)) for file, place in found.images]
         found.classes = []
     if found.classes or not found.templates:
-        others = [skip.input for skip in found.skipped if skip.reason == "not an image"]
-        classes.require_no_table(found.classes, images, others, source)
+        others = [skip.input for skip in found.skipped if skip.reason == f"not an {found.column}"]
+        classes.require_no_table(found.classes, images, others, source, found.column)
     archives = {posixpath.basename(one.folder) for one in found.archives if _has_own_folder(one)}
     classes.require_real_classes(found.classes, archives, source)
 
@@ -134,18 +139,18 @@ def _resolved(template: Template, found: ImageListing) -> tuple[Template, str]:
     return template, base
 
 
-def _all_files(places: list[str]) -> tuple[ImageListing, list[ListedFile]]:
+def _all_files(places: list[str], column: str) -> tuple[ImageListing, list[ListedFile]]:
     root = os.path.commonpath([place if os.path.isdir(place) else os.path.dirname(place) for place in places])
     files = list(_on_disk(places, len(os.path.join(root, ""))))
-    if any(has_image_suffix(file.path) and not file.is_hidden for file in files):
-        return ImageListing(root, root), files
+    if any(_is_named_as(column, file.path) and not file.is_hidden for file in files):
+        return ImageListing(column, root, root), files
     archives = [file for file in files if not file.is_hidden and is_archive(Path(root, file.path))]
     if len(files) == len(archives) == 1:
-        return ImageListing(os.path.join(root, files[0].path), root, True), _sorted(
+        return ImageListing(column, os.path.join(root, files[0].path), root, True), _sorted(
             members(Path(root, files[0].path))
         )
     listed = {archive.path: list(members(Path(root, archive.path))) for archive in archives}
-    found = ImageListing(root, root, bool(archives), archives=unpacked(listed))
+    found = ImageListing(column, root, root, bool(archives), archives=unpacked(listed))
     inside = (
         file._replace(path=one.path_of(file.path)) for one in found.archives for file in listed[one.archive]
     )
@@ -179,16 +184,24 @@ def _by_folder(files: list[ListedFile], found: ImageListing) -> dict[Folder, lis
             found.skipped.append(Skipped(printable(path), "hidden"))
         elif any(one.fullmatch(path, len(start)) for one in patterns for start in found.starts(path)):
             found.attached[path] = file
-        elif not _is_image(file):
-            found.skipped.append(Skipped(printable(path), "not an image"))
+        elif not _is_sample(found.column, file):
+            found.skipped.append(Skipped(printable(path), f"not an {found.column}"))
         else:
             folders.setdefault(folder, []).append(file)
     return {tuple(folder.split("/")) if folder else (): images for folder, images in folders.items()}
 
 
-def _is_image(file: ListedFile) -> bool:
-    if has_image_suffix(file.path):
-        return True
+def _is_named_as(column: str, path: str) -> bool:
+    if column == "image":
+        return has_image_suffix(path)
+    return has_array_suffix(path) or path.lower().endswith((".tif", ".tiff"))
+
+
+def _is_sample(column: str, file: ListedFile) -> bool:
+    return _is_named_as(column, file.path) or (column == "image" and _holds_image(file))
+
+
+def _holds_image(file: ListedFile) -> bool:
     if isinstance(file.blob, OnDisk) and file.blob.size is None:
         return is_image(file.blob.path)
     # In an archive, only a name with no suffix is worth a look, or in a compressed one a try.

@@ -32,7 +32,10 @@ class FileOptions(Options):
     quality: Annotated[
         int | None, Flag(Typed.NUMBER, "With --shorter-side: JPEG quality. Default: 90.", "N")
     ] = None
-    on_error: Annotated[str | None, Flag(Typed.TEXT, "Images: what a broken one does.", "raise|skip")] = None
+    arrays: Annotated[
+        _Paths, Flag(Typed.PAIRS, "Read .npy, NIfTI, TIFF or sound, as scan={id}.nii.gz.", "NAME=PATH")
+    ] = None
+    sample_rate: Annotated[int | None, Flag(Typed.NUMBER, "Sound: resample, to one channel.", "HZ")] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +54,11 @@ class NamedFileOptions(FileOptions):
     images: Annotated[
         _Paths, Flag(Typed.PAIRS, "Tables: read images, as image=train/{id}.jpg. Repeatable.", "NAME=PATH")
     ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CocoOptions(NamedFileOptions, SplitOptions):
+    """Those of COCO files."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,13 +7,14 @@ from abc import abstractmethod
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import astuple, dataclass, replace
-from functools import partial
-from itertools import islice
+from functools import cached_property, partial
+from itertools import islice, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lumen_store.converters.driver import Driver, Guess, WrongGuess
+from lumen_store.converters.images.arrays import ArrayCell, ArrayForm
 from lumen_store.converters.images.cells import (
     ONE_CHANNEL_MODES,
     CellMaker,
@@ -21,25 +22,32 @@ from lumen_store.converters.images.cells import (
     Form,
     stored_mode,
 )
+from lumen_store.converters.images.templates import ROLES
 from lumen_store.converters.inputs.archives import Blob, InCompressedTar, Loaded, Rewinder
 from lumen_store.converters.options import spelled
 from lumen_store.converters.source import Output, Piece, Skipped, SourceInfo
-from lumen_store.core.errors import InputError
+from lumen_store.core.errors import InputError, MissingExtraError
 from lumen_store.core.schema import Batch, Column, cell_bytes, listing
 from lumen_store.core.sizes import SIZES
 from lumen_store.core.spans import Array
 from lumen_store.engine.batch import take_rows
 from lumen_store.images import pixels
+from lumen_store.images.boxes import Size
 
 _USUAL_INFLATION = 8
 
 
 class File(NamedTuple):
-    """One cell's file: what messages call it, its bytes, and how many there are if that is known."""
+    """One cell's file: what messages call it, its bytes, and how many there are if that is known.
+
+    Attributes:
+        annotated_size: That of the image on which the row's boxes were drawn.
+    """
 
     name: str
     blob: Blob
     size: int = 0
+    annotated_size: Size | None = None
 
 
 class FileBlock(NamedTuple):
@@ -61,16 +69,36 @@ class _Decoder:
     options: CellMaker
     guessed: Mapping[str, str]
 
+    @cached_property
+    def arrays(self) -> list[str]:
+        """The columns that are read as arrays. Masks are, unless there are images for them to cover."""
+        roles = set(self.roles.values())
+        wanted = ("arrays", "masks") if "arrays" in roles and "images" not in roles else ("arrays",)
+        return [name for name, role in self.roles.items() if role in wanted]
+
+    def _cell(
+        self, name: str, file: File, earlier: Mapping[str, Any], image_size: Size | None
+    ) -> tuple[Any, Size | None]:
+        data, role = file.blob.read(), self.roles[name]
+        if name in self.arrays:
+            return self.options.array(data, earlier[self.arrays[0]] if role == "masks" else None), None
+        cell, size = self.options.cell(data, role, image_size if role == "masks" else None)
+        if file.annotated_size not in (None, size):
+            raise InputError(
+                f"its height and width are {size}, after any EXIF rotation, but its boxes were drawn on "
+                f"{file.annotated_size}"
+            )
+        return cell, size
+
     def cells(self, files: Mapping[str, File]) -> dict[str, Any] | Skipped:
-        cells, image_size = {}, None
+        cells: dict[str, Any] = {}
+        image_size = None
         for name, role in self.roles.items():
             try:
-                cells[name], size = self.options.cell(
-                    files[name].blob.read(), role, image_size if role == "masks" else None
-                )
-            except MemoryError:
+                cells[name], size = self._cell(name, files[name], cells, image_size)
+            except (MemoryError, MissingExtraError):
                 raise
-            except Exception as error:  # Pillow's decoders raise many types.
+            except Exception as error:  # Decoders raise many types.
                 reason = pixels.reason(error)
                 if isinstance(error, pixels.MaskSizeError) and name in self.guessed:
                     images = {one: text for one, text in self.guessed.items() if self.roles[one] == "images"}
@@ -87,7 +115,7 @@ class _Decoder:
             image_size = image_size or (size if role == "images" else None)
         return cells
 
-    def rows(self, block: FileBlock, forms: Mapping[str, Form]) -> list[Output]:
+    def rows(self, block: FileBlock, forms: Mapping[str, Form | ArrayForm]) -> list[Output]:
         found = list(map(self.cells, block.files))
         outputs: list[Output] = [one for one in found if isinstance(one, Skipped)]
         kept = {i: one for i, one in enumerate(found) if not isinstance(one, Skipped)}
@@ -95,21 +123,35 @@ class _Decoder:
             return outputs
         batch: Batch = {name: [cells[name] for cells in kept.values()] for name in self.roles}
         for name, form in forms.items():
-            if self.options.encoded:
-                if odd := [i for i, cells in kept.items() if cells[name].mode != form.mode]:
-                    raise WrongGuess(
-                        name, *astuple(Form.of(kept[odd[0]][name], block.files[odd[0]][name].name))
-                    )
-                batch[name] = [mask.data for mask in batch[name]]
-                continue
-            numbers = self.options.holds_numbers(self.roles[name])
-            first_of_each = {(cells[name].shape, cells[name].dtype): i for i, cells in reversed(kept.items())}
-            for i in first_of_each.values():
-                own = Form.of(kept[i][name], block.files[i][name].name)
-                if form.widened(own, numbers=numbers) != form:
-                    raise WrongGuess(name, *astuple(own))
-            batch[name] = form.joined(batch[name], numbers=numbers)
+            named = [(cells[name], block.files[i][name].name) for i, cells in kept.items()]
+            if isinstance(form, ArrayForm):
+                batch |= _joined_arrays(name, form, named)
+            else:
+                batch[name] = self._joined_images(name, form, named)
         return [*outputs, batch | block.part(list(kept)).columns]
+
+    def _joined_images(self, name: str, form: Form, named: Sequence[tuple[Any, str]]) -> Any:
+        if self.options.encoded:
+            for mask, file in named:
+                if mask.mode != form.mode:
+                    raise WrongGuess(name, *astuple(Form.of(mask, file)))
+            return [mask.data for mask, _ in named]
+        numbers = self.options.holds_numbers(self.roles[name])
+        first_of_each = {(cell.shape, cell.dtype): (cell, file) for cell, file in reversed(named)}
+        for own in starmap(Form.of, first_of_each.values()):
+            if form.widened(own, numbers=numbers) != form:
+                raise WrongGuess(name, *astuple(own))
+        return form.joined([cell for cell, _ in named], numbers=numbers)
+
+
+def _joined_arrays(name: str, form: ArrayForm, named: Sequence[tuple[ArrayCell, str]]) -> Batch:
+    for own in starmap(ArrayForm.of, named):
+        if form.widened(own) != form:
+            raise WrongGuess(name, *astuple(own))
+    batch: Batch = {name: form.joined([cell.values for cell, _ in named])}
+    if form.has_affine:
+        batch[f"{name}_affine"] = np.array([cell.affine for cell, _ in named])
+    return batch
 
 
 class FileRows(Driver):
@@ -120,7 +162,7 @@ class FileRows(Driver):
 
     Args:
         where: What comes before a file's name in a message.
-        roles: For each such column, whether it holds "images", "masks" or "files".
+        roles: For each such column, which of `ROLES` it has.
         guessed: The columns of images or masks whose role was not given, each as `images=` would name it.
     """
 
@@ -132,7 +174,17 @@ class FileRows(Driver):
         ordered = _images_first(roles)
         self._decoder = _Decoder(where, ordered, options, guessed)
         self._decoded = [name for name, role in ordered.items() if role != "files" and not options.encoded]
+        if (
+            self._decoder.arrays
+            and "images" not in roles.values()
+            and (options.encoded or options.changes_values)
+        ):
+            raise InputError(
+                f"size=, image_mode= and encoded= are for images, and {listing(self._decoder.arrays)} holds arrays. "
+                f"Change those with map, or keep their files with {spelled('files')}."
+            )
         self._forms: dict[str, Form] = {}
+        self._array_forms: dict[str, ArrayForm] = {}
         self._modes: dict[str, set[str]] = {name: set() for name in ordered}
         self._unscaled: set[str] = set()
         self._row_bytes: dict[str, int] = {}
@@ -151,9 +203,16 @@ class FileRows(Driver):
             self._settle_roles()
             self._sample()
         roles = self._decoder.roles
-        columns = {
-            name: self._forms[name].column() if name in self._decoded else Column(bytes) for name in roles
-        }
+        columns = dict.fromkeys(roles, Column(bytes))
+        columns |= {name: form.column() for name, form in self._forms.items() if name in self._decoded}
+        for name, array_form in self._array_forms.items():
+            columns[name] = array_form.column()
+            if array_form.has_affine:
+                columns[f"{name}_affine"] = Column("float64", (4, 4))
+        if taken := columns.keys() & info.columns.keys():
+            raise InputError(
+                f"The source already has a column {listing(taken)}. Give the new one another name."
+            )
         notes = [*info.notes, *self._notes_on_columns()]
         for name, form in self._forms.items():
             what = "images" if name == "image" else f"images of {name!r}"
@@ -169,7 +228,26 @@ class FileRows(Driver):
                 )
         masks = [name for name, role in roles.items() if role == "masks"]
         provenance = {**info.provenance, **({"masks": masks} if masks else {})}
-        return replace(info, columns=columns | dict(info.columns), notes=notes, provenance=provenance)
+        attrs = {**info.attrs, **self._sound_attrs()}
+        return replace(
+            info, columns=columns | dict(info.columns), notes=notes, provenance=provenance, attrs=attrs
+        )
+
+    def _sound_attrs(self) -> dict[str, int]:
+        by_rate = {form.rate: form for form in self._array_forms.values() if form.rate}
+        if len(by_rate) > 1:
+            raise self._unlike(*islice(by_rate.values(), 2))
+        if self._decoder.options.sample_rate and not by_rate:
+            raise InputError(
+                f"sample_rate= is for sound, and none is read. Name its files in {spelled('arrays')}."
+            )
+        return {"sample_rate": min(by_rate)} if by_rate else {}
+
+    def _unlike(self, first: ArrayForm, second: ArrayForm) -> InputError:
+        advice = "One column can't hold both, so save them alike"
+        if first.rate and second.rate:
+            advice = f"To resample all to one rate and one channel, pass {spelled('sample_rate', first.rate)}"
+        return InputError(f"{self._decoder.where}{first}, and {second}. {advice}.")
 
     def _notes_on_columns(self) -> Iterator[str]:
         roles = {name: role for name, role in self._decoder.roles.items() if role != "files"}
@@ -189,7 +267,7 @@ class FileRows(Driver):
                 yield (
                     block
                     if isinstance(block, Skipped)
-                    else partial(self._decoder.rows, block, dict(self._forms))
+                    else partial(self._decoder.rows, block, {**self._forms, **self._array_forms})
                 )
 
     def _fetched_blocks(self, usual_bytes: int) -> Generator[FileBlock | Skipped]:
@@ -212,8 +290,19 @@ class FileRows(Driver):
                         yield part._replace(files=[_fetched(row, archives) for row in part.files])
 
     def widen(self, guess: Guess) -> None:
-        name, mode, size, example = guess
-        self._widen(name, Form(mode, None if size is None else (size[0], size[1]), example))
+        name, *facts = guess
+        if name in self._array_forms:
+            self._widen_arrays(name, ArrayForm(*facts))
+        else:
+            mode, size, example = facts
+            self._widen(name, Form(mode, None if size is None else (size[0], size[1]), example))
+
+    def _widen_arrays(self, name: str, other: ArrayForm) -> None:
+        form = self._array_forms.get(name, other)
+        if (wider := form.widened(other)) is None:
+            raise self._unlike(form, other)
+        self._array_forms[name] = wider
+        self._expect(name, cell_bytes(replace(other, dtype=wider.dtype).column()))
 
     def _widen(self, name: str, other: Form) -> None:
         """Make a column hold `other` too."""
@@ -281,16 +370,21 @@ class FileRows(Driver):
                 for name, cell in cells.items():
                     self._learn(name, cell, files[name])
                 read += 1
-                if read == SIZES.sampled_images:
+                # Large arrays are slow to decode, and this is one thread.
+                held = read * sum(self._row_bytes[name] for name in self._array_forms)
+                if read == SIZES.sampled_images or (read > 1 and held > SIZES.sampled_bytes):
                     break
         if not read:
             raise InputError(
                 f"{self._decoder.where.rstrip('/:, ')}: none of its files can be read: {failure}."
             )
 
-    def _learn(self, name: str, cell: Array | EncodedMask | bytes, file: File) -> None:
+    def _learn(self, name: str, cell: Array | ArrayCell | EncodedMask | bytes, file: File) -> None:
         """Take in one cell of the sample."""
         decoder = self._decoder
+        if isinstance(cell, ArrayCell):
+            self._widen_arrays(name, ArrayForm.of(cell, file.name))
+            return
         if not isinstance(cell, bytes):
             self._widen(name, Form.of(cell, file.name))
         if name not in self._decoded:
@@ -302,7 +396,7 @@ class FileRows(Driver):
 
 
 def _images_first(roles: Mapping[str, str]) -> dict[str, str]:
-    return dict(sorted(roles.items(), key=lambda item: item[1] != "images"))
+    return dict(sorted(roles.items(), key=lambda item: ROLES.index(item[1])))
 
 
 def _fetched(files: dict[str, File], archives: Rewinder) -> dict[str, File]:

@@ -1,4 +1,4 @@
-"""The driver for folders and archives of images."""
+"""The driver for folders and archives of images, or of other files that hold one sample each."""
 
 import os
 import posixpath
@@ -15,7 +15,7 @@ from lumen_store.converters.images.folders import Placed, list_images
 from lumen_store.converters.images.layouts import check_layout
 from lumen_store.converters.images.options import FolderOptions
 from lumen_store.converters.images.rows import File, FileBlock, FileRows
-from lumen_store.converters.images.templates import Locator, Template, require_seekable, roles_of
+from lumen_store.converters.images.templates import Locator, Template, require_seekable, roles_of, stem_of
 from lumen_store.converters.inputs.archives import Absent, Blob, InCompressedTar, ListedFile
 from lumen_store.converters.inputs.files import printable
 from lumen_store.converters.options import spelled
@@ -32,14 +32,16 @@ _SPREAD_SAMPLES = 32
 class ImageSource(FileRows):
     """Images as `image`, with `label` and `split` from their folders, and `path`. The options: docs/images.md."""
 
+    column = "image"
+
     def __init__(self, paths: Sequence[Path], options: FolderOptions) -> None:
         check_layout(options.layout)
         cell_maker = CellMaker(options)
-        asked = roles_of(masks=options.masks, files=options.files)
-        templates = {name: _checked(name, Template(text)) for name, (_, text) in asked.items()}
-        self._found = found = list_images(paths, options.layout, templates)
+        asked = roles_of(options)
+        templates = {name: _checked(name, Template(text), self.column) for name, (_, text) in asked.items()}
+        self._found = found = list_images(paths, options.layout, templates, self.column)
         self._templates = found.templates
-        roles = {"image": "images"} | {name: role for name, (role, _) in asked.items()}
+        roles = {self.column: f"{self.column}s"} | {name: role for name, (role, _) in asked.items()}
         super().__init__(os.path.join(found.root, ""), roles, cell_maker, {})
         self._locators = {name: Locator(one, found.bases[name]) for name, one in self._templates.items()}
         self._labels = {name: value for value, name in enumerate(found.classes)}
@@ -94,7 +96,7 @@ class ImageSource(FileRows):
             files, places = list(map(self._files, images)), np.array(list(map(self._split_and_label, images)))
             columns = {"label": places[:, 1]} if self._labels else {}
             columns |= {"split": places[:, 0].astype(np.int8)} if self._splits else {}
-            yield FileBlock(files, columns | {"path": [row["image"].name for row in files]})
+            yield FileBlock(files, columns | {"path": [row[self.column].name for row in files]})
 
     def _samples(self) -> Generator[dict[str, File]]:
         images = self._found.images
@@ -104,11 +106,11 @@ class ImageSource(FileRows):
 
     def _files(self, image: Placed) -> dict[str, File]:
         own = image.file
-        files = {"image": File(printable(own.path), own.blob, own.size)}
+        files = {self.column: File(printable(own.path), own.blob, own.size)}
         for name, template in self._templates.items():
             path = self._path_of(template, image)
             files[name] = File(
-                f"{printable(path)} (for {files['image'].name})", self._attached(name, path, own)
+                f"{printable(path)} (for {files[self.column].name})", self._attached(name, path, own)
             )
         return files
 
@@ -125,7 +127,7 @@ class ImageSource(FileRows):
     def _path_of(self, template: Template, image: Placed) -> str:
         folder, name = posixpath.split(image.file.path)
         values = (
-            posixpath.splitext(name)[0],
+            stem_of(name),
             name,
             folder or ".",
             image.place.split_folder or ".",
@@ -136,14 +138,20 @@ class ImageSource(FileRows):
         return next((place for place in places if place in self._found.attached), path)
 
 
+class ArraySource(ImageSource):
+    """The same for .npy, NIfTI, TIFF and sound files, as `array`."""
+
+    column = "array"
+
+
 def _place_in_archive(image: Placed) -> tuple[str, int]:
     blob = image.file.blob
     return (blob.path, blob.offset) if isinstance(blob, InCompressedTar) else ("", 0)
 
 
-def _checked(name: str, template: Template) -> Template:
-    if name in ("image", "label", "split", "path"):
-        raise InputError(f"A folder of images has its own column {name!r}. Give the new one another name.")
+def _checked(name: str, template: Template, column: str) -> Template:
+    if name in (column, "label", "split", "path"):
+        raise InputError(f"A folder of {column}s has its own column {name!r}. Give the new one another name.")
     if unknown := [field for field in template.fields if field not in _FIELDS]:
         raise InputError(
             f"The path {template.text!r} has {{{unknown[0]}}}. For a folder, the names are {listing(_FIELDS)}."

@@ -51,15 +51,16 @@ class TableFiles(FileRows):
         options: NamedFileOptions,
     ) -> None:
         cell_maker = CellMaker(options)
-        asked = roles_of(images=options.images, masks=options.masks, files=options.files)
+        asked = roles_of(options)
         self._templates = {name: Template(text) for name, (_, text) in asked.items()}
         self._make_table, self._table_options = table, table_options
         self._read_table()
         guessed = {}
-        if not options.images:
+        if not (options.images or options.arrays):
             used = {field.removesuffix(".bytes") for one in self._templates.values() for field in one.fields}
             for name in (name for name in file_structs(self._info.columns) if name not in used):
-                asked[name] = "masks" if is_for_masks(name) else "images", ""
+                role = "arrays" if options.sample_rate else "images"
+                asked[name] = "masks" if is_for_masks(name) else role, ""
                 guessed[name] = f"{{{name}}}"
                 self._templates[name] = Template(guessed[name])
         self._where = str(sources[0]) if len(sources) == 1 else "The table"
@@ -81,7 +82,9 @@ class TableFiles(FileRows):
         }
         self._read_spellings()
         self._sources = sources
-        self._locators: dict[str, Locator] = {}
+        splits = self._table.splits if isinstance(self._table, TableDriver) else {}
+        self._parts = {path: part for path, part in splits.items() if part}
+        self._locators: dict[tuple[str, str | None], Locator] = {}
 
     def _read_table(self) -> None:
         options = self._table_options
@@ -209,14 +212,19 @@ class TableFiles(FileRows):
                         row.update(
                             {name: text.strip() for name, text in texts.items() if row[name] is not None}
                         )
+                parts = (
+                    _values(self._info.columns["split"], batch["split"])
+                    if self._parts
+                    else [None] * len(rows)
+                )
                 files = [
-                    {name: self._file(name, row, f"data row {number:,}") for name in self._templates}
-                    for number, row in enumerate(rows, first_row)
+                    {name: self._file(name, row, part, f"data row {number:,}") for name in self._templates}
+                    for number, (row, part) in enumerate(zip(rows, parts, strict=True), first_row)
                 ]
                 first_row += len(files)
                 yield FileBlock(files, {new: batch[name] for name, new in kept.items()})
 
-    def _file(self, name: str, row: Mapping[str, Any], place: str) -> File:
+    def _file(self, name: str, row: Mapping[str, Any], part: str | None, place: str) -> File:
         if column := self._embedded.get(name):
             if row[column]:
                 return loaded(f"{place}, column {name!r}", row[column])
@@ -227,22 +235,22 @@ class TableFiles(FileRows):
             path = None if any(value in (None, "") for value in values.values()) else template.filled(values)
         if not path:
             return File(f"{place}, column {name!r}", Absent("the row names no file"))
-        return File(f"{place}: {path}", self._locator(name).blob(path, f"{self._where}, {place}"))
+        return File(f"{place}: {path}", self._locator(name, part).blob(path, f"{self._where}, {place}"))
 
-    def _locator(self, name: str) -> Locator:
-        if name not in self._locators:
-            folders = sorted({os.path.dirname(os.path.abspath(path)) for path in self._sources}) or [
-                os.getcwd()
-            ]
+    def _locator(self, name: str, part: str | None) -> Locator:
+        """Paths start at the folder of the tables that hold the row's split."""
+        if (name, part) not in self._locators:
+            sources = [path for path in self._sources if self._parts.get(path) == part]
+            folders = sorted({os.path.dirname(os.path.abspath(path)) for path in sources}) or [os.getcwd()]
             if len(folders) > 1 and not os.path.isabs(self._templates[name].folder):
                 raise InputError(
                     f"Paths start at the table's folder, but its files lie in {listing(folders, most=3)}. "
                     "Convert each by itself, or start the path with its whole folder."
                 )
             # In a cache such as Hugging Face's, the table and its files are all links into one other folder.
-            linked = [os.path.dirname(os.path.realpath(path)) for path in self._sources[:1]]
-            self._locators[name] = Locator(self._templates[name], folders[0], linked)
-        return self._locators[name]
+            linked = [os.path.dirname(os.path.realpath(path)) for path in sources[:1]]
+            self._locators[name, part] = Locator(self._templates[name], folders[0], linked)
+        return self._locators[name, part]
 
 
 def _values(column: Column, cells: Any) -> list[Any]:

@@ -11,16 +11,18 @@ from functools import cached_property
 from pathlib import Path
 from string import Formatter
 
+from lumen_store.converters.images.options import FileOptions
 from lumen_store.converters.inputs.archives import Absent, Blob, InCompressedTar, OnDisk, is_archive, members
 from lumen_store.core.errors import InputError
 
-ROLES = ("images", "masks", "files")
+ROLES = ("images", "arrays", "masks", "files")  # A mask is read after what it covers.
 
 
-def roles_of(**options: object) -> dict[str, tuple[str, str]]:
-    """Return each column that `images`, `masks` and `files` ask for, with that option's name and its value."""
+def roles_of(options: FileOptions) -> dict[str, tuple[str, str]]:
+    """Return each column that one of the options in `ROLES` asks for, with that option's name and its value."""
     found: dict[str, tuple[str, str]] = {}
-    for role, given in options.items():
+    for role in ROLES:
+        given = options.given().get(role)
         if given is None:
             continue
         if not isinstance(given, Mapping) or not all(
@@ -85,6 +87,11 @@ class Template:
         return re.compile(
             text.replace(f"{folders}/", "(?:.*/)?").replace(folders, ".*").replace(name, "[^/]*")
         )
+
+
+def stem_of(path: str) -> str:
+    """Return a file's name without its suffix, which may be `.nii.gz`."""
+    return posixpath.splitext(posixpath.basename(path).removesuffix(".gz"))[0]
 
 
 def _escaped(text: str) -> str:

@@ -47,23 +47,16 @@ def _samples(found: Iterator[ListedFile]) -> Iterator[tuple[str, list[ListedFile
 def is_shard(path: Path) -> bool:
     """Say whether an archive starts with samples of several files, and not with images in class folders."""
     with closing(members(path)) as found:
-        first = [
-            [_key_and_ending(one)[1] for one in sample]
-            for _, sample in islice(_samples(islice(found, 64)), 3)
-        ]
+        first = [[_key_and_ending(one)[1] for one in sample] for _, sample in _samples(islice(found, 64))]
+    # Any sample may lack a file, so three whole ones are enough, or most of a few.
+    return path.suffix.lower() != ".zip" and 2 * sum(map(_is_sample, first)) > min(len(first), 5)
+
+
+def _is_sample(endings: Sequence[str]) -> bool:
+    if len(endings) < 2 or any(re.match(r"\d+\.", one) for one in endings):
+        return False
     telling = (*_LABELS, *_TEXTS, "npy", "npz", "pth", "pyd")
-    return (
-        path.suffix.lower() != ".zip"
-        and bool(first)
-        and all(
-            len(endings) > 1
-            and not any(re.match(r"\d+\.", one) for one in endings)
-            and (
-                any(one in telling for one in endings) or all(has_image_suffix(f".{one}") for one in endings)
-            )
-            for endings in first
-        )
-    )
+    return any(one in telling for one in endings) or all(has_image_suffix(f".{one}") for one in endings)
 
 
 class WebDatasetSource(FileRows):
@@ -76,7 +69,7 @@ class WebDatasetSource(FileRows):
         self._shards = [path for path in found if is_archive(path)]
         self._notes = unread((path for path in found if path not in set(self._shards)), "shards")
         self._survey(paths[0])
-        self._name_columns(roles_of(images=options.images, masks=options.masks, files=options.files))
+        self._name_columns(roles_of(options))
         super().__init__("", self._roles, cell_maker, self._guessed)
         self._places = self._places_of_folders(options.layout, paths[0])
         self._parts = dict(zip(self._shards, splits_of(self._shards, options.splits), strict=True))

@@ -27,7 +27,8 @@ from lumen_store.core.limits import MAX_CELL_BYTES
 from lumen_store.core.sizes import SIZES
 
 _ZIP_HEADER = struct.Struct("<26xHH")  # It ends with the lengths of the name and of the extra field.
-_ENCRYPTED = 1
+_ENCRYPTED, _UTF_8 = 1, 0x800
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 
 
 class Blob(Protocol):
@@ -165,9 +166,22 @@ def members(path: Path) -> Generator[ListedFile]:
     with intact(path), zipfile.ZipFile(path) as archive:
         listed = archive.infolist()
     for one in listed:
-        name = one.filename.replace("\\", "/")
+        if one.compress_type not in _ZIP_METHODS and not one.flag_bits & _ENCRYPTED:
+            raise InputError(
+                f"{path} is compressed in a way that Python can't read, such as the Deflate64 of Windows. "
+                "Unpack it, and convert the folder."
+            )
+        name = _name_of(one).replace("\\", "/")
         if not name.endswith("/"):
             yield ListedFile(_tidy(name), one.file_size, InZip(str(path.absolute()), one))
+
+
+def _name_of(member: zipfile.ZipInfo) -> str:
+    """Many writers use UTF-8 and don't say so. A name in the old code page is hardly ever valid UTF-8."""
+    try:
+        return member.filename if member.flag_bits & _UTF_8 else member.filename.encode("cp437").decode()
+    except UnicodeError:
+        return member.filename
 
 
 def _tidy(name: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lumen_store.converters.options import SplitOptions
+from lumen_store.converters.options import SplitOptions, spelled
 from lumen_store.converters.run.aside import was_begun
 from lumen_store.converters.run.checkpoints import Checkpoints
 from lumen_store.converters.run.fitting import as_listed, read_as_stored, wider_columns
@@ -51,6 +51,12 @@ class Append(Destination):
     def begin(self) -> Tally:
         self._describe()
         job, manifest = self.job, self._manifest
+        rates = manifest.attrs.get("sample_rate"), job.info.attrs.get("sample_rate")
+        if all(rates) and rates[0] != rates[1]:
+            raise InputError(
+                f"{job.settings.dest} has sound at {rates[0]} Hz, and the new rows at {rates[1]} Hz. "
+                f"Convert their files with {spelled('sample_rate', rates[0])}."
+            )
         asked_types = self._asked.dtypes if isinstance(self._asked, TableOptions) else None
         self._wider = wider_columns(job.settings.dest, manifest, job.info, asked_types or ())
         place = f"{writable_path(job.settings.dest)}.lumen-append.zarr"

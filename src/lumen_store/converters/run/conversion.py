@@ -1,7 +1,7 @@
 """`convert`: checks its arguments, and gives a driver and a destination to the loop."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -35,6 +35,8 @@ def convert(
     append: bool = False,
     resume: bool = False,
     classes: Classes | None = None,
+    attrs: Mapping[str, object] | None = None,
+    on_error: str | None = None,
     **options: object,
 ) -> ConvertReport:
     r"""Convert a dataset into a new store, which appears only when it is complete; or append it to one.
@@ -47,7 +49,7 @@ def convert(
         dest: The store: `.zarr`, `.h5` or `.hdf5`. With a `*` in it, many stores, each of which one worker of
             the executor writes; `open` takes the same pattern.
         kind: What the paths hold, where it should not be recognised: `"csv"`, `"excel"`, `"json"`,
-            `"jsonl"`, `"parquet"`, `"arrow"`, `"iris"`, `"images"`, `"webdataset"`,
+            `"jsonl"`, `"parquet"`, `"arrow"`, `"iris"`, `"images"`, `"arrays"`, `"coco"`, `"webdataset"`,
             `"idx"`, `"cifar10"`, `"npy"`, `"cw"` or `"store"`.
         compression: `None`, `"lz4"`, `"zstd"`, `"gzip"`, or a dict of them by column.
         overwrite: Replace a store at `dest`.
@@ -61,6 +63,9 @@ def convert(
             saves its work only with this, as it then writes its rows twice.
         classes: By column, its classes in order. Text, whole numbers or other classes are matched to them by name;
             where no name is a numeral, a whole number is a class's number.
+        attrs: The new store's attributes, as JSON. They go over any that the source has.
+        on_error: With `"skip"`, a row is left out, and listed in the report, if its file can't be read or a `map`
+            raises for it. The default is `"raise"`.
         options: Those of the source's kind, such as `label` for a table or `size` for images. Any other is an
             error, which lists the kind's options.
 
@@ -74,6 +79,12 @@ def convert(
     """
     if append and overwrite:
         raise InputError(f"Pass {spelled('append', True)} or {spelled('overwrite', True)}, not both.")
+    if on_error not in (None, "raise", "skip"):
+        raise InputError(f"on_error={on_error!r} must be one of 'raise', 'skip'.")
+    if attrs is not None and (append or not isinstance(attrs, Mapping)):
+        raise InputError(
+            'attrs= must be a dict, and is for a new store. Change a store\'s with Writer(mode="append").'
+        )
     if append:
         our_store(dest)
     elif not is_pattern(dest):
@@ -81,7 +92,7 @@ def convert(
     check_executor(executor)
     check_compression(compression)
     try:
-        request = identify(source, kind, options)
+        request = identify(source, kind, options | ({"on_error": "skip"} if on_error == "skip" else {}))
         for place in [dest, *matches(dest)] if is_pattern(dest) else [dest]:
             _check_apart(_read_paths(request), place)
         if isinstance(executor, ThreadPoolExecutor) and request.has_users_code and not thread_safe:
@@ -90,6 +101,7 @@ def convert(
             dest=os.fspath(dest),
             compression=compression,
             classes=checked(classes, options.get("label")),
+            attrs=attrs or {},
             overwrite=overwrite,
             resume=resume,
             progress=progress,

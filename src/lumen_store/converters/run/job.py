@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -34,6 +34,7 @@ class ConvertSettings:
     dest: str
     compression: Compressions
     classes: Classes
+    attrs: Mapping[str, object]
     overwrite: bool
     resume: bool
     progress: bool
@@ -82,7 +83,8 @@ class Job:
         with progress_bar(self.settings.progress, "Reading the source", None):
             self._described = self.driver.describe()
         check_column_count(len(self._described.columns), self.settings.dest)
-        self.info = with_classes(self._described, self.settings.classes)
+        info = with_classes(self._described, self.settings.classes)
+        self.info = replace(info, attrs={**info.attrs, **self.settings.attrs})
 
     def widen(self, guess: Guess) -> None:
         """Give the driver the arguments of a `WrongGuess`, from this run or an earlier one."""

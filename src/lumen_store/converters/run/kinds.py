@@ -55,6 +55,8 @@ KINDS = {
     "excel": Kind("tables.excel:ExcelSource", "tables.options:ExcelOptions", (".xlsx", ".xlsm")),
     "iris": Kind("tables.iris:IrisSource"),
     "images": Kind("images.source:ImageSource", "images.options:FolderOptions"),
+    "arrays": Kind("images.source:ArraySource", "images.options:FolderOptions"),
+    "coco": Kind("images.coco:CocoSource", "images.options:CocoOptions"),
     "webdataset": Kind("images.webdataset:WebDatasetSource", "images.options:ShardOptions"),
     "idx": Kind("arrays.idx:IdxSource"),
     "cifar10": Kind("arrays.cifar:CifarSource"),

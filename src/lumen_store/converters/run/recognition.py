@@ -2,6 +2,7 @@
 
 import glob
 import json
+import mmap
 import os
 import re
 from collections import Counter
@@ -13,6 +14,7 @@ from pathlib import Path
 from lumen_store.converters.arrays.cifar import has_cifar_name
 from lumen_store.converters.arrays.idx import has_idx_magic, has_idx_name
 from lumen_store.converters.datasets.known import NAMES
+from lumen_store.converters.images.arrays import has_array_suffix
 from lumen_store.converters.inputs import archives, files
 from lumen_store.converters.options import spelled
 from lumen_store.converters.run.kinds import KINDS
@@ -20,12 +22,14 @@ from lumen_store.core.errors import FormatError, InputError, NotFoundError
 from lumen_store.core.schema import listing
 from lumen_store.format import detect
 from lumen_store.format.address import natural
+from lumen_store.format.split_names import split_name
 
 _BY_SUFFIX = {suffix: name for name, kind in KINDS.items() for suffix in kind.suffixes}
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz|zstd?|zip)$")
 _DOCUMENTS = (".ods", ".xlsb", ".numbers", ".docx", ".pptx")  # Zip archives, which may hold pictures.
 _UNREAD_SHEETS = (".xls", ".ods", ".xlsb", ".numbers")
 _JSON_ROWS = re.compile(rb"\s*(\[\s*\{|\{.*\}\s*\n\s*\{)")  # An array of objects, or one on each line.
+_COCO_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"(info|licenses|images|annotations|categories|type)"')
 _HEAD_BYTES = 1 << 16  # Enough for the header of a wide table.
 _CENSUS = 250  # Files of a folder that vote on its kind.
 _REFUSALS = {
@@ -76,7 +80,38 @@ def recognise(paths: list[Path]) -> str:
     if len(found) > 1:
         examples = ", ".join(f"{path} is {kind}" for kind, path in found.items())
         raise InputError(f"The sources must be of one kind, but {examples}.")
-    return next(iter(found))
+    kind = next(iter(found))
+    if kind == "npy" and _are_samples(files.files_in(paths)):
+        return "arrays"
+    return kind
+
+
+def _are_samples(found: Sequence[Path]) -> bool:
+    """Say whether .npy files are a row each, being in class folders or numbered. Otherwise each is a column."""
+    arrays = [file for file in found if file.suffix.lower() == ".npy"]
+    folders = {file.parent for file in arrays}
+    are_in_classes = len(folders) > 1 and not all(split_name(folder.name) for folder in folders)
+    return are_in_classes or (len(arrays) > 2 and all(re.search(r"\d", file.stem) for file in arrays))
+
+
+def metadata_tables(folder: Path, kind: str) -> tuple[list[Path], int]:
+    """Return the tables of a Hugging Face folder of images or arrays, and how many such files it holds."""
+    found = [
+        *folder.glob("metadata.*"),
+        *sorted(folder.glob("*/metadata.*")),
+        *sorted(folder.glob("data/*/metadata.*")),
+    ]
+    tables = [one for one in found if one.suffix in (".csv", ".jsonl") and b"file_name" in _text_head(one)]
+    if not tables:
+        return [], 0
+    samples = [file for file in files.files_in([folder]) if _file_kind(file) == kind]
+    described = {table.parent for table in tables}
+    if other := next((file for file in samples if described.isdisjoint(file.parents)), None):
+        raise InputError(
+            f"{tables[0]} describes its folder, but {other} has no such table, and would be left out. Give each "
+            f"folder one, convert them one by one, or go by the folders alone with {spelled('layout')}."
+        )
+    return tables, len(samples)
 
 
 def files_of_kind(paths: list[Path], kind: str) -> tuple[list[Path], list[str]]:
@@ -177,12 +212,17 @@ def _file_kind(file: Path) -> str | None:
         return "parquet"
     if head.startswith(b"ARROW1\0\0"):
         return "arrow"
-    if head.startswith(b"\x93NUMPY") or (head.startswith(b"PK\x03\x04") and b".npy" in head):
+    is_npz = head.startswith(b"PK\x03\x04") and b".npy" in head and not name.endswith(".zip")
+    if head.startswith(b"\x93NUMPY") or is_npz:
         return "npy"
-    if has_idx_name(name) and not by_name:
+    return by_name or _sample_kind(file)
+
+
+def _sample_kind(file: Path) -> str | None:
+    if has_idx_name(file.name.lower().removesuffix(".gz")):
         return "idx"
-    if by_name:
-        return by_name
+    if has_array_suffix(file.name):
+        return "arrays"
     from lumen_store.images.pixels import is_image
 
     return "images" if is_image(str(file)) else None
@@ -197,13 +237,30 @@ def _archive_kind(file: Path) -> str | None:
     if is_shard(file):
         return "webdataset"
     with closing(archives.members(file)) as members:
-        return "images" if any(has_image_suffix(one.path) and not one.is_hidden for one in members) else None
+        named = (one.path for one in members if not one.is_hidden)
+        first = list(
+            islice((one for one in named if has_image_suffix(one) or has_array_suffix(one)), _CENSUS)
+        )
+    arrays = [Path(one) for one in first if has_array_suffix(one)]
+    if 2 * len(arrays) <= len(first):
+        return "images" if first else None
+    are_columns = all(one.suffix == ".npy" for one in arrays) and not _are_samples(arrays)
+    return "npy" if are_columns and files.is_zip(file) else "arrays"
+
+
+def _is_coco(file: Path) -> bool:
+    if file.suffix.lower() != ".json" or not _COCO_START.match(files.first_bytes(file)):
+        return False
+    with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        return all(text.find(key) >= 0 for key in (b'"images"', b'"file_name"', b'"categories"'))
 
 
 def _named_kind(file: Path) -> str:
     """Return the kind of a file that was asked for by name, and so must be data."""
     if detect(file):
         return "store"
+    if _is_coco(file):
+        return "coco"
     return _file_kind(file) or _archive_kind(file) or _text_kind(file)
 
 
@@ -240,7 +297,7 @@ def _folder_kind(folder: Path) -> str:
     )
     kinds = {file: _file_kind(file) for file in visible}
     votes = Counter(filter(None, kinds.values())).most_common(2)
-    if not votes or votes[0][0] != "images":
+    if not votes or votes[0][0] not in ("images", "arrays"):
         packed = ((file, _archive_kind(file)) for file, kind in kinds.items() if not kind)
         archive, kind = next(((file, kind) for file, kind in packed if kind), (None, None))
         if archive and votes:

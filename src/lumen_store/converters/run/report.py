@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lumen_store.converters.source import Skipped
 from lumen_store.core.schema import Column
+from lumen_store.core.terminal import plain
 from lumen_store.output import markup
 
 _SKIPS_SHOWN = 10
@@ -52,7 +53,7 @@ class ConvertReport:
                 if more := sum(skip.count for skip in skips[_SKIPS_SHOWN:]):
                     lines.append(f"  and {more:,} more: {reason}")
         lines += [f"Missing values in {name!r}: {count:,}." for name, count in self.missing.items()]
-        return "\n".join(lines + [f"Note: {note}" for note in self.notes])
+        return "\n".join(map(plain, lines + [f"Note: {note}" for note in self.notes]))
 
     def _repr_html_(self) -> str:
         headline, *rest = str(self).split("\n")

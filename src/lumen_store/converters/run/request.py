@@ -15,7 +15,13 @@ from lumen_store.converters.images.options import NamedFileOptions
 from lumen_store.converters.inputs.files import file_provenance
 from lumen_store.converters.options import Options, flags_of
 from lumen_store.converters.run.kinds import ALL_KINDS, KINDS
-from lumen_store.converters.run.recognition import expand, files_of_kind, recognise, require_one_format
+from lumen_store.converters.run.recognition import (
+    expand,
+    files_of_kind,
+    metadata_tables,
+    recognise,
+    require_one_format,
+)
 from lumen_store.converters.source import Source
 from lumen_store.converters.tables.options import TableOptions
 from lumen_store.core.errors import InputError
@@ -73,7 +79,9 @@ class Request:
         if isinstance(self.options, TableOptions) and self.file_options.given():
             from lumen_store.converters.images.table import TableFiles  # Pillow is slow to import.
 
-            return TableFiles(make, self.options, self.files, self.file_options)
+            return TableFiles(
+                make, self.options, self.files, replace(self.file_options, on_error=self.options.on_error)
+            )
         return make(self.options)
 
     def provenance(self) -> dict[str, object]:
@@ -87,10 +95,24 @@ def identify(source: object, kind: str | None, options: Mapping[str, object]) ->
         raise InputError(f"kind={kind!r} must be one of {listing(KINDS, most=len(KINDS))}.")
     names = [source] if isinstance(source, str | os.PathLike) else source
     if isinstance(names, list | tuple) and all(isinstance(name, str | os.PathLike) for name in names):
-        return _of_names(list(map(os.fspath, names)), kind, options).with_options(options)
+        request = _of_names(list(map(os.fspath, names)), kind, options)
+        return _by_metadata(request, options) or request.with_options(options)
     if kind is not None:
         raise InputError(f"kind={kind!r} applies to paths, not to a {type(source).__name__}.")
     return _of_object(source, options).with_options(options)
+
+
+def _by_metadata(request: Request, options: Mapping[str, object]) -> Request | None:
+    """Return the request for a folder whose tables name its files, as those of Hugging Face do."""
+    role, paths = request.kind, request.paths
+    if role not in ("images", "arrays") or "layout" in options or len(paths) > 1 or not paths[0].is_dir():
+        return None
+    tables, count = metadata_tables(paths[0], role)
+    if not tables:
+        return None
+    note = f"The folder holds {count:,} {role}. Its rows are those that {tables[0].name} lists."
+    by_tables = Request(recognise(tables), tables, paths, tables, [note])
+    return by_tables.with_options({role: {role.removesuffix("s"): "{file_name}"}, **options})
 
 
 def _of_object(source: object, options: Mapping[str, object]) -> Request:
@@ -104,7 +126,7 @@ def _of_object(source: object, options: Mapping[str, object]) -> Request:
     if isinstance(source, tuple(getattr(datasets, name, ()) for name in ("Dataset", "DatasetDict"))):
         return Request("arrow", source)
     # Only the table options need Arrow, whose two passes cost a copy on disk.
-    kind_of_arrays = "arrow" if options else "dataset"
+    kind_of_arrays = "arrow" if options.keys() - {"on_error"} else "dataset"
     if is_cube(source):
         if "decode_cf" in options:
             return Request("xarray", source)
