@@ -1,6 +1,7 @@
 import os
 import struct
 import unicodedata
+import zipfile
 import zlib
 
 import numpy as np

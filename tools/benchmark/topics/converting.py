@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from benchmark.race import FORMATS, Bench, Case, Race, Rival, each
 from benchmark.rows import CLASSES, Rows
 
 TABLE_BLOCK_ROWS = 50_000
+SAMPLE_RATE = 16_000
 
 
 def _destinations(bench: Bench) -> dict[str, Path]:
@@ -80,19 +81,21 @@ def json_array(bench: Bench) -> Race:
     return Race(each(paths, converted, _table(bench, count, ".json"), count, label="kind"), [lines], rounds=2)
 
 
-def decoded(folder: Path, library: str) -> Iterator[float]:
-    """Decode each file to an array, on all cores, and keep nothing."""
-    import simplejpeg
+def by_pillow(file: Path) -> np.ndarray:
     from PIL import Image
 
-    def by_pillow(file: Path) -> np.ndarray:
-        with Image.open(file) as image:
-            return np.asarray(image)
+    with Image.open(file) as image:
+        return np.asarray(image)
 
-    def by_simplejpeg(file: Path) -> np.ndarray:
-        return simplejpeg.decode_jpeg(file.read_bytes())
 
-    decode = by_pillow if library == "Pillow" else by_simplejpeg
+def by_simplejpeg(file: Path) -> np.ndarray:
+    import simplejpeg
+
+    return simplejpeg.decode_jpeg(file.read_bytes())
+
+
+def decoded(folder: Path, decode: Callable[[Path], np.ndarray]) -> Iterator[float]:
+    """Decode each file to an array, on all cores, and keep nothing."""
     files = machine.files(folder)
 
     def work(core: int) -> int:
@@ -105,14 +108,69 @@ def jpeg_to_pixels(bench: Bench) -> Race:
     count = bench.size(4000, least=24)
     folder = pictures.jpegs(bench, (224, 224), count)
     rivals = [
-        Rival("Pillow decoding alone", partial(decoded, folder, "Pillow"), 0.8),
-        Rival("simplejpeg decoding alone", partial(decoded, folder, "simplejpeg")),
+        Rival("Pillow decoding alone", partial(decoded, folder, by_pillow), 0.8),
+        Rival("simplejpeg decoding alone", partial(decoded, folder, by_simplejpeg)),
     ]
     return Race(each(_destinations(bench), converted, folder, count), rivals, rounds=3)
+
+
+def write_scans(folder: Path, count: int) -> None:
+    """Write a noisy ball in a dark volume, as an MRI of a head is. Its first axis runs left, as most do."""
+    import nibabel
+
+    folder.mkdir()
+    rng = np.random.default_rng(0)
+    radius = np.sqrt(sum(axis**2 for axis in np.ogrid[-1:1:240j, -1:1:240j, -1:1:155j]))
+    values = ((radius < 0.9) * (900 - 500 * radius + rng.normal(0, 20, radius.shape))).astype(np.int16)
+    nibabel.Nifti1Image(values, np.diag([-1, 1, 1, 1])).to_filename(folder / "0.nii.gz")
+    for number in range(1, count):
+        shutil.copy(folder / "0.nii.gz", folder / f"{number}.nii.gz")
+
+
+def write_sounds(folder: Path, count: int) -> None:
+    """Write noisy tones of 2 to 8 seconds, at 44,100 Hz."""
+    import soundfile
+
+    folder.mkdir()
+    rng = np.random.default_rng(0)
+    wave = np.sin(np.arange(8 * 44_100) / 20) / 4 + rng.normal(0, 0.01, 8 * 44_100)
+    for number in range(count):
+        soundfile.write(folder / f"{number}.flac", wave[: rng.integers(2 * 44_100, len(wave))], 44_100)
+
+
+def scan_of(file: Path) -> np.ndarray:
+    import nibabel
+
+    return np.asarray(nibabel.load(file).dataobj)
+
+
+def sound_of(file: Path) -> np.ndarray:
+    import soundfile
+    import soxr
+
+    return soxr.resample(*soundfile.read(file, dtype="float32"), SAMPLE_RATE)
+
+
+def nifti(bench: Bench) -> Race:
+    count = bench.size(32, least=4)
+    folder = machine.warm(bench.kept(f"scans-{count}", partial(write_scans, count=count)))
+    rival = Rival("nibabel decoding alone", partial(decoded, folder, scan_of), 0.8)
+    return Race(each(_destinations(bench), converted, folder, count), [rival], rounds=3)
+
+
+def flac(bench: Bench) -> Race:
+    count = bench.size(400, least=8)
+    folder = machine.warm(bench.kept(f"sounds-{count}", partial(write_sounds, count=count)))
+    rival = Rival("soundfile and soxr alone", partial(decoded, folder, sound_of), 0.8)
+    return Race(
+        each(_destinations(bench), converted, folder, count, sample_rate=SAMPLE_RATE), [rival], rounds=3
+    )
 
 
 CASES = [
     Case("csv", "Converting CSV", csv, published=True),
     Case("json-array", "Converting a JSON array", json_array),
     Case("jpeg-to-pixels", "Converting JPEG to pixels", jpeg_to_pixels, published=True),
+    Case("nifti", "Converting NIfTI", nifti),
+    Case("flac", "Converting FLAC, with resampling", flac),
 ]

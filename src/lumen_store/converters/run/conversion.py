@@ -77,18 +77,9 @@ def convert(
         >>> ls.open("pets.zarr").columns["pet"].classes
         ('cat', 'dog')
     """
-    if append and overwrite:
-        raise InputError(f"Pass {spelled('append', True)} or {spelled('overwrite', True)}, not both.")
     if on_error not in (None, "raise", "skip"):
         raise InputError(f"on_error={on_error!r} must be one of 'raise', 'skip'.")
-    if attrs is not None and (append or not isinstance(attrs, Mapping)):
-        raise InputError(
-            'attrs= must be a dict, and is for a new store. Change a store\'s with Writer(mode="append").'
-        )
-    if append:
-        our_store(dest)
-    elif not is_pattern(dest):
-        check_destination(dest, overwrite)
+    _check_place(dest, attrs, append=append, overwrite=overwrite)
     check_executor(executor)
     check_compression(compression)
     try:
@@ -114,10 +105,26 @@ def convert(
     except LumenStoreError:
         raise
     except OSError as error:
+        notes = getattr(error, "__notes__", ())
+        if any(note.startswith("It was raised for") for note in notes):  # By a function of the user's.
+            raise
         failure = StorageError(f"{dest} was not written: {error}")
-        for note in getattr(error, "__notes__", ()):
+        for note in notes:
             failure.add_note(note)
         raise failure from error
+
+
+def _check_place(dest: Address, attrs: object, *, append: bool, overwrite: bool) -> None:
+    if append and overwrite:
+        raise InputError(f"Pass {spelled('append', True)} or {spelled('overwrite', True)}, not both.")
+    if attrs is not None and (append or not isinstance(attrs, Mapping)):
+        raise InputError(
+            'attrs= must be a dict, and is for a new store. Writer(mode="append") changes those of a store.'
+        )
+    if append:
+        our_store(dest)
+    elif not is_pattern(dest):
+        check_destination(dest, overwrite)
 
 
 def _read_paths(request: Request) -> Sequence[Path]:
