@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Annotated, Self, get_args, get_type_hints
+from typing import Annotated, Any, Self, get_args, get_type_hints
 
 from lumen_store.format.split_names import Splits
 
@@ -46,7 +46,7 @@ class Options:
     ] = None
 
     @classmethod
-    def of(cls, given: Mapping[str, object]) -> Self:
+    def of(cls, given: Mapping[str, Any]) -> Self:
         """Return the record with these options, by name."""
         return cls(**given)
 

@@ -278,7 +278,7 @@ def _on_ground(image: Image.Image) -> Image.Image:
     """Lay an image over white, as viewers do; or over black, if white is all that it shows."""
     alpha = image.getchannel("A")
     on_white = Image.composite(image.convert("RGB"), Image.new("RGB", image.size, "white"), alpha)
-    return alpha.convert("RGB") if np.min(on_white) == 255 else on_white
+    return alpha.convert("RGB") if np.asarray(on_white).min() == 255 else on_white
 
 
 def common_mode(first: str, second: str) -> str | None:

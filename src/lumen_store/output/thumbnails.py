@@ -34,7 +34,7 @@ def looks_like_picture(cell: Array | bytes, channel_axis: int | None) -> bool:
         return pixels.is_image(io.BytesIO(cell))
     if cell.ndim < 2 or not cell.size or cell.dtype.kind not in "biuf":
         return False
-    return min(_plane(cell, channel_axis).shape[:2]) >= _SMALLEST_SIDE
+    return all(side >= _SMALLEST_SIDE for side in _plane(cell, channel_axis).shape[:2])
 
 
 def _plane(cell: Array, channel_axis: int | None) -> Array:
@@ -45,9 +45,11 @@ def _plane(cell: Array, channel_axis: int | None) -> Array:
         return cell
     if channel_axis is None:
         channel_axis = next((axis for axis in (2, 0) if cell.shape[axis] <= _MOST_CHANNELS), None)
-    if channel_axis is None:  # The slices lie along the shorter of the outer axes.
-        axis = 0 if cell.shape[0] < cell.shape[2] and cell.shape[1] == cell.shape[2] else 2
-        return cell.take(cell.shape[axis] // 2, axis)
+    if (
+        channel_axis is None
+    ):  # A scan's slices lie along its last axis, and a stack's square pages along its first.
+        is_stack = len(cell) < cell.shape[1] == cell.shape[2]
+        return cell[len(cell) // 2] if is_stack else cell[..., cell.shape[2] // 2]
     cell = np.moveaxis(cell, channel_axis, 2)
     if cell.shape[2] == 1:
         return cell[..., 0]

@@ -122,7 +122,11 @@ def test_sound_inside_a_table_is_decoded(tmp_path):
 def test_a_tiff_image_keeps_all_its_bands_and_bits(tmp_path, dtype, bands):
     values = (np.arange(-60, 30 * bands - 60) * 1.1).astype("i8" if dtype != "f8" else dtype).astype(dtype)
     values = values.reshape(5, 6, bands).squeeze()
-    how = {"photometric": "rgb", "extrasamples": [0] * (bands - 3)} if bands > 1 else {}
+    how = (
+        {"photometric": "rgb", "planarconfig": "contig", "extrasamples": [0] * (bands - 3)}
+        if bands > 1
+        else {}
+    )
     tifffile.imwrite(place(tmp_path / "in/1.tif"), values, **how)
     _, _, rows = converted(tmp_path / "in", tmp_path / "out.zarr")
     np.testing.assert_array_equal(rows["image"][0], values, strict=True)

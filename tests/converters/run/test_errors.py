@@ -47,3 +47,18 @@ def test_a_piece_of_a_source_is_named_or_skipped(tmp_path):
     assert "item 1 " in raised.value.__notes__[0]
     report = ls.convert(Pieces(), tmp_path / "out.zarr", on_error="skip")
     assert ls.open(report.path)["x"][:].tolist() == [1, 0.5] and report.skipped[0].input == "item 1"
+
+
+@pytest.mark.parametrize("block_bytes", [8, 1 << 20])
+@pytest.mark.parametrize(
+    ("name", "head", "line"), [("a.csv", "x,y\n", "{},0\n"), ("a.jsonl", "", '{{"x": {}}}\n')]
+)
+def test_a_malformed_line_of_a_table_may_be_skipped(tmp_path, sizes, block_bytes, name, head, line):
+    sizes.text_block_bytes = block_bytes
+    lines = [line.format(x) for x in range(6)]
+    (source := tmp_path / name).write_text("".join([head, *lines[:4], "{,,1\n" * 2, *lines[4:]]))
+    with pytest.raises(ls.InputError, match="row"):
+        ls.convert(source, tmp_path / "out.zarr")
+    report = ls.convert(source, tmp_path / "out.zarr", on_error="skip")
+    assert ls.open(report.path)["x"][:].tolist() == list(range(6))
+    assert [skip.count for skip in report.skipped] == [2]

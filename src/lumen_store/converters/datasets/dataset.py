@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import islice
 from pickle import PickleBuffer, PicklingError
 
 import cloudpickle
@@ -26,7 +27,7 @@ from lumen_store.core.spans import ceil_div
 from lumen_store.dataset import Dataset
 from lumen_store.dataset.base import node_of
 from lumen_store.dataset.store import StoreNode
-from lumen_store.engine.batch import bytes_of, collate
+from lumen_store.engine.batch import bytes_of, collate, join_batches
 from lumen_store.engine.conform import infer_column
 from lumen_store.engine.node import Node
 from lumen_store.engine.reading import scan, take
@@ -38,6 +39,7 @@ from lumen_store.views.memory import Arrays
 from lumen_store.views.schemas import schema_of
 from lumen_store.write.carrying import Carried
 
+_GUESSED_BLOCKS = 4  # Where rows may be skipped, blocks start with one row and double.
 _SENT_SHARE = 0.02  # Of the data. A source that pickles to more holds too much of it.
 
 
@@ -106,11 +108,16 @@ class DatasetSource(Driver):
 
     def _guessed_columns(self) -> dict[str, Column]:
         """Return the columns of a map that declares none, going by its first rows."""
-        start, first = next((one for one in self._placed(0, None) if not isinstance(one, Skipped)), (0, {}))
+        placed = (one for one in self._placed(0, None) if not isinstance(one, Skipped))
+        blocks = list(islice(placed, _GUESSED_BLOCKS if self._skips else 1)) or [(0, {})]
+        start, first = blocks[0]
         if self._passed is None:
             self._passed = PassedClasses(self._node, first)
             self._passed.forget(self._passed.changed(start, first))
-        columns = {name: infer_column(name, cells) for name, cells in first.items()}
+        columns = {
+            name: infer_column(name, cells)
+            for name, cells in join_batches([batch for _, batch in blocks]).items()
+        }
         return columns | self._passed.columns
 
     def widen(self, guess: Guess) -> None:

@@ -7,10 +7,10 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from isal import igzip
+from isal.igzip import IGzipFile
 
 from lumen_store.core.errors import InputError
 from lumen_store.core.extras import require
@@ -135,7 +135,9 @@ def _npy(data: bytes) -> Array:
 
 def _scan(data: bytes) -> ArrayCell:
     nibabel = require("nibabel", "scans", "Reading NIfTI")
-    stream: IO[bytes] = igzip.open(io.BytesIO(data)) if data.startswith(_GZIP) else io.BytesIO(data)
+    stream: io.BufferedIOBase = io.BytesIO(data)
+    if data.startswith(_GZIP):
+        stream = IGzipFile(fileobj=stream)  # type: ignore[no-untyped-call]
     kind = nibabel.Nifti2Image if stream.read(4) in _NIFTI_2 else nibabel.Nifti1Image
     stream.seek(0)
     image = kind.from_stream(stream)

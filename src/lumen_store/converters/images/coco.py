@@ -128,7 +128,8 @@ class CocoSource(FileRows):
                 "Convert without size= and shorter_side=."
             )
         down, across = np.divide(self._maker.new_size(picture.size) or picture.size, picture.size)
-        return boxes * np.array([across, down, across, down])
+        boxes *= [across, down, across, down]
+        return boxes
 
 
 def _size_of(entry: Mapping[str, Any]) -> tuple[int, int] | None:

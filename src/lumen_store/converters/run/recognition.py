@@ -201,6 +201,8 @@ def _file_kind(file: Path) -> str | None:
     """Return the kind that a file's content shows, or else its name."""
     if not file.is_file():
         return _BY_SUFFIX.get(file.suffix.lower())
+    if has_array_suffix(file.name) and file.suffix.lower() != ".npy":
+        return "arrays"
     name, head = file.name.lower().removesuffix(".gz"), _head(file)
     by_name = "cifar10" if has_cifar_name(name) else _BY_SUFFIX.get(_suffix(file))
     if by_name in ("cw", "cifar10"):  # These start with data, which may look like anything.
@@ -221,8 +223,6 @@ def _file_kind(file: Path) -> str | None:
 def _sample_kind(file: Path) -> str | None:
     if has_idx_name(file.name.lower().removesuffix(".gz")):
         return "idx"
-    if has_array_suffix(file.name):
-        return "arrays"
     from lumen_store.images.pixels import is_image
 
     return "images" if is_image(str(file)) else None
@@ -296,7 +296,8 @@ def _folder_kind(folder: Path) -> str:
         islice((Path(one) for one in files.walk(folder) if not files.is_hidden(one.name)), _CENSUS)
     )
     kinds = {file: _file_kind(file) for file in visible}
-    votes = Counter(filter(None, kinds.values())).most_common(2)
+    voters = [kind for file, kind in kinds.items() if kind and file.stem != "metadata"]
+    votes = Counter(voters or filter(None, kinds.values())).most_common(2)
     if not votes or votes[0][0] not in ("images", "arrays"):
         packed = ((file, _archive_kind(file)) for file, kind in kinds.items() if not kind)
         archive, kind = next(((file, kind) for file, kind in packed if kind), (None, None))

@@ -62,7 +62,9 @@ class CsvSource(TableDriver):
         counted = all(one.unnamed[:1] == one.names[:1] and one.unnamed != one.names for one in layouts)
         self._origins = {file.name: {0, 1} if counted else set() for file in files}
         return [
-            TablePart(file.name, partial(_chunks, layout), layout.names, layout.unnamed, split)
+            TablePart(
+                file.name, partial(_chunks, layout, skips=self.skips), layout.names, layout.unnamed, split
+            )
             for file, layout, split in zip(files, layouts, self.splits.values(), strict=True)
         ]
 
@@ -128,11 +130,13 @@ def _is_footnote(cell: str, row: _LastRow, column: Summary | None) -> bool:
     )
 
 
-def _chunks(layout: CsvLayout, names: Collection[str]) -> Iterator[Chunk]:
-    return (_blocks(layout, data, cut) for data, cut in layout.runs)
+def _chunks(layout: CsvLayout, names: Collection[str], *, skips: bool) -> Iterator[Chunk]:
+    return (_blocks(layout, data, cut, skips=skips) for data, cut in layout.runs)
 
 
-def _blocks(layout: CsvLayout, data: bytes | memoryview, cut: TextRun) -> Iterator[TableBlock]:
+def _blocks(
+    layout: CsvLayout, data: bytes | memoryview, cut: TextRun, *, skips: bool
+) -> Iterator[TableBlock]:
     """Yield the rows that are not blank, without the spaces around their cells."""
     dialect, source = layout.runs.dialect, layout.runs.file.name
     comments = 0
@@ -142,7 +146,9 @@ def _blocks(layout: CsvLayout, data: bytes | memoryview, cut: TextRun) -> Iterat
     if padded:
         data = dialect.unpadded(bytes(data))
     arrays, others = dialect.cells(data, len(layout.names))
-    if wrong := next((row for row in others if row.text.strip(f' \t"{dialect.delimiter}')), None):
+    malformed = [row for row in others if row.text.strip(f' \t"{dialect.delimiter}')]
+    if malformed and not skips:
+        wrong = malformed[0]
         raise InputError(
             f"{source}: row {cut.rows[wrong.number - 1]}, {wrong.text[:60]!r}, has {wrong.actual_columns} "
             f"cells, but the table has {wrong.expected_columns}. Correct or delete the row; a cell that holds "
@@ -160,5 +166,6 @@ def _blocks(layout: CsvLayout, data: bytes | memoryview, cut: TextRun) -> Iterat
             blank &= np.diff(buffers(cells)[0]) == 0 if len(arrays) > 1 else np.asarray(cells.is_null())
     if blank.any():
         arrays, rows = [cells.filter(~blank) for cells in arrays], np.asarray(rows)[~blank]
-    skipped = {"blank rows": len(cut.rows) - len(rows) - comments, "comments": comments}
+    skipped = {"blank rows": len(cut.rows) - len(rows) - comments - len(malformed), "comments": comments}
+    skipped["rows with another number of cells"] = len(malformed)
     yield TableBlock(dict(zip(layout.names, arrays, strict=True)), CellPlace(source, rows), skipped)

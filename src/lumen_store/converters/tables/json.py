@@ -105,7 +105,7 @@ class JsonLinesSource(TableDriver):
             if rows.start > 1:
                 yield self._run(data, CellPlace(source, rows), schema)
                 continue
-            records = list(_lines(source, data, rows))
+            records = list(_lines(source, data, rows, skips=self.skips))
             require_few_columns(max((len(one) for _, one in records if type(one) is dict), default=0), source)
             schema = _schema([record for _, record in records], len(data))
             yield self._blocks(source, records)
@@ -117,13 +117,17 @@ class JsonLinesSource(TableDriver):
         if columns:
             yield TableBlock(columns, place)
         else:
-            yield from self._blocks(place.source, _lines(place.source, data, place.rows))
+            yield from self._blocks(place.source, _lines(place.source, data, place.rows, skips=self.skips))
 
     def _blocks(self, source: str, records: _Records) -> Iterator[TableBlock]:
         """Yield objects as columns, in blocks that stay small however many keys there are."""
         rows: dict[int, dict[str, object]] = {}
         names: dict[str, object] = {}
+        malformed = 0
         for number, record in records:
+            if self.skips and not isinstance(record, dict):
+                malformed += 1
+                continue
             if not isinstance(record, dict):
                 raise no_object(source, number, json.dumps(record), "it is a list or a single value")
             rows[number] = _flat(record, source, number) if dict in map(type, record.values()) else record
@@ -131,8 +135,10 @@ class JsonLinesSource(TableDriver):
             if len(rows) * len(names) > _MAX_BLOCK_CELLS:
                 yield self._block(source, rows, names)
                 rows, names = {}, {}
-        if rows:
-            yield self._block(source, rows, names)
+        if rows or malformed:
+            yield self._block(source, rows, names)._replace(
+                skipped={"rows that are no JSON object": malformed}
+            )
 
     def _block(self, source: str, rows: dict[int, dict[str, object]], names: Collection[str]) -> TableBlock:
         require_few_columns(len(names), source)
@@ -148,16 +154,18 @@ class JsonLinesSource(TableDriver):
         return TableBlock(columns, place)
 
 
-def _lines(source: str, data: bytes | memoryview, rows: Iterable[int]) -> _Records:
+def _lines(source: str, data: bytes | memoryview, rows: Iterable[int], *, skips: bool) -> _Records:
     for number, line in zip(rows, bytes(data).splitlines(), strict=True):
         try:
             if text := line.decode().removeprefix("\ufeff").strip():
                 yield number, json.loads(text)
-        except json.JSONDecodeError as error:
-            reason = f"{error.msg}, before {text[error.pos :][:20]!r}"
-            raise no_object(source, number, text, reason) from error
         except (ValueError, RecursionError) as error:
-            raise no_object(source, number, text, error) from error
+            reason = str(error)
+            if isinstance(error, json.JSONDecodeError):
+                reason = f"{error.msg}, before {text[error.pos :][:20]!r}"
+            if not skips:
+                raise no_object(source, number, text, reason) from error
+            yield number, None
 
 
 def _sole_object(file: TextFile) -> dict[str, object] | None:

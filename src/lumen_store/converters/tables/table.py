@@ -72,6 +72,7 @@ class TableDriver(Driver):
         self.remarks = Remarks()
         self.spelling = Spelling()
         self.splits = dict(zip(self.paths, splits_of(self.paths, options.splits), strict=True))
+        self.skips = options.on_error == "skip"
         self._has_no_splits = options.splits is False
         self._stamps = list(map(_stamp, self.paths))
 
