@@ -63,12 +63,12 @@ def random_bytes(rng, shape):
 
 def test_rows_are_gathered_from_chunks_anywhere(both):
     for rng in generators(150):
-        width = int(rng.choice([1, 2, 3, 4, 8, 16, 32, 64, 100, 784, 2500]))
+        width = int(rng.choice([1, 2, 3, 4, 8, 16, 32, 64, 100, 784, 2500, 2512]))
         rows, chunk_rows = int(rng.integers(1, 200)), int(rng.choice([1, 3, 7, 16, 256]))
         spec = ArraySpec(np.dtype("u1"), rows, (width,), chunk_rows, None)
         starts = rng.permutation(spec.chunks) * (spec.chunk_bytes + rng.integers(3))
         memory = random_bytes(rng, starts.max() + spec.chunk_bytes)
-        wanted = rng.integers(0, rows, rng.choice([1, 47, 512, 513, 1400]))
+        wanted = rng.integers(0, rows, rng.choice([1, 47, 512, 513, 3000]))
         cells = both(MappedArray(spec, Span([ArrayRegion(memory)]), starts).take, wanted, ONE_THREAD)
         both(take_rows, cells, rng.integers(0, len(cells), 600)[::2], ONE_THREAD)
 

@@ -41,8 +41,8 @@ INLINE u64 load(const u8 *from, size_t bytes) {
 }
 
 INLINE void prefetch(const u8 *from, i64 bytes) {
-    for (i64 at = 0; at < bytes; at += LINE) __builtin_prefetch(from + at, 0, 2);
-    if (bytes > 8) __builtin_prefetch(from + bytes - 1, 0, 2);
+    for (i64 at = 0; at < bytes; at += LINE) __builtin_prefetch(from + at);
+    if (bytes > 8) __builtin_prefetch(from + bytes - 1);
 }
 
 /* ---- Gathering ---- */
@@ -63,6 +63,32 @@ INLINE void copy_rows(const u8 *memory, const i64 *places, i64 count, i64 known,
     }
 }
 
+#define STREAMED_BYTES (1 << 21) /* So much output leaves the cache before it is read. */
+
+/* Writes past the cache, which spares reading the lines that are overwritten. Returns 0 where that can't pay. */
+static int stream_rows(const u8 *memory, const i64 *places, i64 count, i64 known, i64 width, u8 *out) {
+#ifdef X86
+    if (width < 256 || (width | (uintptr_t)out) % 16) return 0;
+    for (i64 i = 0; i < count; i++, out += width) {
+        const u8 *from = memory + places[i], *next = memory + places[least(i + 12, known - 1)];
+        if (width > 2 * PREFETCHED) next = from;
+        i64 at = 0;
+        for (; at + LINE <= width; at += LINE) {
+            __builtin_prefetch(next + at, 0, 2);
+            for (int k = 0; k < LINE; k += 16)
+                _mm_stream_si128((void *)(out + at + k), _mm_loadu_si128((const void *)(from + at + k)));
+        }
+        __builtin_prefetch(next + least(at, width - 1), 0, 2);
+        __builtin_prefetch(next + width - 1, 0, 2);
+        for (; at < width; at += 16) _mm_stream_si128((void *)(out + at), _mm_loadu_si128((const void *)(from + at)));
+    }
+    _mm_sfence();
+    return 1;
+#else
+    return 0;
+#endif
+}
+
 /* Copies rows of `width` bytes to `out`. Chunk c holds `chunk_rows` of them, from byte starts[c] of `memory`. */
 i64 gather(const u8 *memory, i64 size, const i64 *starts, i64 chunks, i64 chunk_rows, i64 width, i64 stored_rows,
            const i64 *rows, i64 count, u8 *out) {
@@ -76,6 +102,7 @@ i64 gather(const u8 *memory, i64 size, const i64 *starts, i64 chunks, i64 chunk_
             places[i] = (u64)starts[chunk] + (row - chunk * chunk_rows) * width;
             if (!fits(places[i], width, size)) return first + i;
         }
+        if (count * width >= STREAMED_BYTES && stream_rows(memory, places, some, known, width, to)) continue;
         switch (width) { /* With a constant width, a copy is a few instructions and not a call. */
         case 1: copy_rows(memory, places, some, known, 1, MOST_AHEAD, to); break;
         case 2: copy_rows(memory, places, some, known, 2, MOST_AHEAD, to); break;
@@ -254,6 +281,16 @@ static int lz4_block(const u8 *from, i64 stored, u8 *out, i64 size) {
         i64 token = *from++, literals = token >> 4, match = token & 15;
         if (literals < 15 && from_end - from >= SLOP && to_end - to >= SLOP) {
             memcpy(to, from, 16);
+            i64 offset = load(from + literals, 2);
+            if (match < 15 && offset >= 8 && offset <= to + literals - out) { /* Most sequences end here. */
+                from += literals + 2;
+                to += literals;
+                memcpy(to, to - offset, 8);
+                memcpy(to + 8, to + 8 - offset, 8);
+                memcpy(to + 16, to + 16 - offset, 2);
+                to += match + 4;
+                continue;
+            }
         } else {
             if (literals == 15 && !extend(&from, from_end, &literals)) return 0;
             i64 room = least(from_end - from, to_end - to) - literals;
