@@ -389,3 +389,14 @@ def test_each_epoch_logs_its_plan(caplog):
     assert second.startswith("Epoch 1 with seed 7")
     assert "read: x;" in first
     assert "gather, adapter" in first
+
+
+def test_windows_of_wide_interleaved_series_hold_their_own_rows(tmp_path):
+    numbers = np.arange(60)
+    store = ls.open(
+        write(tmp_path / "s.zarr", {"x": np.repeat(numbers[:, None], 40, 1), "series": numbers % 3})
+    )
+    (batch,) = ls.DataLoader(store.windows(4, future=1, by="series"), 99, shuffle=True)
+    joined = np.concatenate((batch["x"], batch["x_future"]), axis=1)
+    assert sorted(joined[:, 0, 0]) == list(range(48))
+    assert (np.diff(joined, axis=1) == 3).all()

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import cloudpickle
 import numpy as np
@@ -172,3 +173,18 @@ def test_an_adapter_matches_the_classes_of_a_batch_from_a_worker_by_name():
     assert batch["pet"].tolist() == [0, 1]
     assert batch["pet"].flags.writeable
     assert fitted(batch)["y"].tolist() == [1, 0]
+
+
+def test_an_iterator_that_is_closed_leaves_another_its_workers(monkeypatch):
+    def slow(batch, rng):
+        time.sleep(0.2)
+        return batch
+
+    monkeypatch.delattr(os, "memfd_create", raising=False)  # As in conda's Python.
+    monkeypatch.setattr("lumen_store.loader.workers._POLL_SECONDS", 0.01)
+    monkeypatch.setattr("lumen_store.loader.workers._PATIENCE_SECONDS", 0.01)
+    loader = ls.DataLoader(ls.Dataset.from_arrays({"id": np.arange(8)}), batch_transform=slow, workers=1)
+    epoch = iter(loader)
+    first = next(epoch)
+    next(iter(loader))
+    assert [batch["id"].item() for batch in (first, *epoch)] == list(range(8))

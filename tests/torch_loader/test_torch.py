@@ -1,6 +1,11 @@
 import signal
 import time
+import warnings
+from collections import UserDict
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -88,3 +93,68 @@ def test_a_subclass_may_set_the_attributes_of_torchs_loader():
     loader = Mine(ls.Dataset.from_arrays({"id": np.arange(9)}))
     assert (loader.sampler, loader.drop_last, [len(batch["id"]) for batch in loader]) == (None, True, [4, 4])
     assert DataLoader(loader.dataset).drop_last is False
+
+
+def ids(count):
+    return ls.Dataset.from_arrays({"id": np.arange(count)})
+
+
+def test_all_epochs_use_one_cuda_stream_and_claim_each_part_of_a_sparse_tensor(monkeypatch):
+    claimed = []
+    for name in ("Stream", "Event", "current_stream"):
+        monkeypatch.setattr(torch.cuda, name, mock.Mock())
+    for name in ("device", "stream"):
+        monkeypatch.setattr(torch.cuda, name, nullcontext)
+    monkeypatch.setattr(torch, "empty", lambda size, **_: torch.zeros(size, dtype=torch.uint8))
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, *_, **__: tensor)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, _: claimed.append(tensor.layout))
+    loader = DataLoader(ids(1), device="cuda:77", collate_fn=lambda _: torch.eye(3).to_sparse(), threads=0)
+    assert [batch.sum() for _ in range(3) for batch in loader] == [3, 3, 3]
+    assert (torch.cuda.Stream.call_count, claimed) == (1, [torch.strided] * 6)
+
+
+def test_what_grows_on_a_device_counts_against_the_memory():
+    rows = ls.Dataset.from_arrays(
+        {"y": np.arange(9000) % 900}, columns={"y": ls.Column("int64", classes=range(900))}
+    )
+    loader = DataLoader(
+        rows, 30, batcher=ls.Adapter(y=ls.Field("y", one_hot=True)), device="meta", memory="10MB"
+    )
+    assert max(batch["y"].untyped_storage().nbytes() for batch in loader) < 1e6
+
+
+def test_a_collators_own_types_are_kept_and_moved():
+    def collate_fn(rows):
+        records = np.ones(len(rows), [("flag", "u1"), ("weight", "f8")])
+        return UserDict(weight=records["weight"], graph=SimpleNamespace(to=str))
+
+    (batch,) = DataLoader(ids(3), 3, collate_fn=collate_fn, device="meta")
+    assert (type(batch), batch["weight"].is_meta, batch["graph"]) == (UserDict, True, "meta")
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "uint16", "uint32", "uint64", "float32"])
+def test_tensors_of_any_type_can_be_padded(dtype):
+    padded = ls.Ragged.from_list([[1], [1, 1]], dtype=dtype).to("cpu").pad()
+    assert (padded.tolist(), padded.dtype) == ([[1, 0], [1, 1]], getattr(torch, dtype))
+
+
+def test_lightning_overfits_on_the_same_rows_with_the_loaders_own_settings():
+    with warnings.catch_warnings(action="ignore"):
+        lightning, seen = pytest.importorskip("lightning"), []
+
+        class Module(lightning.LightningModule):
+            def training_step(self, batch):
+                seen.append(batch["row"].tolist())
+
+            def configure_optimizers(self):
+                return None
+
+            def train_dataloader(self):
+                return DataLoader(ids(40), 3, shuffle=True, row_key="row")
+
+        for loader in (None, Module().train_dataloader()):
+            options = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+            lightning.Trainer(accelerator="cpu", overfit_batches=1, max_epochs=2, **options).fit(
+                Module(), loader
+            )
+    assert seen == [[0, 1, 2]] * 4

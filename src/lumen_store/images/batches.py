@@ -167,8 +167,8 @@ class ImageBatches(Transform):
         values = (values >> 8).astype(np.uint8) if values.dtype == np.uint16 else values
         if values.dtype != np.uint8:
             raise InputError(f"its pixels are {values.dtype}, and not uint8")
-        if mode:
-            values = values[..., : 3 if values.shape[2] >= 3 else 1]  # Without any alpha.
+        if mode and values.shape[2] in (2, 4):  # With alpha.
+            values = np.atleast_3d(pixels.in_mode(values, mode))
         if mode == "L" and values.shape[2] == 3:
             values = ((values @ _GREY_WEIGHTS + (1 << 15)) >> 16).astype(np.uint8)[..., None]
         return Decoded(values)

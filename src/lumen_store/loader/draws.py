@@ -11,6 +11,7 @@ import numpy as np
 from lumen_store.core.spans import Array, Index
 from lumen_store.loader.epochs import refuse_repeat
 from lumen_store.plan.randomness import Use, as_fractions, generator, hashed
+from lumen_store.plan.seeding import row_generators
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +32,10 @@ class Draws:
     would_repeat: bool = False
 
     def for_rows(self) -> Iterator[np.random.Generator]:
-        """Yield each row's generator."""
-        for row, copy in zip(self.row_numbers.tolist(), self.copy_numbers.tolist(), strict=True):
-            yield self._generator(Use.TRANSFORM, row, copy)
+        """Return each row's generator."""
+        if self.would_repeat:
+            return (self._generator(Use.TRANSFORM) for _ in self.row_numbers)
+        return row_generators(self.seed, (Use.TRANSFORM, self.epoch), self.row_numbers, self.copy_numbers)
 
     def for_all_rows(self, count: int, transform: int) -> Array:
         """Return `count` numbers between 0 and 1 for each row. A generator for each would cost far more."""
