@@ -1,5 +1,6 @@
 import json
 import re
+import sys
 from pathlib import Path
 
 import h5py
@@ -169,3 +170,29 @@ def test_the_demo_learns_mnist(run, data_dir):
     found = accuracies(run("demo", data_dir / "mnist"))
     assert len(found) == 5
     assert min(found) >= 90
+
+
+@pytest.mark.parametrize(
+    ("command", "title", "cells"),
+    [
+        (["delete-rows", "s.h5", "--rows", "3"], "Erasing", 18),
+        (["compact", "s.h5"], "Compacting", 20),
+        *((["export", "s.h5", f"out.{suffix}"], "Exporting", 10) for suffix in ("csv", "npz", "parquet")),
+    ],
+)
+def test_a_long_command_shows_a_bar_that_reaches_its_end(run, monkeypatch, command, title, cells):
+    ls.convert({"a": np.arange(10), "b": np.arange(10)}, "s.h5")
+    tasks = []
+    monkeypatch.setitem(sys.modules, "ipykernel", None)  # As in a notebook, where bars are drawn.
+    monkeypatch.setattr("rich.progress.Progress.stop", lambda bar: (tasks.extend(bar.tasks), bar.live.stop()))
+    run(*command)
+    assert [(task.description, task.completed, task.total) for task in tasks] == [(title, cells, cells)]
+
+
+def test_preview_draws_a_scan_and_not_its_affine(run):
+    values = np.zeros((12, 12, 9), "i2")
+    values[:6, :, 4] = 100
+    ls.convert({"scan_affine": np.eye(4)[None], "scan": values[None]}, "s.zarr")
+    run("preview", "s.zarr", "sheet.png")
+    with Image.open("sheet.png") as sheet:
+        assert (np.asarray(sheet) == 0).all(axis=2).sum() == 56 * 28

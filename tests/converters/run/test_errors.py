@@ -6,7 +6,7 @@ import pytest
 import lumen_store as ls
 
 
-def inverted(row, rng=None):
+def inverted(row):
     return {"y": 1 / (int(row["x"]) % 50 - 37), "kind": row["kind"]}
 
 
@@ -16,6 +16,26 @@ def numbers(tmp_path):
         {"x": np.arange(100), "kind": np.arange(100) % 2}, tmp_path / "in.zarr", classes={"kind": ["a", "b"]}
     )
     return ls.open(tmp_path / "in.zarr")
+
+
+def test_convert_raises_the_users_own_error_with_its_row(numbers, tmp_path):
+    def opened(row):
+        return {"y": (tmp_path / "absent").stat().st_size if row["x"] == 37 else 0}
+
+    with pytest.raises(FileNotFoundError) as raised:
+        ls.convert(numbers.map(opened), tmp_path / "out.zarr")
+    assert raised.value.__notes__ == ["It was raised for row 37."]
+
+
+@pytest.mark.parametrize(("place", "workers"), [("map", 0), ("transform", 0), ("transform", 1)])
+def test_a_loader_names_the_row_for_which_a_function_raises(numbers, place, workers):
+    def failing(row, rng=None):
+        return {"y": 1 / (int(row["x"]) - 37)}
+
+    data, options = (numbers.map(failing), {}) if place == "map" else (numbers, {"transform": failing})
+    with pytest.raises(ZeroDivisionError) as raised:
+        list(ls.DataLoader(data, 8, shuffle=True, workers=workers, **options))
+    assert "It was raised for row 37." in raised.value.__notes__
 
 
 def test_a_map_may_skip_the_rows_for_which_it_raises(numbers, tmp_path):

@@ -93,15 +93,18 @@ def is_tiff(data: bytes) -> bool:
     return data.startswith(_TIFF)
 
 
-def decoded(data: bytes, sample_rate: int | None) -> ArrayCell | None:
-    """Return a file's array, or `None` if its content is of no such format."""
+def decoded(data: bytes, path: str | None, sample_rate: int | None) -> ArrayCell | None:
+    """Return a file's array, or `None` if its content is of no such format. `path` has the same bytes."""
     if data.startswith(b"\x93NUMPY"):
         return ArrayCell(_npy(data))
     if data.startswith(_NIFTI):
         return _scan(data)
     if is_tiff(data):
         return ArrayCell(tiff(data)[0])
-    return _sound(data, sample_rate) if _SOUND.match(data) else None
+    if not _SOUND.match(data):
+        return None
+    # From a path, the library's many small reads don't each take Python's lock.
+    return _sound(path or io.BytesIO(data), sample_rate)
 
 
 def require_same_grid(mask: ArrayCell, scan: ArrayCell) -> None:
@@ -164,8 +167,8 @@ def tiff(data: bytes) -> tuple[Array, str]:
         return np.stack([one.asarray(maxworkers=1) for one in series]), f"I{series[0].axes}"
 
 
-def _sound(data: bytes, sample_rate: int | None) -> ArrayCell:
-    with require("soundfile", "sound", "Reading sound").SoundFile(io.BytesIO(data)) as file:
+def _sound(source: str | io.BytesIO, sample_rate: int | None) -> ArrayCell:
+    with require("soundfile", "sound", "Reading sound").SoundFile(source) as file:
         rate = sample_rate or file.samplerate
         frames = max(file.frames, file.frames * rate // file.samplerate)
         _require_fitting((frames, file.channels), np.dtype(np.float32))

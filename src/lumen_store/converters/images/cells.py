@@ -13,7 +13,7 @@ from PIL import Image, UnidentifiedImageError
 from lumen_store.converters.images import arrays
 from lumen_store.converters.images.arrays import ArrayCell
 from lumen_store.converters.images.options import FileOptions
-from lumen_store.converters.inputs.archives import Blob
+from lumen_store.converters.inputs.archives import Blob, OnDisk
 from lumen_store.converters.options import spelled
 from lumen_store.core.errors import InputError
 from lumen_store.core.ragged import Ragged
@@ -139,9 +139,11 @@ class CellMaker:
         target = self.new_size(size)
         return self._encoded_again(data, target) if target else data, size
 
-    def array(self, data: bytes, covered: ArrayCell | None) -> ArrayCell:
+    def array(self, blob: Blob, covered: ArrayCell | None) -> ArrayCell:
         """Return a file's array. If it is the mask of `covered`, it may be an image too."""
-        cell = arrays.decoded(data, self.sample_rate)
+        data = blob.read()
+        path = blob.path if isinstance(blob, OnDisk) and blob.size is None else None
+        cell = arrays.decoded(data, path, self.sample_rate)
         if covered:
             cell = cell or ArrayCell(pixels.mask_numbers(data))
             arrays.require_same_grid(cell, covered)

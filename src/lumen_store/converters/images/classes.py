@@ -46,7 +46,7 @@ def require_no_masks(by_class: Mapping[str, Sequence[ListedFile]], source: objec
 
 def require_no_masks_beside(images: Sequence[str], source: object) -> None:
     """Refuse a file such as `1_mask.png` beside `1.png`."""
-    stems = {posixpath.join(posixpath.dirname(path), stem_of(path)) for path in images}
+    stems = {path.removesuffix(".gz").rpartition(".")[0] for path in images}
     for path in images:
         found = re.search(r"[_.-]([a-zA-Z]+)\.\w+(\.gz)?$", path)
         if found and path[: found.start()] in stems and layouts.is_for_masks(found[1]):

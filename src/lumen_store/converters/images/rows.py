@@ -79,10 +79,10 @@ class _Decoder:
     def _cell(
         self, name: str, file: File, earlier: Mapping[str, Any], image_size: Size | None
     ) -> tuple[Any, Size | None]:
-        data, role = file.blob.read(), self.roles[name]
+        role = self.roles[name]
         if name in self.arrays:
-            return self.options.array(data, earlier[self.arrays[0]] if role == "masks" else None), None
-        cell, size = self.options.cell(data, role, image_size if role == "masks" else None)
+            return self.options.array(file.blob, earlier[self.arrays[0]] if role == "masks" else None), None
+        cell, size = self.options.cell(file.blob.read(), role, image_size if role == "masks" else None)
         if file.annotated_size not in (None, size):
             raise InputError(
                 f"its height and width are {size}, after any EXIF rotation, but its boxes were drawn on "
@@ -370,14 +370,18 @@ class FileRows(Driver):
                 for name, cell in cells.items():
                     self._learn(name, cell, files[name])
                 read += 1
-                # Large arrays are slow to decode, and this is one thread.
-                held = read * sum(self._row_bytes[name] for name in self._array_forms)
-                if read == SIZES.sampled_images or (read > 1 and held > SIZES.sampled_bytes):
+                if read == SIZES.sampled_images or (read > 1 and self._knows_its_arrays(read)):
                     break
         if not read:
             raise InputError(
                 f"{self._decoder.where.rstrip('/:, ')}: none of its files can be read: {failure}."
             )
+
+    def _knows_its_arrays(self, read: int) -> bool:
+        """Say whether more samples, which one thread decodes, would cost much or tell little."""
+        forms = self._array_forms
+        is_costly = read * sum(self._row_bytes[name] for name in forms) > SIZES.sampled_bytes
+        return is_costly or (not self._forms and {tuple(form.shape) for form in forms.values()} == {(None,)})
 
     def _learn(self, name: str, cell: Array | ArrayCell | EncodedMask | bytes, file: File) -> None:
         """Take in one cell of the sample."""
