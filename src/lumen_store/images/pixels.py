@@ -137,7 +137,7 @@ def decode(stream: IO[bytes], mode: str | None, *, first_frame: bool = False) ->
         raise InputError(f"it has {loss}, and a row holds one; {way} keeps them all")
     if loss and mode is None:
         raise InputError(
-            f"it has {loss}, which Pillow can't keep; accept that with image_mode='RGB' (--image-mode), "
+            f"it has {loss}, which Pillow can't keep; accept that with image_mode={image.mode!r} (--image-mode), "
             f"or keep the file with {_ENCODED}"
         )
     return _loaded(image, mode)
@@ -219,7 +219,8 @@ def in_usual_mode(image: Image.Image) -> Image.Image:
 def mask_numbers(data: bytes) -> Array:
     """Return the numbers that a file holds: with a palette, those of its entries and not their colours."""
     image = opened(io.BytesIO(data))
-    if loss := loss_in_decoding(image):
+    loss = loss_in_decoding(image)
+    if loss not in (None, "uint32 pixels"):  # As int32, those still tell the same objects apart.
         raise InputError(f"it has {loss}, which a mask can't keep")
     # Pillow stretches grey of few bits to 0 ... 255.
     stretch = {"L;2": 85, "L;4": 17}.get(str(image.tile[0][3])) if image.tile else None

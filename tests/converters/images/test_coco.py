@@ -44,8 +44,11 @@ def test_each_image_has_the_boxes_that_pycocotools_finds(tmp_path):
         assert rows["box_crowd"][row].tolist() == [one["iscrowd"] for one in expected]
 
 
-def test_each_split_reads_its_own_images(tmp_path):
-    _, columns, rows = converted([coco(tmp_path), coco(tmp_path, "val2017")], tmp_path / "out.zarr")
+def test_each_split_of_a_folder_reads_its_own_images(tmp_path):
+    for part in ("train2017", "val2017"):
+        path = coco(tmp_path / "in", part)
+        write(path.with_name(f"person_keypoints_{part}.json"), path.read_bytes())
+    _, columns, rows = converted(tmp_path / "in", tmp_path / "out.zarr")
     assert [columns["split"].classes[code] for code in rows["split"]] == ["train"] * 3 + ["val"] * 3
     assert not np.array_equal(rows["image"][0], rows["image"][3])
 

@@ -680,19 +680,3 @@ def test_misuse_is_explained(source, options, message):
     Path("t.csv").write_text("id,y\n1,2\n")
     with pytest.raises(ls.LumenStoreError, match=message):
         rows_of(source, **options)
-
-
-def test_a_shard_keeps_its_captions_if_its_first_sample_has_none(tmp_path):
-    picture(tmp_path / "1.png")
-    write(tmp_path / "1.txt", b"noise")
-    with tarfile.open(tmp_path / "in.tar", "w") as archive:
-        for name in ("0.png", "1.png", "1.txt", "2.png", "2.txt"):
-            archive.add(tmp_path / f"1{name[1:]}", name)
-    assert converted(tmp_path / "in.tar", tmp_path / "out.zarr")[2]["text"].tolist() == ["", "noise", "noise"]
-
-
-def test_a_zip_that_python_cannot_inflate_is_refused_whole(tmp_path):
-    with zipfile.ZipFile(tmp_path / "in.zip", "w") as archive:
-        archive.writestr("oak/1.png", b"")
-        archive.infolist()[0].compress_type = 9  # Deflate64
-    refused(tmp_path / "in.zip", tmp_path, "Unpack it", on_error="skip")

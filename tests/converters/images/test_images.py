@@ -1,11 +1,13 @@
 import os
 import struct
+import tarfile
 import unicodedata
 import zipfile
 import zlib
 
 import numpy as np
 import pytest
+import tifffile
 from converters.makers import converted, picture, refused, write
 from PIL import Image
 
@@ -239,3 +241,26 @@ def test_a_zip_keeps_its_accents_and_its_report_stays_text(tmp_path):
     report = ls.convert(path, tmp_path / "out.zarr")
     assert report.columns["label"].classes == ("oak", "ÖÖl")
     assert "oak/\\x1b[2J.txt" in str(report)
+
+
+def test_a_shard_keeps_its_captions_if_its_first_sample_has_none(tmp_path):
+    picture(tmp_path / "1.png")
+    write(tmp_path / "1.txt", b"noise")
+    with tarfile.open(tmp_path / "in.tar", "w") as archive:
+        for name in ("0.png", "1.png", "1.txt", "2.png", "2.txt"):
+            archive.add(tmp_path / f"1{name[1:]}", name)
+    assert converted(tmp_path / "in.tar", tmp_path / "out.zarr")[2]["text"].tolist() == ["", "noise", "noise"]
+
+
+def test_a_zip_that_python_cannot_inflate_is_refused_whole(tmp_path):
+    with zipfile.ZipFile(tmp_path / "in.zip", "w") as archive:
+        archive.writestr("oak/1.png", b"")
+        archive.infolist()[0].compress_type = 9  # Deflate64
+    refused(tmp_path / "in.zip", tmp_path, "Unpack it", on_error="skip")
+
+
+def test_a_mask_may_be_a_tiff_of_uint32(tmp_path):
+    picture(tmp_path / "in/1.png", (2, 2))
+    tifffile.imwrite(tmp_path / "in/1_cells.tif", np.uint32([[0, 1], [2, 70_000]]))
+    rows = converted(tmp_path / "in", tmp_path / "out.zarr", masks={"mask": "{stem}_cells.tif"})[2]
+    assert rows["mask"].tolist() == [[[0, 1], [2, 70_000]]]

@@ -79,6 +79,8 @@ class ImageSource(FileRows):
         columns = {"label": label, "split": self._split_column if self._splits else None, "path": Column(str)}
         unlabelled = sum(image.place.label is None for image in found.images)
         notes = list(found.notes)
+        if not found.classes and found.images[0].file.path.endswith(".npy"):
+            notes.append(f"Each .npy file is a row. To make each a column, pass {spelled('kind', 'npy')}.")
         if self._is_streamed:
             notes.append("The rows are in the order of the archive, which is compressed as a whole.")
         return SourceInfo(

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from lumen_store.converters.arrays.cifar import has_cifar_name
@@ -253,6 +253,16 @@ def _is_coco(file: Path) -> bool:
         return False
     with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as text:
         return all(text.find(key) >= 0 for key in (b'"images"', b'"file_name"', b'"categories"'))
+
+
+def coco_files(paths: Sequence[Path]) -> list[Path]:
+    """Return `paths` with each folder replaced by its COCO files. Files of keypoints repeat those of instances."""
+    chosen = [path for path in paths if not path.is_dir()]
+    for folder in filter(Path.is_dir, paths):
+        near = islice(chain(folder.glob("*.json"), folder.glob("*/*.json")), _CENSUS)
+        found = sorted(file for file in near if not files.is_hidden(file.name) and _is_coco(file))
+        chosen += [file for file in found if file.name.startswith("instances")] or found
+    return chosen
 
 
 def _named_kind(file: Path) -> str:

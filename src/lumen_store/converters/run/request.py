@@ -16,6 +16,7 @@ from lumen_store.converters.inputs.files import file_provenance
 from lumen_store.converters.options import Options, flags_of
 from lumen_store.converters.run.kinds import ALL_KINDS, KINDS
 from lumen_store.converters.run.recognition import (
+    coco_files,
     expand,
     files_of_kind,
     metadata_tables,
@@ -153,8 +154,18 @@ def _of_names(names: list[str], kind: str | None, options: Mapping[str, object])
                     f"{name}: only Zarr stores are read from an address. Download the file first."
                 )
             return Request("store", names)
-    paths = expand(names)
+    return _of_paths(expand(names), kind, options)
+
+
+def _of_paths(paths: list[Path], kind: str | None, options: Mapping[str, object]) -> Request:
     found = kind or recognise(paths)
+    may_be_coco = not kind and "layout" not in options and found in ("images", "json") and paths[0].is_dir()
+    if found == "coco" or may_be_coco:
+        if chosen := coco_files(paths):
+            notes = [f"Read as COCO: {listing(file.name for file in chosen)}."] if chosen != paths else []
+            return Request("coco", chosen, paths, chosen, notes)
+        if kind:
+            raise InputError(f"{paths[0]} holds no COCO file of instances. Name the file.")
     if "images" in options and not kind and found == "images" and len(paths) == 1 and paths[0].is_dir():
         raise InputError(
             f"images= is for a table that names files. Convert that table, and not the folder {paths[0]}."
