@@ -26,7 +26,7 @@ typedef uint32_t u32;
 typedef uint64_t u64;
 typedef int64_t i64;
 
-static int has_crc, has_avx2;
+static int has_sse42, has_avx2;
 
 INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
 
@@ -140,6 +140,7 @@ i64 separate(u8 *cells, i64 count, i64 length, i64 item, const i64 *starts, cons
         i64 first = firsts[i], stop = first, end = length;
         if (first < 0 || first > total) return i;
         if (i + 8 < count && fits(firsts[i + 8], 1, total)) __builtin_prefetch(separators + firsts[i + 8]);
+        if (i + 1 < count) prefetch(row + length * item, least(length * item, 8 * PREFETCHED));
         while (stop < total && (u64)separators[stop] - starts[i] < (u64)length) stop++;
         for (i64 before = stop - first - 1; before >= 0; before--) {
             i64 at = (u64)separators[first + before] - starts[i];
@@ -205,7 +206,7 @@ __attribute__((target("sse4.2"))) static u32 crc_by_instruction(u32 crc, const u
 /* Returns the checksum of `data`, continued from that of the bytes before it. */
 i64 checksum(const u8 *data, i64 size, i64 previous) {
 #ifdef X86
-    if (has_crc) return (u32)~crc_by_instruction(~previous, data, size);
+    if (has_sse42) return (u32)~crc_by_instruction(~previous, data, size);
 #endif
     return (u32)~crc_by_tables(~previous, data, size);
 }
@@ -272,33 +273,55 @@ INLINE void repeat_roughly(u8 *to, i64 offset, i64 length) {
     }
 }
 
+#ifdef X86
+#define SHORT_ROOM 640 /* More than a sequence with lengths of one extra byte takes, with its slop. */
+
+/* For each offset up to 16: how to repeat that many bytes, and its least multiple that is 16 or more. */
+static u8 repeats[17][16], distances[17];
+
+/* Decodes sequences until one is very long, broken or near an end. Their lengths are too irregular for the
+ * processor to guess, so this avoids branches. */
+__attribute__((target("ssse3"))) static void short_sequences(const u8 **source, const u8 *from_end, u8 **target,
+                                                             const u8 *out, const u8 *to_end) {
+    const u8 *from = *source;
+    u8 *to = *target;
+    while (from_end - from >= SHORT_ROOM && to_end - to >= SHORT_ROOM) {
+        i64 token = from[0], long_literals = token >= 0xF0, long_match = (token & 15) == 15;
+        i64 literals = (token >> 4) + (-long_literals & from[1]);
+        const u8 *text = from + 1 + long_literals;
+        i64 offset = load(text + literals, 2), match = 4 + (token & 15) + (-long_match & text[literals + 2]);
+        if (literals == 15 + 255 || match == 4 + 15 + 255 || (u64)(offset - 1) >= (u64)(to + literals - out)) break;
+        __builtin_prefetch(to + 512, 1);
+        copy_roughly(to, text, literals);
+        to += literals;
+        i64 period = least(offset, 16), distance = offset > 16 ? offset : distances[period];
+        __m128i first = _mm_loadu_si128((const void *)(to - offset));
+        _mm_storeu_si128((void *)to, _mm_shuffle_epi8(first, _mm_loadu_si128((const void *)repeats[period])));
+        if (match > 16) copy_roughly(to + 16, to + 16 - distance, match - 16);
+        to += match;
+        from = text + literals + 2 + long_match;
+    }
+    *source = from;
+    *target = to;
+}
+#endif
+
 /* Decodes one block: runs of literal bytes, each but the last followed by a match with earlier output.
  * Returns whether it filled `out` exactly. */
 static int lz4_block(const u8 *from, i64 stored, u8 *out, i64 size) {
     const u8 *from_end = from + stored;
     u8 *to = out, *to_end = out + size;
     while (from < from_end) {
+#ifdef X86
+        if (has_sse42) short_sequences(&from, from_end, &to, out, to_end);
+#endif
         i64 token = *from++, literals = token >> 4, match = token & 15;
-        if (literals < 15 && from_end - from >= SLOP && to_end - to >= SLOP) {
-            memcpy(to, from, 16);
-            i64 offset = load(from + literals, 2);
-            if (match < 15 && offset >= 8 && offset <= to + literals - out) { /* Most sequences end here. */
-                from += literals + 2;
-                to += literals;
-                memcpy(to, to - offset, 8);
-                memcpy(to + 8, to + 8 - offset, 8);
-                memcpy(to + 16, to + 16 - offset, 2);
-                to += match + 4;
-                continue;
-            }
-        } else {
-            if (literals == 15 && !extend(&from, from_end, &literals)) return 0;
-            i64 room = least(from_end - from, to_end - to) - literals;
-            if (room < 0) return 0;
-            if (room >= SLOP) copy_roughly(to, from, literals);
-            else memcpy(to, from, literals);
-            if (from_end - from - literals < 2) return from + literals == from_end && to + literals == to_end;
-        }
+        if (literals == 15 && !extend(&from, from_end, &literals)) return 0;
+        i64 room = least(from_end - from, to_end - to) - literals;
+        if (room < 0) return 0;
+        if (room >= SLOP) copy_roughly(to, from, literals);
+        else memcpy(to, from, literals);
+        if (from_end - from - literals < 2) return from + literals == from_end && to + literals == to_end;
         to += literals;
         i64 offset = load(from + literals, 2);
         from += literals + 2;
@@ -435,8 +458,12 @@ void scale(const u8 *cells, i64 count, i64 planes, i64 pixels, i64 interleaved, 
 /* Call this first. Without `vectors`, the code that any processor runs is used. */
 void prepare(i64 vectors) {
 #ifdef X86
-    has_crc = vectors && __builtin_cpu_supports("sse4.2");
+    has_sse42 = vectors && __builtin_cpu_supports("sse4.2");
     has_avx2 = vectors && __builtin_cpu_supports("avx2");
+    for (int offset = 1; offset <= 16; offset++) {
+        for (int at = 0; at < 16; at++) repeats[offset][at] = at % offset;
+        distances[offset] = (15 / offset + 1) * offset;
+    }
 #endif
     for (u32 byte = 0; byte < 256; byte++)
         for (u32 table = 0, crc = byte; table < 8; table++) {

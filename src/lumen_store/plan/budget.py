@@ -136,7 +136,8 @@ class Budget:
 
     def slab_bytes(self, threads: int) -> int:
         """Return what one thread reads at a time. It may hold that twice: as stored, and decoded."""
-        return max(64 << 10, min(_SLAB_BYTES, self.memory // (20 * max(threads, 1))))
+        shares = 40 if self.geometry.whole_chunks else 20  # Decoded slabs leave the allocator more to keep.
+        return max(64 << 10, min(_SLAB_BYTES, self.memory // (shares * max(threads, 1))))
 
     def pace(self, made_bytes: int, delivered_bytes: int, threads: int, *, in_blocks: bool) -> Pace:
         """Return how far to work ahead, where a finished row takes `made_bytes` or its stored size.
