@@ -15,20 +15,21 @@ _SAMPLED_ROWS = 8
 _HASHED_BYTES = 8 << 20  # At a time.
 
 
-def sample_digest(table: Table, name: str, count: int = _SAMPLED_ROWS) -> str:
-    """Return a hash of a few rows of a column."""
+def sample_digest(table: Table, name: str, count: int = _SAMPLED_ROWS, *, length: int | None = None) -> str:
+    """Return a hash of a few rows of a column, or of a few of its first `length`."""
     import hashlib
 
-    rows = np.unique(np.linspace(0, table.rows - 1, min(table.rows, count)).astype(np.int64))
+    length = table.rows if length is None else length
+    rows = np.unique(np.linspace(0, length - 1, min(length, count)).astype(np.int64))
     return hashlib.sha256(_stored_bytes(table, name, rows)).hexdigest()[:16]
 
 
-def whole_digest(table: Table, name: str) -> int:
-    """Return a checksum of all of a column's values."""
+def whole_digest(table: Table, name: str, length: int) -> int:
+    """Return a checksum of a column's first `length` values."""
     step = max(1, int(_HASHED_BYTES / max(table.columns[name].facts.row_bytes, 8)))
     digest = 0
-    for start in range(0, table.rows, step):
-        rows = np.arange(start, min(start + step, table.rows))
+    for start in range(0, length, step):
+        rows = np.arange(start, min(start + step, length))
         digest = zlib.crc32(_stored_bytes(table, name, rows), digest)
     return digest
 

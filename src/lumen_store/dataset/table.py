@@ -33,6 +33,7 @@ class Table:
         grid: Reads a digest of the coordinates along a column's cells, which only another tool's file has.
         unjoinable: Why its rows can't be followed by those of another file, if they can't.
         parts: The stores that it joins, if it is a set.
+        beneath: The data without its sidecar, if it has one.
     """
 
     address: str
@@ -53,6 +54,7 @@ class Table:
     unjoinable: str = ""
     parts: Sequence[Table] = ()
     links: Links = field(default_factory=Links)
+    beneath: Table | None = None
 
     @property
     def is_sidecar(self) -> bool:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -14,6 +16,7 @@ from lumen_store.core.joining import as_given
 from lumen_store.core.ragged import Ragged, pick
 from lumen_store.core.schema import Cells, Column, StorageOptions, is_string, type_name
 from lumen_store.core.spans import Index, RowChoice
+from lumen_store.dataset.absent import missing_value
 from lumen_store.dataset.opening import open_table
 from lumen_store.dataset.sidecars import Tie
 from lumen_store.dataset.table import Table, table_of
@@ -23,7 +26,6 @@ from lumen_store.engine.csr import is_sparse
 from lumen_store.format.address import Address, Addresses, is_new, is_remote, local_path, one_store
 from lumen_store.write.blocks import (
     filled_blocks,
-    missing_value,
     overlaid,
     rows_to_change,
     sorted_once,
@@ -47,10 +49,12 @@ def editing(
     *,
     wait: float = 0,
     decode_cf: bool | None = None,
+    corrects: bool = False,
 ) -> Iterator[tuple[Change, Table]]:
     """Yield a change of the store or its sidecar, and the data as of that change's lock; then commit.
 
-    Reads of the data are checked, so that damage is never sealed under a new checksum.
+    Reads of the data are checked, so that damage is never sealed under a new checksum. A change that
+    `corrects` sets some rows of its columns, and copies the others.
     """
     one = one_store(path)
     if sidecar is None:
@@ -59,26 +63,54 @@ def editing(
         return
     if one and not is_remote(one) and local_path(sidecar).is_relative_to(local_path(one)):
         raise InputError(f"The sidecar {sidecar} must be outside {path}.")
-    with _sidecar_change(sidecar, wait) as change:
-        manifest = change.manifest
-        known = sidecar if manifest.commit > 1 else None
-        table = open_table(
-            path,
-            columns=columns,
-            verify=True,
-            storage_options=storage_options,
-            sidecar=known,
-            decode_cf=decode_cf,
-        )
-        if known is None:
-            manifest.rows, manifest.chunk_rows = table.rows, _SIDECAR_CHUNK_ROWS
-            manifest.sidecar_of = Tie.to(table).to_json()
-        own = set(manifest.columns)
-        yield change, table
-        for name in manifest.columns.keys() - own - manifest.marks.keys():
-            if name in table.columns:
-                tie = Tie.from_json(manifest.sidecar_of, change.address)
-                manifest.sidecar_of = tie.covering(table, name).to_json()
+    data = partial(
+        open_table, path, columns=columns, verify=True, storage_options=storage_options, decode_cf=decode_cf
+    )
+    while True:
+        with _sidecar_change(sidecar, wait) as change:
+            manifest = change.manifest
+            table = data(sidecar=sidecar if manifest.commit > 1 else None)
+            if manifest.commit == 1:
+                manifest.rows, manifest.chunk_rows = table.rows, _SIDECAR_CHUNK_ROWS
+                manifest.sidecar_of = Tie.to(table).to_json()
+            if manifest.rows < table.rows:
+                _catch_up(change, table)
+                continue
+            own = set(manifest.columns)
+            yield change, table
+            _note_covers(change, table, own, corrects=corrects)
+            return
+
+
+def _catch_up(change: Change, table: Table) -> None:
+    """Store what a sidecar shows in the rows that were appended to its data."""
+    manifest = change.manifest
+    for name, record in list(manifest.columns.items()):
+        stored, column = table.columns[name], table.columns[name].facts.column
+        if column.dtype == record.column.dtype:
+            record.column = column  # It may have more classes.
+            with change.guard():
+                writer = change.resume_column(name)
+            write_blocks(change, writer, present_blocks(change, table, name, first=manifest.rows))
+        else:
+            write_column(
+                change, name, column, stored_blocks(stored, table.rows, change.pool), record.compression
+            )
+    manifest.rows = table.rows
+    assert table.beneath is not None
+    manifest.sidecar_of = Tie.from_json(manifest.sidecar_of, change.address).grown_to(table.beneath).to_json()
+
+
+def _note_covers(change: Change, table: Table, own: set[str], *, corrects: bool) -> None:
+    """Record the columns of the data that a change has hidden. `own` are those that the sidecar had before."""
+    manifest = change.manifest
+    tie = Tie.from_json(manifest.sidecar_of, change.address)
+    for name in (manifest.columns.keys() - manifest.marks.keys()) & table.columns.keys():
+        if name not in own:
+            tie = tie.covering(table, name, corrects=corrects)
+        elif name in tie.covers and manifest.columns[name].since == manifest.commit and not corrects:
+            tie = replace(tie, covers={**tie.covers, name: replace(tie.covers[name], corrects=False)})
+    manifest.sidecar_of = tie.to_json()
 
 
 def _sidecar_change(sidecar: Address, wait: float) -> Change:
@@ -104,7 +136,7 @@ def write_column(
     write_blocks(change, writer, blocks)
 
 
-def present_blocks(change: Change, table: Table, name: str) -> Iterator[Cells]:
+def present_blocks(change: Change, table: Table, name: str, first: int = 0) -> Iterator[Cells]:
     """Return a column as it is, in blocks of the stored form, for a change of some of its rows."""
     stored = table.columns[name]
     if stored.facts.coding and name not in table.undecoded:
@@ -113,7 +145,7 @@ def present_blocks(change: Change, table: Table, name: str) -> Iterator[Cells]:
             "Pass `open(path, decode_cf=True)` to `update` in place of the path, and give the values that the "
             "numbers stand for."
         )
-    blocks, column = stored_blocks(stored, table.rows, change.pool), stored.facts.column
+    blocks, column = stored_blocks(stored, table.rows, change.pool, first=first), stored.facts.column
     if is_string(column):  # Another tool's text comes as strings.
         return (conform(name, column, block, table.address) for block in blocks)
     return blocks

@@ -12,19 +12,16 @@ import numpy as np
 from lumen_store.core.errors import InputError, RowIndexError
 from lumen_store.core.ragged import pick
 from lumen_store.core.schema import (
-    MISSING_CLASS,
     Cells,
     Column,
     element_bytes,
-    fixed_shape,
-    is_string,
     is_variable,
 )
 from lumen_store.core.sizes import SIZES
 from lumen_store.core.spans import Index, edges_of, group_edges, merge
 from lumen_store.core.threads import in_order
+from lumen_store.dataset.absent import repeated
 from lumen_store.engine.batch import bytes_of, join_batches
-from lumen_store.engine.conform import conform
 from lumen_store.engine.rowsets import row_numbers
 from lumen_store.format.columns import StoredColumn
 from lumen_store.storage.context import STREAMING
@@ -35,20 +32,20 @@ _NO_ROWS = np.empty(0, np.int64)
 
 
 def stored_blocks(
-    stored: StoredColumn, count: int, pool: Executor, without: Index = _NO_ROWS
+    stored: StoredColumn, count: int, pool: Executor, without: Index = _NO_ROWS, *, first: int = 0
 ) -> Iterator[Cells]:
-    """Yield a column's first `count` rows, but not the sorted rows `without`. The next block is read meanwhile."""
-    spans = (merge(rows, rows + 1)[:2] for rows in _block_rows(stored, count, without))
+    """Yield a column's rows from `first` to `count`, but not the sorted rows `without`. It reads one block ahead."""
+    spans = (merge(rows, rows + 1)[:2] for rows in _block_rows(stored, first, count, without))
     return in_order((pool.submit(stored.read, starts, stops, STREAMING) for starts, stops in spans), 1)
 
 
-def _block_rows(stored: StoredColumn, count: int, without: Index) -> Iterator[Index]:
+def _block_rows(stored: StoredColumn, first_row: int, count: int, without: Index) -> Iterator[Index]:
     facts = stored.facts
     chunks = (
         int(min(SIZES.rewritten_block_bytes / max(facts.row_bytes, 1), _MOST_BLOCK_ROWS)) // facts.chunk_rows
     )
     step = max(chunks, 1) * facts.chunk_rows
-    for start in range(0, count, step):
+    for start in range(first_row, count, step):
         low, high = np.searchsorted(without, [start, start + step])
         if not len(rows := np.delete(np.arange(start, min(start + step, count)), without[low:high] - start)):
             continue
@@ -58,29 +55,6 @@ def _block_rows(stored: StoredColumn, count: int, without: Index) -> Iterator[In
             yield from (rows[first:stop] for first, stop in pairwise(edges.tolist()))
         else:
             yield rows
-
-
-def missing_value(column: Column) -> object:
-    """Return NaN, NaT, no class or an empty cell; or `None` if the column's type has none of these."""
-    if column.sparse:  # A row with no entries is zeros, which are values.
-        return None
-    if is_variable(column):
-        return (
-            column.dtype()
-            if is_string(column)
-            else np.empty([size or 0 for size in column.shape], column.dtype)
-        )
-    if column.classes is not None:
-        return MISSING_CLASS if column.dtype.kind == "i" else None
-    kind = column.dtype.kind
-    return np.array("NaT" if kind in "Mm" else np.nan, column.dtype) if kind in "fcMm" else None
-
-
-def repeated(name: str, column: Column, value: Any, count: int, where: str) -> Cells:
-    """Return one cell `count` times. A single number fills a cell of fixed shape."""
-    if column.shape and None not in column.shape and not np.ndim(value):
-        value = np.broadcast_to(value, fixed_shape(column))
-    return pick(conform(name, column, [value], where), np.zeros(count, np.int64))
 
 
 def filled_blocks(name: str, column: Column, value: object, count: int) -> Iterator[Cells]:

@@ -23,6 +23,7 @@ from lumen_store.core.joining import (
 from lumen_store.core.ragged import Ragged
 from lumen_store.core.schema import MISSING_CLASS, Batch, Column, listing, meaning_of, type_name, with_meaning
 from lumen_store.core.spans import Array
+from lumen_store.dataset.absent import missing_value, repeated
 from lumen_store.dataset.base import Dataset, node_of
 from lumen_store.engine.batch import collate, size_of
 from lumen_store.engine.conform import handed_out
@@ -30,7 +31,6 @@ from lumen_store.engine.csr import is_sparse
 from lumen_store.engine.reading import scan
 from lumen_store.views.copying import Verified, without_withheld_names
 from lumen_store.views.schemas import refuse_nameless_classes, schema_of
-from lumen_store.write.blocks import missing_value, repeated
 
 NEW_ROWS = "the new rows"
 

@@ -8,12 +8,13 @@ from lumen_store.core.joining import as_given
 from lumen_store.core.schema import Cells, require_columns
 from lumen_store.core.spans import RowChoice
 from lumen_store.dataset import Reader
+from lumen_store.dataset.absent import repeated
 from lumen_store.dataset.table import Table
 from lumen_store.engine.conform import conform
 from lumen_store.engine.csr import is_sparse
 from lumen_store.format.address import Address, Addresses
 from lumen_store.write.adding import editing, present_blocks, write_blocks
-from lumen_store.write.blocks import overlaid, repeated, sorted_once
+from lumen_store.write.blocks import overlaid, sorted_once
 from lumen_store.write.change import Change
 from lumen_store.write.chunks import ColumnWriter
 from lumen_store.write.guard import LeakGuard, check_folds
@@ -54,10 +55,10 @@ def update(
     numbers, order = sorted_once(target.numbers(rows), target.table.address)
     options, address = target.options, target.table.location
     sidecar, columns, storage_options = options["sidecar"], options["columns"], options["storage_options"]
-    with editing(address, sidecar, columns, storage_options, wait=wait, decode_cf=options["decode_cf"]) as (
-        change,
-        table,
-    ):
+    edit = editing(
+        address, sidecar, columns, storage_options, wait=wait, decode_cf=options["decode_cf"], corrects=True
+    )
+    with edit as (change, table):
         target.require_same_rows(table)
         require_columns(list(values), table.columns, table.address)
         guard = LeakGuard(change, table)
