@@ -17,7 +17,7 @@ from lumen_store.core.spans import copy_spans, edges_of, gather_bytes
 from lumen_store.native.build import compile_to
 from lumen_store.native.library import Kernels
 from lumen_store.plan.randomness import permutation
-from lumen_store.storage import codecs
+from lumen_store.storage import codecs, mapped
 from lumen_store.storage.checks import Chunks, FirstUse
 from lumen_store.storage.context import ONE_THREAD
 from lumen_store.storage.layout import ArraySpec
@@ -42,7 +42,10 @@ def both(kernels):
     """Calls a function with the core and without it, and returns the result, which must be the same."""
 
     def call(function, *arguments):
-        with mock.patch.object(native, "kernels", kernels):
+        with (
+            mock.patch.object(native, "kernels", kernels),
+            mock.patch.object(mapped, "_FEWEST_COMPILED_BYTES", 0),
+        ):
             compiled = np.asarray(function(*arguments))
         with mock.patch.object(native, "kernels", None):
             plain = np.asarray(function(*arguments))

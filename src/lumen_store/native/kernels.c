@@ -70,16 +70,16 @@ static int stream_rows(const u8 *memory, const i64 *places, i64 count, i64 known
 #ifdef X86
     if (width < 256 || (width | (uintptr_t)out) % 16) return 0;
     for (i64 i = 0; i < count; i++, out += width) {
-        const u8 *from = memory + places[i], *next = memory + places[least(i + 12, known - 1)];
-        if (width > 2 * PREFETCHED) next = from;
+        i64 lead = width > 2 * PREFETCHED ? 2 * PREFETCHED : width; /* In a wide row, what comes next is itself. */
+        const u8 *from = memory + places[i], *next = memory + places[least(i + (lead < width ? 1 : 12), known - 1)];
         i64 at = 0;
         for (; at + LINE <= width; at += LINE) {
-            __builtin_prefetch(next + at, 0, 2);
+            __builtin_prefetch(at + lead < width ? from + at + lead : next + (at + lead - width), 0, 2);
             for (int k = 0; k < LINE; k += 16)
                 _mm_stream_si128((void *)(out + at + k), _mm_loadu_si128((const void *)(from + at + k)));
         }
-        __builtin_prefetch(next + least(at, width - 1), 0, 2);
-        __builtin_prefetch(next + width - 1, 0, 2);
+        __builtin_prefetch(next + least(at, lead - 1), 0, 2);
+        __builtin_prefetch(next + lead - 1, 0, 2);
         for (; at < width; at += 16) _mm_stream_si128((void *)(out + at), _mm_loadu_si128((const void *)(from + at)));
     }
     _mm_sfence();

@@ -151,7 +151,8 @@ class Budget:
             return Pace(1, math.inf, max(4 * threads, 1), self.finished_bytes, made_bytes)
         tasks = threads + 3 if threads else 1
         most_bytes = self.finished_bytes / (tasks + 1)
-        block_bytes = min(_BLOCK_BYTES, most_bytes)
+        # Decoded windows fill the budget, and leave less for the blocks that the allocator keeps.
+        block_bytes = min(_BLOCK_BYTES / (2 if self.geometry.whole_chunks else 1), most_bytes)
         rows = min(
             block_bytes / max(self.geometry.row_bytes, 1), most_bytes / max(made_bytes, delivered_bytes, 1)
         )

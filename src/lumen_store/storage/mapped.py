@@ -36,6 +36,8 @@ _alive: weakref.WeakSet[FileMap] = weakref.WeakSet()
 
 _ONE_CHUNK = np.zeros(1, np.int64)
 _ANY_ROWS = 1 << 62
+_CACHE_LINE_BYTES = 64
+_FEWEST_COMPILED_BYTES = 256 << 10
 _SMALLEST_UNIT_BYTES = 1024
 _GATHERED_AT_ONCE_BYTES = 8 << 20
 
@@ -157,8 +159,8 @@ class MappedArray:
 
     def take(self, rows: Index, context: ReadContext) -> Array:
         """Copy out rows, in any order."""
-        if kernels := native.kernels:
-            spec = self.spec
+        spec, kernels = self.spec, native.kernels
+        if kernels and _is_worth_a_call(rows, spec.row_bytes):
             out = context.empty((len(rows), *spec.cell), spec.dtype)
 
             def copy(part: slice) -> None:
@@ -254,6 +256,11 @@ class MappedArray:
         return whole if whole is not None and is_takeable(whole) else None
 
 
+def _is_worth_a_call(rows: Index, row_bytes: int) -> bool:
+    """Say whether the core saves more than the microseconds that a call of it costs."""
+    return len(rows) * max(row_bytes, _CACHE_LINE_BYTES) > _FEWEST_COMPILED_BYTES
+
+
 def is_takeable(array: Array) -> bool:
     """Say whether `take_rows` suits an array. NumPy's `take` would first copy all of any other."""
     return array.flags.c_contiguous and array.flags.aligned and array.dtype.kind not in "OT"
@@ -262,7 +269,8 @@ def is_takeable(array: Array) -> bool:
 def take_rows(array: Array, rows: Index, context: ReadContext) -> Array:
     """Copy rows, which must be in range, straight into the context's memory."""
     out = context.empty((len(rows), *array.shape[1:]), array.dtype)
-    if kernels := native.kernels:
+    kernels = native.kernels
+    if kernels and _is_worth_a_call(rows, out[:1].nbytes):
         context.fill(
             out, lambda part: kernels.gather(array, _ONE_CHUNK, _ANY_ROWS, len(array), rows[part], out[part])
         )
