@@ -11,7 +11,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection
@@ -36,6 +36,7 @@ class Proxy(ThreadingHTTPServer):
         latency: Seconds added to each request.
         refuse_every: Every nth request gets a 503; 1 refuses all, 0 none.
         cut_every: The reply to every nth request stops halfway through its body.
+        before: Is called with each request's method and path. If it returns a status, that is the reply.
         requests: Requests received, of which `refused` got a 503 and `cut` half a body.
         bytes_sent: Bytes of the bodies of replies.
     """
@@ -51,6 +52,7 @@ class Proxy(ThreadingHTTPServer):
     def reset(self) -> None:
         """Remove the faults and zero the counters."""
         self.latency = 0.0
+        self.before: Callable[[str, str], int | None] = lambda method, path: None
         self.refuse_every = self.cut_every = 0
         self.requests = self.refused = self.cut = self.bytes_sent = 0
 
@@ -73,8 +75,8 @@ class _Relay(BaseHTTPRequestHandler):
             refuse, cut = (n > 0 and proxy.requests % n == 0 for n in (proxy.refuse_every, proxy.cut_every))
             proxy.refused += refuse
         time.sleep(proxy.latency)
-        if refuse:
-            self.send_error(503)
+        if status := 503 if refuse else proxy.before(self.command, self.path):
+            self.send_error(status)
             return
         self.upstream.request(self.command, self.path, sent or None, dict(self.headers))
         reply = self.upstream.getresponse()

@@ -33,6 +33,8 @@ from lumen_store.format.manifest import Manifest
 from lumen_store.format.protocol import Format
 from lumen_store.format.snapshot import Snapshot
 from lumen_store.format.split_names import Splits, named_splits, splits_of
+from lumen_store.storage.cache import Cache
+from lumen_store.storage.remote import RemoteVolume, not_finished
 from lumen_store.storage.volume import LocalVolume, Volume
 
 
@@ -47,17 +49,14 @@ def format_named(name: str) -> Format:
     return hdf5
 
 
-def open_volume(address: Address, storage_options: StorageOptions | None) -> tuple[Volume, Format]:
+def open_volume(
+    address: Address, storage_options: StorageOptions | None, cache: Cache | None = None
+) -> tuple[Volume, Format]:
     """Return the files and the format of the store at a path or URL."""
     shown = os.fspath(address) if isinstance(address, os.PathLike) else address
     if is_remote(address):
-        if SUFFIXES.get(os.path.splitext(shown)[1].lower()) == "hdf5":
-            raise FormatError(
-                f"{shown}: only Zarr is read remotely. Download the file, or convert it to Zarr."
-            )
-        from lumen_store.storage.remote import RemoteVolume
-
-        return RemoteVolume(shown.rstrip("/"), storage_options), format_named("zarr")
+        volume = RemoteVolume(shown.rstrip("/"), storage_options, cache)
+        return volume, format_named(_remote_format(volume))
     path = local_path(address)
     if not path.exists():
         raise NotFoundError(
@@ -68,7 +67,19 @@ def open_volume(address: Address, storage_options: StorageOptions | None) -> tup
             f"{shown} is neither a Zarr folder nor an HDF5 file, or its start is damaged. "
             "`lumen-store convert` makes a store from other kinds of data."
         )
-    return LocalVolume(shown, path), format_named(name)
+    return LocalVolume(shown, path, cache=cache), format_named(name)
+
+
+def _remote_format(volume: RemoteVolume) -> str:
+    """Take an address for HDF5 if it names one object, and for a Zarr folder if not."""
+    suffix = os.path.splitext(volume.address.partition("://")[2].partition("/")[2])[1].lower()
+    if suffix in ("", ".zarr") or not (volume.size("") or suffix in SUFFIXES):
+        return "zarr"
+    if volume.size("") is None:
+        raise NotFoundError(f"There is no store at {volume.address}. Check the address and storage_options.")
+    if volume.unfinished("") is not None:
+        raise not_finished(volume.address)
+    return "hdf5"
 
 
 def members(addresses: Addresses, storage_options: StorageOptions | None) -> list[str]:
@@ -90,13 +101,11 @@ def members(addresses: Addresses, storage_options: StorageOptions | None) -> lis
 
 
 def _remote_matches(pattern: str, storage_options: StorageOptions | None) -> list[str]:
-    from lumen_store.storage.remote import RemoteVolume
-
     folder, _, name = pattern.rstrip("/").rpartition("/")
     if "*" in folder:
         raise InputError(f"{pattern}: in a URL, only the last name may have a *.")
     wanted = re.compile(".*".join(map(re.escape, name.split("*"))))
-    names = filter(wanted.fullmatch, RemoteVolume(folder, storage_options).subfolders(""))
+    names = filter(wanted.fullmatch, RemoteVolume(folder, storage_options).entries())
     return [f"{folder}/{one}" for one in sorted(names, key=natural)]
 
 
@@ -109,6 +118,8 @@ def open_table(
     sidecar: Address | None = None,
     tag: str | None = None,
     decode_cf: bool | None = None,
+    cache: Address | None = None,
+    cache_size: int | None = None,
     splits: Splits = None,
     bytes_only: bool = False,
     states: Sequence[Manifest] = (),
@@ -125,7 +136,8 @@ def open_table(
     names = (
         None if columns is None else (columns,) if isinstance(columns, str) else tuple(dict.fromkeys(columns))
     )
-    opener = _Opener(verify, storage_options, tag, decode_cf, splits, bytes_only, list(states))
+    copies = None if cache is None else Cache(local_path(cache), cache_size)
+    opener = _Opener(verify, storage_options, copies, tag, decode_cf, splits, bytes_only, list(states))
     side = None if sidecar is None else opener.sidecar(sidecar)
     own = [name for name in names or () if not side or name not in side.columns] or None
     if (one := one_store(address)) is None or splits:
@@ -145,6 +157,7 @@ class _Opener:
 
     verify: bool | None
     storage_options: StorageOptions | None
+    cache: Cache | None
     tag: str | None
     decode_cf: bool | None
     splits: Splits
@@ -156,7 +169,7 @@ class _Opener:
             raise NotFoundError(
                 f"There is no sidecar at {address}. Marking, or adding a column, with sidecar= makes one."
             )
-        snapshot = Snapshot.of(*open_volume(address, self.storage_options))
+        snapshot = Snapshot.of(*open_volume(address, self.storage_options, self.cache))
         if snapshot is None or snapshot.manifest.sidecar_of is None:
             raise InputError(
                 f"{address} is not a sidecar. Give a new path, or one that marks were written to."
@@ -164,7 +177,7 @@ class _Opener:
         return self._ours(snapshot, -1)
 
     def one(self, address: Address, names: Sequence[str] | None, length: int | None) -> Table:
-        volume, format = open_volume(address, self.storage_options)
+        volume, format = open_volume(address, self.storage_options, self.cache)
         if snapshot := Snapshot.of(volume, format):
             return self._ours(snapshot, 0)
         from lumen_store.foreign.table import open_foreign  # Stores of ours open sooner without it.

@@ -15,6 +15,7 @@ from lumen_store.dataset.store import StoreNode
 from lumen_store.dataset.summary import describe
 from lumen_store.format.address import Address, Addresses, is_remote, local_path
 from lumen_store.output.display import dataset_html
+from lumen_store.plan.budget import parse_bytes
 
 
 def open(
@@ -27,22 +28,26 @@ def open(
     sidecar: Address | None = None,
     tag: str | None = None,
     decode_cf: bool | None = None,
+    cache: Address | None = None,
+    cache_size: int | str | None = None,
 ) -> Reader:
     """Open a store of ours, or any Zarr or HDF5 whose arrays share a first axis. Only metadata is read.
 
     Args:
-        path: A local path, or the URL of a Zarr store in an object store. A list of them, or a pattern with `*`,
+        path: A local path, or the URL of a store in an object store. A list of them, or a pattern with `*`,
             gives many stores as one read-only table.
         columns: The columns to show; in another tool's file, the paths of arrays.
         access: How bytes are read, which changes speed and never results. "auto" maps what fits in memory,
             and reads past the cache what doesn't.
         verify: By default an uncompressed chunk is checked against its checksum when it is first used. `True` checks
             it on every read, as a compressed chunk always is, and `False` never.
-        storage_options: Keyword arguments of `obstore.store.from_url`.
+        storage_options: Keyword arguments of `obstore.store.from_url`, and `profile` for one of AWS's profiles.
         sidecar: A store that holds this one's added columns and marks.
         tag: Open the version that has this name, in the store or in its sidecar.
         decode_cf: In another tool's file, packed values and fill values are decoded by default. `True` applies
             all CF conventions, also to times. `False` gives the numbers as they are stored.
+        cache: A local folder that keeps the rows that were read, for later epochs and other processes.
+        cache_size: The most that it may hold, such as "100GB". By default half of the free space.
 
     Examples:
         >>> ls.open("iris.zarr")
@@ -59,8 +64,25 @@ def open(
     if access not in ("auto", "mmap", "read", "direct"):
         raise InputError(f'access={access!r} must be "auto", "mmap", "read" or "direct".')
     verify = None if verify is None else bool(verify)
-    options = {"verify": verify, "storage_options": storage_options, "tag": tag, "decode_cf": decode_cf}
+    options: dict[str, Any] = {
+        "verify": verify,
+        "storage_options": storage_options,
+        "tag": tag,
+        "decode_cf": decode_cf,
+    }
+    if cache is not None:
+        size = None if cache_size is None else _cache_bytes(cache_size)
+        options |= {"cache": local_path(cache), "cache_size": size}
+    elif cache_size is not None:
+        raise InputError("cache_size= is the size of a cache. Name its folder too, with cache=.")
     return Reader(open_node(path, columns, sidecar, options, access))
+
+
+def _cache_bytes(size: int | str) -> int:
+    try:
+        return parse_bytes(size)
+    except InputError:
+        raise InputError(f'cache_size={size!r} must be a number of bytes, or text such as "100GB".') from None
 
 
 def open_node(

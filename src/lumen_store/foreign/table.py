@@ -92,7 +92,7 @@ class _ForeignFile:
         arrays, self.attrs = surveyor(format).foreign(volume)
         if not arrays and not isinstance(volume, LocalVolume):
             raise NotFoundError(
-                f"There is no Zarr store at {volume.address}. Check the address and storage_options."
+                f"There is no store at {volume.address}. Check the address and storage_options."
             )
         self.arrays = anndata.composed(volume, format, arrays, self.attrs)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import json
 import math
 import os
 import re
@@ -17,7 +18,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from lumen_store.core.errors import CorruptStoreError, FormatError
+from lumen_store.core.errors import CorruptStoreError, FormatError, StoreChangedError
 from lumen_store.core.limits import MAX_COLUMNS
 from lumen_store.core.spans import DType, Index
 from lumen_store.foreign.columns import (
@@ -50,6 +51,7 @@ _SAFE_CODECS = frozenset(
 )
 _OUR_CODECS = ("blosc", "gzip", "zlib", "zstd")
 _MAX_DEPTH = 16
+_COPIED = "lumen_store_consolidated"  # Flags metadata that has not been compared with the array's own.
 
 REFUSALS = (ArithmeticError, AttributeError, ImportError, LookupError, RuntimeError, TypeError, ValueError)
 """What zarr-python raises for metadata that it doesn't know. That refuses one array, and not its store."""
@@ -57,6 +59,9 @@ REFUSALS = (ArithmeticError, AttributeError, ImportError, LookupError, RuntimeEr
 
 def walk(volume: Volume) -> Iterator[tuple[str, Document | ForeignArray]]:
     """Yield every node's path and metadata, level by level, or its refusal if that can't be read."""
+    if isinstance(volume, RemoteVolume) and (nodes := _consolidated(volume)):
+        yield from nodes.items()
+        return
     folders = [""]
     for folder in folders:
         prefix = f"{folder}/" if folder else ""
@@ -73,6 +78,39 @@ def walk(volume: Volume) -> Iterator[tuple[str, Document | ForeignArray]]:
             folders += [
                 prefix + name for name in volume.subfolders(folder) if _may_be_node(volume, prefix, name)
             ]
+
+
+def _consolidated(volume: RemoteVolume) -> dict[str, Document]:
+    """Return the metadata of all nodes from the root's copy of it, unless that is absent or visibly stale."""
+    volume.glance()  # From now on, a chunk that vanishes is known to have been there.
+    root = read_json(volume, ROOT)
+    try:
+        if root is None:
+            files = (read_json(volume, ".zmetadata") or {})["metadata"]
+            paths = {name.rpartition("/")[0] for name in files}
+            nodes = {
+                path: {**files.get(f"{path}/.zarray", {}), "attributes": files.get(f"{path}/.zattrs", {})}
+                for path in paths - {""}
+            }
+        else:
+            nodes = dict(root["consolidated_metadata"]["metadata"])
+        arrays = [path for path, node in nodes.items() if "shape" in node]
+        largest = max(arrays, key=lambda path: math.prod(nodes[path]["shape"]))
+        is_whole = set(volume.subfolders("")) <= nodes.keys()
+        if not is_whole or not _is_current(volume, largest, {**nodes[largest], _COPIED: True}):
+            return {}
+    except REFUSALS:
+        return {}
+    in_levels = sorted(nodes, key=lambda path: (path.count("/"), path.split("/")))
+    return {"": root or {}} | {path: {**nodes[path], _COPIED: True} for path in in_levels}
+
+
+def _is_current(volume: Volume, path: str, document: Document) -> bool:
+    """Say whether a copy of an array's metadata means what the array's own does."""
+    own = read_json(volume, f"{path}/{'.zarray' if document.get('zarr_format') == 2 else ROOT}")
+    return (
+        own is not None and Library(volume, path, own).meaning() == Library(volume, path, document).meaning()
+    )
 
 
 def _may_be_node(volume: Volume, prefix: str, name: str) -> bool:
@@ -182,20 +220,37 @@ class Library:
         process = os.getpid()
         if process not in self._arrays:
             import zarr
-            from zarr.storage import LocalStore, ObjectStore, StorePath
+            from zarr.storage import LocalStore, StorePath
+
+            from lumen_store.foreign.zarr_objects import Objects
 
             volume, document = self._volume, dict(self._document)
             assert isinstance(volume, LocalVolume | RemoteVolume)
-            if document.get("zarr_format") == 2:
+            is_copied = document.pop(_COPIED, False)
+            if document.get("zarr_format") == 2 and not is_copied:
                 document["attributes"] = read_json(volume, f"{self._path}/.zattrs".lstrip("/")) or {}
             store = (
                 LocalStore(volume.path, read_only=True)
                 if isinstance(volume, LocalVolume)
-                else ObjectStore(volume.store, read_only=True)
+                else Objects(volume)
             )
             with warnings.catch_warnings(action="ignore"):  # Advice for those who write the store.
                 self._arrays[process] = zarr.Array.from_dict(StorePath(store, self._path), document)
         return self._arrays[process]
+
+    def meaning(self) -> str:
+        """Return as text all that decides the values which its chunks stand for."""
+        array = self.array()
+        metadata = {**array.metadata.to_dict(), "attributes": self.encoding()}
+        return json.dumps(metadata, sort_keys=True, default=str)
+
+    def require_current(self) -> None:
+        """Raise if its metadata came from a consolidated copy that is out of date."""
+        if _COPIED in self._document and not _is_current(self._volume, self._path, self._document):
+            raise StoreChangedError(
+                f"{self._volume.address}: {self._path!r} has changed since the store's metadata was consolidated. "
+                "Call zarr.consolidate_metadata on the store, and open it again."
+            )
 
     def dtype(self) -> DType:
         """Return the type of its values."""
@@ -260,6 +315,7 @@ class Library:
 
 def _prove(volume: Volume, path: str, document: Document, library: Library) -> tuple[ArraySpec, Layout]:
     array, index, prefix = library.array(), library.shard_index(), f"{path}/" if path else ""
+    library.require_current()
     try:
         spec = _plain_spec(document, array, index)
     except Unproven:

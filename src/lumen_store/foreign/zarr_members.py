@@ -45,6 +45,7 @@ def read(volume: Volume, version: bytes, members: Sequence[WholeArray]) -> list[
 
 def _read(volume: Volume, member: WholeArray) -> Array:
     library = Library(volume, *member.link)
+    library.require_current()
     library.check_files()
     try:
         values = library.array()[...]

@@ -175,7 +175,7 @@ class Snapshot:
                     f"{self.label(now)}: its checksums ({sums_path}) are damaged, so its rows can't be "
                     "checked. Restore the store from a copy."
                 )
-            layout.checksums = np.append(sums, array.tail_checksum) if array.tail_bytes else sums
+            layout.checksums = np.append(sums, np.uint32(array.tail_checksum)) if array.tail_bytes else sums
             layout.last_checked = array.tail_bytes if array.tail_bytes and not spec.codec else None
         return layout
 

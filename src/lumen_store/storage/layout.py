@@ -11,6 +11,7 @@ import numpy as np
 from lumen_store.core.errors import FormatError
 from lumen_store.core.limits import MAX_CHUNK_BYTES, MAX_CHUNKS, MAX_ROWS
 from lumen_store.core.spans import Array, DType, Index, ceil_div
+from lumen_store.storage.cache import Ranges
 from lumen_store.storage.volume import Volume
 
 
@@ -107,6 +108,10 @@ class Layout:
     fill: Array | None = None
     outdated: Callable[[], bool] = bool
     moved: Callable[[], object] = bool
+
+    def should_map(self, *, asked: bool) -> bool:
+        """See `Volume.should_map`."""
+        return self.volume.should_map(self.names, Ranges(self.files, self.offsets, self.lengths), asked=asked)
 
     def checked_lengths(self, chunks: Index) -> Index:
         """Return how many bytes of each chunk its checksum covers."""

@@ -1,5 +1,6 @@
 """All or nothing: one writer's change to one store."""
 
+import errno
 import json
 import os
 import time
@@ -19,6 +20,7 @@ from lumen_store.storage import disk, journal
 from lumen_store.storage.codecs import checksum
 from lumen_store.storage.draft import Draft
 from lumen_store.storage.journal import Journal
+from lumen_store.storage.mounts import mount_of
 
 # Any tool that changes an HDF5 file's length or a shard's chunks also changes this many first bytes.
 _GUARDED_BYTES = 1 << 16
@@ -208,7 +210,9 @@ class _Lock:
 
         self.process = os.getpid()
         self._work = work
-        self._lock = filelock.FileLock(work / "lock", timeout=0, thread_local=False)
+        if options := mount_of(work).local_lock_options:
+            raise _no_lock(store, f"it is mounted with {options[0]}, so other machines don't see its locks")
+        self._lock = filelock.FileLock(work / "lock", timeout=0, thread_local=False, fallback_to_soft=False)
         deadline = time.monotonic() + wait
         while not self._lock.is_locked:
             try:
@@ -226,6 +230,13 @@ class _Lock:
                 # The last writer has just removed the folder, unless something else is in the way.
                 if not work.parent.is_dir() or (os.path.lexists(work) and not work.is_dir()):
                     raise
+            except OSError as error:
+                if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP):
+                    raise
+                with suppress(OSError):
+                    disk.remove(work / "lock")
+                    disk.remove(work)
+                raise _no_lock(store, error.strerror) from error
 
     def __enter__(self) -> None:
         return None
@@ -239,6 +250,13 @@ class _Lock:
             self._lock.release()
         with suppress(OSError):
             disk.remove(self._work)
+
+
+def _no_lock(store: Path, reason: object) -> StorageError:
+    return StorageError(
+        f"{store} was not changed, since its file system gives no lock ({reason}), and two writers would damage it. "
+        "Write the store on a local disk and copy it here, or put marks into a sidecar= on a local disk."
+    )
 
 
 def _guard_checksum(path: Path, size: int) -> int:

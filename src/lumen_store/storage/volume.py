@@ -6,20 +6,26 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Self, TypeVar
 
 import numpy as np
 
 from lumen_store.core.errors import FormatError, StorageError, StoreChangedError
-from lumen_store.core.spans import Bytes, Index, edges_of
+from lumen_store.core.spans import Bytes, Index, by_owner, edges_of
 from lumen_store.storage import journal, system
+from lumen_store.storage.cache import Cache, Ranges, Stamp
 from lumen_store.storage.draft import overlay
+from lumen_store.storage.mounts import mount_of
 from lumen_store.storage.system import PAGE, FileMap
 
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 30
+FAR_GAP = 64 << 10
+"""Bytes that take less time to fetch over a network than another request does."""
+
 _MOST_MOVES = 128  # One for each file that a read has open.
 
 
@@ -44,14 +50,32 @@ class Deadline:
 class Volume(ABC):
     """Files by their names inside one store. "" names a store that is one file."""
 
-    gap = PAGE - 1
-    """Ranges at most this many bytes apart are read as one. Here that never touches another page."""
-
     pins_files = False
     """A read fails by itself if its file has been replaced since it was listed."""
 
-    def __init__(self, address: str) -> None:
-        self.address = address
+    def __init__(self, address: str, cache: Cache | None) -> None:
+        self.address, self.cache = address, cache
+        if cache:
+            cache.serve(self)
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """What tells the store's place from all others."""
+
+    @property
+    def is_far(self) -> bool:
+        """Whether its files are read over a network."""
+        return True
+
+    @property
+    def gap(self) -> int:
+        """Ranges at most this many bytes apart are read as one. On a local disk that never touches another page."""
+        return FAR_GAP if self.is_far else PAGE - 1
+
+    @abstractmethod
+    def stamp(self, name: str) -> Stamp | None:
+        """Return the version of a file that `fetch` reads, or `None` if that can't be told."""
 
     @abstractmethod
     def size(self, name: str) -> int | None:
@@ -66,6 +90,9 @@ class Volume(ABC):
         """Return the names of the folders directly in a folder."""
 
     @abstractmethod
+    def fetch(self, names: Sequence[str], ranges: Ranges, out: Bytes, places: Index, direct: bool) -> Index:
+        """Do what `read` does, past any cache."""
+
     def read(
         self,
         names: Sequence[str],
@@ -77,6 +104,10 @@ class Volume(ABC):
         direct: bool,
     ) -> Index:
         """Read ranges of `names[files]` to `places` in `out`, and return the bytes that each gave."""
+        ranges = Ranges(files, offsets, lengths)
+        if self.cache:
+            return self.cache.read(self, names, ranges, out, places, direct)
+        return self.fetch(names, ranges, out, places, direct)
 
     @abstractmethod
     def version(self, root: str) -> bytes:
@@ -86,34 +117,60 @@ class Volume(ABC):
         """Return the volume as of the latest commit."""
         return self
 
+    def should_map(self, names: Sequence[str], ranges: Ranges, *, asked: bool) -> bool:
+        """Say whether ranges are to be mapped now. Unless a map is `asked` for, only those on a local disk are."""
+        if self.cache is None:
+            return asked or not self.is_far
+        return all(self._has_copy(names[file], ranges.only(mine)) for file, mine in by_owner(ranges.files))
+
+    def _has_copy(self, name: str, ranges: Ranges) -> bool:
+        copy = self.cache.copy_of(self, name) if self.cache else None
+        return copy is not None and copy.has_checked(ranges.offsets, ranges.lengths)
+
+    def _local_file(self, name: str) -> str | None:
+        """Return the file on this machine that reads of a file go to."""
+        copy = self.cache.copy_of(self, name) if self.cache else None
+        return str(copy.path) if copy else None
+
     def map(self, name: str) -> FileMap | None:
         """Map a file, where that is possible."""
-        return None
+        path = self._local_file(name)
+        return FileMap(path) if path else None
 
     def is_cached(self, name: str, offsets: Sequence[int]) -> bool:
         """Say whether some bytes of a file are known to be in memory."""
-        return False
+        places = np.array(offsets)
+        if self.cache and not self._has_copy(name, Ranges(places, places, np.ones_like(places))):
+            return False
+        path = self._local_file(name)
+        return path is not None and system.is_cached(path, offsets)
 
     def direct_alignment(self, name: str) -> int:
-        """Return the block size of reads that bypass the cache, or 0 where there are none."""
-        return 0
+        """Return the block size of reads that bypass the page cache, or 0 where there are none."""
+        if self.cache:
+            return PAGE
+        path = self._local_file(name)
+        return system.direct_alignment(path) if path else 0
 
     def read_parts(self, names: Sequence[str], offsets: Index, lengths: Index) -> list[bytes]:
-        """Return one range of each file, short where the file is."""
+        """Return one range of each file, short where the file is. This is for metadata, which is never cached."""
         edges = edges_of(lengths)
         out = np.empty(edges[-1], np.uint8)
-        got = self.read(names, np.arange(len(names)), offsets, lengths, out, edges[:-1], False)
+        got = self.fetch(names, Ranges(np.arange(len(names)), offsets, lengths), out, edges[:-1], False)
         return [out[start : start + count].tobytes() for start, count in zip(edges[:-1], got, strict=True)]
 
     def read_file(self, name: str, limit: int) -> bytes | None:
         """Return a small file, or `None` if there is none."""
         if (size := self.size(name)) is None:
             return None
+        self._require_small(name, size, limit)
+        return self.read_parts([name], np.array([0]), np.array([size]))[0] if size else b""
+
+    def _require_small(self, name: str, size: int, limit: int) -> None:
         if size > limit:
             raise FormatError(
                 f"{self.address}: {name} has {size:,} bytes; the limit for metadata is {limit:,}."
             )
-        return self.read_parts([name], np.array([0]), np.array([size]))[0] if size else b""
 
     def stable(self, root: str, work: Callable[[Self, bytes], T]) -> T:
         """Return `work(volume, version)` from a run during which nothing was committed."""
@@ -136,9 +193,11 @@ class Volume(ABC):
 class LocalVolume(Volume):
     """A folder or file on this machine, with the changes of a pending journal laid over it."""
 
-    def __init__(self, address: str, path: Path, work: Path | None = None) -> None:
-        super().__init__(address)
+    def __init__(
+        self, address: str, path: Path, work: Path | None = None, cache: Cache | None = None
+    ) -> None:
         self.path = path
+        super().__init__(address, cache)
         self._work = work or journal.work_folder(path)
         self._journal = journal.pending(path, self._work)
         self._patches: dict[str, list[journal.Patch]] = {}
@@ -146,7 +205,24 @@ class LocalVolume(Volume):
             self._patches.setdefault(patch.name, []).append(patch)
 
     def current(self) -> Self:
-        return type(self)(self.address, self.path, self._work)
+        return type(self)(self.address, self.path, self._work, self.cache)
+
+    @property
+    def identity(self) -> str:
+        return str(self.path)
+
+    @cached_property
+    def is_far(self) -> bool:
+        return mount_of(self.path).is_networked
+
+    def stamp(self, name: str) -> Stamp | None:
+        if self._journal or (self._work / "lock").exists():  # A file's times change before its bytes do.
+            return None
+        try:
+            status = os.stat(self._locate(name))
+        except OSError:
+            return None
+        return Stamp(f"{status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}", status.st_size)
 
     def version(self, root: str) -> bytes:
         return self.current().first_page(root)
@@ -224,16 +300,8 @@ class LocalVolume(Volume):
         except PermissionError as error:
             raise self._unreadable(folder, error) from error
 
-    def read(
-        self,
-        names: Sequence[str],
-        files: Index,
-        offsets: Index,
-        lengths: Index,
-        out: Bytes,
-        places: Index,
-        direct: bool,
-    ) -> Index:
+    def fetch(self, names: Sequence[str], ranges: Ranges, out: Bytes, places: Index, direct: bool) -> Index:
+        files, offsets, lengths = ranges
         used, numbers = np.unique(files, return_inverse=True)
         got = np.empty(len(files), np.int64)
 
@@ -254,13 +322,10 @@ class LocalVolume(Volume):
         return got
 
     def map(self, name: str) -> FileMap | None:
-        return None if name in self._patches else self._despite_moves(lambda: FileMap(self._locate(name)))
+        return None if name in self._patches else self._despite_moves(super().map, name)
 
-    def is_cached(self, name: str, offsets: Sequence[int]) -> bool:
-        return system.is_cached(self._locate(name), offsets)
-
-    def direct_alignment(self, name: str) -> int:
-        return system.direct_alignment(self._locate(name))
+    def _local_file(self, name: str) -> str | None:
+        return super()._local_file(name) if self.cache else self._locate(name)
 
     def read_into(self, fd: int, offset: int, buffer: memoryview) -> None:
         """Fill a buffer from a store that is one file, which is open as `fd`. Zeros follow its end."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lumen_store.core.errors import CorruptStoreError, ExistsError, FormatError, InputError
 from lumen_store.core.limits import MAX_COLUMNS
-from lumen_store.core.schema import Column, is_string, listing
+from lumen_store.core.schema import Column, StorageOptions, is_string, listing
 from lumen_store.dataset.opening import open_volume
 from lumen_store.format.address import SUFFIXES, Address, Addresses, is_remote, local_path, one_store
 from lumen_store.format.records import COMPRESSIONS
@@ -21,7 +21,7 @@ def writable_path(path: Address) -> Path:
     """Return the local path of a store that is to be changed."""
     if is_remote(path):
         raise InputError(
-            f"{path} is remote, and stores are written only locally. Write it here and copy the folder. "
+            f"{path} is remote, and only `convert` writes there. Write the store here, and convert it to that address. "
             + SIDECAR_ADVICE
         )
     return local_path(path)
@@ -37,7 +37,11 @@ def changeable_path(path: Addresses) -> Path:
 def our_store(path: Address) -> Snapshot:
     """Return a store that may be changed."""
     changeable_path(path)
-    if (snapshot := Snapshot.of(*open_volume(path, None))) is None:
+    return _ours(path, None)
+
+
+def _ours(path: Address, storage_options: StorageOptions | None) -> Snapshot:
+    if (snapshot := Snapshot.of(*open_volume(path, storage_options))) is None:
         raise FormatError(
             f"{os.fspath(path)} was made by another tool, and is never changed. {SIDECAR_ADVICE}"
         )
@@ -46,24 +50,36 @@ def our_store(path: Address) -> Snapshot:
 
 def check_destination(path: Address, overwrite: bool) -> Snapshot | None:
     """Refuse a path at which no new store may be made, and return the store that one would replace."""
-    store, shown = writable_path(path), os.fspath(path)
-    if Path(path).suffix.lower() not in SUFFIXES:
-        raise InputError(f"{shown}: the name must end in .zarr, .h5 or .hdf5, which picks the format.")
-    if not store.exists():
-        return None
+    store = writable_path(path)
+    format_of_name(path)
+    return replaceable(path, overwrite) if store.exists() else None
+
+
+def format_of_name(path: Address) -> str:
+    """Return the format that a new store's name picks."""
+    if (name := SUFFIXES.get(Path(path).suffix.lower())) is None:
+        raise InputError(
+            f"{os.fspath(path)}: the name must end in .zarr, .h5 or .hdf5, which picks the format."
+        )
+    return name
+
+
+def replaceable(path: Address, overwrite: bool, storage_options: StorageOptions | None = None) -> Snapshot:
+    """Return the store at a path or URL, or raise if a new one may not take its place."""
+    shown = os.fspath(path)
     if not overwrite:
         raise ExistsError(
             f"{shown} exists. Choose another path, or replace it: overwrite=True in convert "
             "(--overwrite), or mode='overwrite' in Writer."
         )
     try:
-        old = our_store(path)
+        old = _ours(path, storage_options)
     except (FormatError, CorruptStoreError) as error:
         raise ExistsError(
             f"{shown} is not a store that this release of lumen-store can read, so it won't be overwritten. "
             "Choose another path, or delete it yourself."
         ) from error
-    if SUFFIXES[Path(path).suffix.lower()] != old.format.NAME:
+    if format_of_name(path) != old.format.NAME:
         raise ExistsError(
             f"{shown} is a {old.format.NAME} store, against its name. Delete it, or choose another path."
         )

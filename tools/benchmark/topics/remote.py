@@ -1,6 +1,7 @@
 """A shuffled epoch from a bucket on loopback, which adds a network's delay to each request."""
 
 import multiprocessing
+import os
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 import lumen_store as ls
 from benchmark import machine, stores, timing
-from benchmark.race import MOST_MB, Bench, Case, Race, Rival, each
+from benchmark.race import BATCH, MOST_MB, Bench, Case, Race, Rival, each
 from benchmark.rows import Rows
 
 DELAY_SECONDS = 0.030
@@ -133,10 +134,32 @@ def downloads(path: Path, rows: Rows, options: dict) -> Iterator[float]:
 
 def remote(bench: Bench) -> Race:
     rows = stores.sized(bench, "image")
-    paths = {"Zarr": stores.cached(bench, rows)["Zarr"]}
+    paths = stores.cached(bench, rows)
     options = bench.stack.enter_context(serving(bench.folder))
-    limit = Rival("parallel downloads", partial(downloads, paths["Zarr"], rows, options), 0.8)
+    limit = Rival("parallel downloads", each(paths, downloads, rows, options), 0.8)
     return Race(each(paths, streamed, rows, options), [limit], MOST_MB, rounds=3)
 
 
-CASES = [Case("s3", "28 × 28 images, from S3 with 30 ms of delay", remote, published=True)]
+def through_cache(path: Path, rows: Rows, options: dict, cache: Path) -> Iterator[float]:
+    dataset = ls.open(f"s3://bucket/{path.name}", storage_options=options, cache=cache)
+    timing.count(ls.DataLoader(dataset, BATCH, shuffle=True))
+    os.sync()  # Or the cache would go to the disk during the timed epochs.
+    return stores.served(dataset, rows)
+
+
+def local(path: Path, rows: Rows) -> Iterator[float]:
+    return stores.served(ls.open(path), rows)
+
+
+def cached(bench: Bench) -> Race:
+    rows = stores.sized(bench, "image")
+    paths = stores.cached(bench, rows)
+    options = bench.stack.enter_context(serving(bench.folder))
+    limit = Rival("the same store on the local disk", each(paths, local, rows), 0.9)
+    return Race(each(paths, through_cache, rows, options, bench.scratch / "cache"), [limit], MOST_MB)
+
+
+CASES = [
+    Case("s3", "28 × 28 images, from S3 with 30 ms of delay", remote, published=True),
+    Case("s3-cache", "Later epochs from S3, through the cache", cached),
+]

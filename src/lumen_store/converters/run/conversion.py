@@ -3,7 +3,9 @@
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import cast
 
 from lumen_store.converters.datasets.store import StoreOptions
 from lumen_store.converters.execution import Workers, check_executor
@@ -17,7 +19,8 @@ from lumen_store.converters.run.reclassing import Classes, checked
 from lumen_store.converters.run.report import ConvertReport
 from lumen_store.converters.run.request import Request, identify
 from lumen_store.core.errors import InputError, LumenStoreError, StorageError
-from lumen_store.format.address import Address, is_pattern, local_path, matches
+from lumen_store.core.schema import StorageOptions
+from lumen_store.format.address import Address, is_pattern, is_remote, local_path, matches
 from lumen_store.write.destination import check_compression, check_destination, our_store
 from lumen_store.write.row_writer import Compressions
 
@@ -47,7 +50,8 @@ def convert(
         source: A path, a pattern, a list of them, a known name (`"iris"`, `"mnist"`, `"fashion-mnist"`; an
             existing path wins), a dict of arrays, a data frame, a `Dataset` or a `Source`.
         dest: The store: `.zarr`, `.h5` or `.hdf5`. With a `*` in it, many stores, each of which one worker of
-            the executor writes; `open` takes the same pattern.
+            the executor writes; `open` takes the same pattern. A URL publishes the store in a bucket, which
+            the option `storage_options` describes as for `open`.
         kind: What the paths hold, where it should not be recognised: `"csv"`, `"excel"`, `"json"`,
             `"jsonl"`, `"parquet"`, `"arrow"`, `"iris"`, `"images"`, `"arrays"`, `"coco"`, `"webdataset"`,
             `"idx"`, `"cifar10"`, `"npy"`, `"cw"` or `"store"`.
@@ -79,6 +83,26 @@ def convert(
     """
     if on_error not in (None, "raise", "skip"):
         raise InputError(f"on_error={on_error!r} must be one of 'raise', 'skip'.")
+    if is_remote(dest) and not append:
+        from lumen_store.converters.run.publishing import Publication
+
+        bucket = options.get("storage_options") if is_remote(source) else options.pop("storage_options", None)
+        here = partial(
+            convert,
+            source,
+            kind=kind,
+            compression=compression,
+            overwrite=True,
+            progress=progress,
+            executor=executor,
+            thread_safe=thread_safe,
+            resume=resume,
+            classes=classes,
+            attrs=attrs,
+            on_error=on_error,
+        )
+        publication = Publication(str(dest), cast(StorageOptions | None, bucket), overwrite, resume, progress)
+        return publication.run(lambda path: here(path, **options))  # type: ignore[arg-type]
     _check_place(dest, attrs, append=append, overwrite=overwrite)
     check_executor(executor)
     check_compression(compression)

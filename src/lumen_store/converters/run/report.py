@@ -17,7 +17,7 @@ class ConvertReport:
     r"""What `convert` did. `str` gives it in words.
 
     Attributes:
-        path: The store.
+        path: The store: a `Path`, or a URL.
         kind: The kind of source that was read.
         rows: How many rows were written.
         columns: The store's columns.
@@ -33,7 +33,7 @@ class ConvertReport:
         ('csv', 2, {'weight': 1})
     """
 
-    path: Path
+    path: Path | str
     kind: str
     rows: int
     columns: Mapping[str, Column]

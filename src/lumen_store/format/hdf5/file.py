@@ -12,6 +12,7 @@ import h5py
 
 from lumen_store.core.errors import LumenStoreError
 from lumen_store.format.hdf5.guard import Guard
+from lumen_store.format.hdf5.pages import Pages
 from lumen_store.format.manifest import damaged
 from lumen_store.storage.draft import Draft
 from lumen_store.storage.volume import LocalVolume, Volume
@@ -120,11 +121,18 @@ def open_file(source: _File, mode: str, **options: object) -> h5py.File:
 
 
 @contextmanager
-def guarded(volume: Volume, version: bytes) -> Iterator[tuple[h5py.File, Guard]]:
+def _guard_of(volume: Volume, version: bytes) -> Iterator[Guard | Pages]:
+    if isinstance(volume, LocalVolume):
+        with open(volume.path, "rb", buffering=0) as stream:
+            yield Guard(volume, version, stream.fileno())
+    else:
+        yield Pages(volume)
+
+
+@contextmanager
+def guarded(volume: Volume, version: bytes) -> Iterator[tuple[h5py.File, Guard | Pages]]:
     """Open a file as of `version`, and report what h5py can't make sense of as damage."""
-    assert isinstance(volume, LocalVolume)
-    with uninterrupted(), open(volume.path, "rb", buffering=0) as stream:
-        guard = Guard(volume, version, stream.fileno())
+    with uninterrupted(), _guard_of(volume, version) as guard:
         source = _File(guard.read_into, lambda: volume.size("") or 0)
         try:
             with open_file(source, "r") as file:

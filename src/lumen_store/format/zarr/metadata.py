@@ -10,6 +10,7 @@ from lumen_store.format.zarr.shards import ShardIndex, file_layout
 from lumen_store.storage import codecs
 from lumen_store.storage.journal import RESERVED
 from lumen_store.storage.layout import ArraySpec, Layout
+from lumen_store.storage.remote import PLACEHOLDER, not_finished
 from lumen_store.storage.volume import Volume
 
 ROOT = "zarr.json"
@@ -34,7 +35,10 @@ def read_json(volume: Volume, name: str) -> Document | None:
 
 def read_manifest(volume: Volume, version: bytes) -> Document | None:
     """Return the root attribute, or `None` in another tool's store."""
-    manifest: Document | None = (read_json(volume, ROOT) or {}).get("attributes", {}).get(ATTRIBUTE)
+    root = read_json(volume, ROOT) or {}
+    if PLACEHOLDER in root:
+        raise not_finished(volume.address)
+    manifest: Document | None = root.get("attributes", {}).get(ATTRIBUTE)
     if manifest is None and volume.size(f"{RESERVED}/{ROOT}") is not None:
         raise damaged(volume.address, f"{ROOT} or its attribute {ATTRIBUTE!r} is missing")
     return manifest
