@@ -31,7 +31,7 @@ if _typing.TYPE_CHECKING:
     from lumen_store.converters import Skipped, Source, SourceInfo, convert, load_dataset
     from lumen_store.dataset.exporting import export
     from lumen_store.images import ImageTransform
-    from lumen_store.loader import Balanced, DataLoader, Weighted
+    from lumen_store.loader import Balanced, DataLoader, RandomPatches, Weighted
     from lumen_store.marks import audit, find_copies, mark_folds, mark_split, unlink
     from lumen_store.write import (
         Writer,
@@ -66,6 +66,7 @@ __all__ = [
     "MissingExtraError",
     "NotFoundError",
     "Ragged",
+    "RandomPatches",
     "Reader",
     "RowIndexError",
     "Skipped",
@@ -104,7 +105,7 @@ _LAZY = {
     "converters": ["Skipped", "Source", "SourceInfo", "convert", "load_dataset"],
     "dataset.exporting": ["export"],
     "images": ["ImageTransform"],
-    "loader": ["Balanced", "DataLoader", "Weighted"],
+    "loader": ["Balanced", "DataLoader", "RandomPatches", "Weighted"],
     "marks": ["audit", "find_copies", "mark_folds", "mark_split", "unlink"],
     "write": [
         "Writer",

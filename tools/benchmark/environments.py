@@ -14,6 +14,7 @@ STEPS = {
         "--no-deps --only-binary=:all: nvidia-dali-cuda120==2.4.0 nvidia-nvimgcodec-cu12==0.9.*",
     ],
     "imagehash": ["imagehash==4.3.2"],
+    "torchio": ["torch==2.13.0 torchio==0.21.*"],
     "litdata": [
         "torch==2.13.0 numpy boto3 lightning-utilities obstore requests tifffile tqdm",
         # It asks for torchvision, which it uses for media only, and which would replace torch.

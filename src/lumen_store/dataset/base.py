@@ -12,11 +12,11 @@ import numpy as np
 from lumen_store.core.errors import InputError, RowIndexError
 from lumen_store.core.marks import GroupChoice, LinkChoice
 from lumen_store.core.origins import Rows
-from lumen_store.core.schema import Batch, Bounds, Column, listing, whole_number
+from lumen_store.core.schema import Batch, Bounds, Column, is_variable, listing, whole_number
 from lumen_store.core.spans import Array, Index, RowChoice
 from lumen_store.dataset.fingerprint import fingerprint
 from lumen_store.engine import reading
-from lumen_store.engine.batch import rows_of
+from lumen_store.engine.batch import EachCell, rows_of
 from lumen_store.engine.copies import row_numbers_in_store
 from lumen_store.engine.node import Node
 from lumen_store.engine.rowsets import one_row, row_numbers
@@ -31,6 +31,9 @@ from lumen_store.views.folds import FoldSplitter
 from lumen_store.views.mapping import Mapped
 from lumen_store.views.memory import Arrays, Items, load
 from lumen_store.views.packing import PackedSequences
+from lumen_store.views.patches.cuts import Cuts, PatchSpec
+from lumen_store.views.patches.grid import PatchGrid, stitched
+from lumen_store.views.patches.node import Patches
 from lumen_store.views.series import Series
 from lumen_store.views.stats import Stats, scan_bounds, scan_stats
 from lumen_store.views.times import Gap
@@ -362,6 +365,33 @@ class Dataset(ABC, Generic[T]):
             Windows(node_of(self), length, future, step, Series.of(node_of(self), by, order_by, every))
         )
 
+    def patches(
+        self,
+        columns: str | Iterable[str],
+        shape: int | Iterable[int | None],
+        *,
+        overlap: float = 0,
+        pad: object = 0,
+    ) -> PatchView:
+        """Return a view of a grid of patches that covers each cell, row after row. Its `stitch` joins outputs.
+
+        Columns that are not cut are repeated, and a new column `corner` says where each patch starts. The last patch
+        along an axis ends with the cell. Select a split or fold first.
+
+        Args:
+            columns: The columns that get the same cut.
+            shape: A patch's length along the first axes of a cell. `None` keeps a whole axis.
+            overlap: The share of a patch that its neighbour covers too.
+            pad: What fills the end of a cell that is too small: a value, or a dict by column.
+
+        Examples:
+            >>> patches = ls.Dataset.from_arrays({"sound": [[1, 2, 3, 4, 5]]}).patches("sound", (3,))
+            >>> len(patches), patches[1]
+            (2, {'sound': array([3, 4, 5]), 'corner': array([2])})
+        """
+        cuts = Cuts(node_of(self), PatchSpec.of(columns, shape, pad))
+        return PatchView(PatchGrid(cuts, overlap))
+
     def load(self) -> Dataset[T]:
         """Return the same dataset in memory.
 
@@ -536,6 +566,32 @@ class View(Dataset[T]):
 
     def __repr__(self) -> str:
         return summary("Dataset", self._node)
+
+
+class PatchView(View[Batch]):
+    """What `Dataset.patches` returns."""
+
+    def __init__(self, grid: PatchGrid) -> None:
+        super().__init__(Patches(grid.cuts, grid))
+        self._grid = grid
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return PatchView, (self._grid,)
+
+    def stitch(self, outputs: Iterable[object]) -> Iterator[Array]:
+        """Yield one array for each row, from batches of a model's outputs in this view's order.
+
+        The outputs have the cut axes in the same places as the patches. Padding is left out, and floats are averaged
+        where patches overlap. Whole numbers are not, since they may be classes. `add_column` takes the result.
+
+        Examples:
+            >>> patches = ls.Dataset.from_arrays({"sound": [[1, 2, 3, 4, 5]]}).patches("sound", (3,))
+            >>> list(patches.stitch(batch["sound"] / 2 for batch in ls.DataLoader(patches, 8)))
+            [array([0.5, 1. , 1.5, 2. , 2.5])]
+        """
+        cuts = self._grid.cuts
+        have_one_shape = bool(cuts.parent.columns) and not is_variable(cuts.cells[cuts.spec.names[0]])
+        return EachCell(stitched(self._grid, outputs), have_one_shape)
 
 
 class _Head(View[T]):

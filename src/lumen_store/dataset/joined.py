@@ -196,6 +196,15 @@ class JoinedCells(JoinedColumn, FlatCells):
         assert isinstance(joined, Ragged)
         return np.asarray(joined.values)
 
+    def shapes(self, rows: Index, context: ReadContext) -> Index | None:
+        owners, within = self._split(rows)
+        shapes = np.empty((len(rows), len(self.facts.column.shape)), np.int64)
+        for owner, mine in by_owner(owners):
+            if (found := self._parts[owner].shapes(within[mine], context)) is None:
+                return None
+            shapes[mine] = found
+        return shapes
+
     def has_cached(self, places: Index) -> bool:
         groups = self._by_part(places)
         return all(self._parts[owner].has_cached(places[mine] - self._bases[owner]) for owner, mine in groups)

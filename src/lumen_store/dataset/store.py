@@ -21,14 +21,16 @@ from lumen_store.dataset.opening import open_table
 from lumen_store.dataset.samples import sample_digest
 from lumen_store.dataset.seals import seal_of
 from lumen_store.dataset.table import Table
-from lumen_store.engine.node import Identity, Leaf
+from lumen_store.engine.node import Grain, Identity, Leaf
 from lumen_store.engine.resolved import Held, Names
+from lumen_store.format.address import is_remote
 from lumen_store.format.columns import StoredColumn
 from lumen_store.format.manifest import Manifest
 from lumen_store.plan.budget import Geometry
 from lumen_store.plan.cover import cover, gaps_are_small
 from lumen_store.storage.array import Part
-from lumen_store.storage.context import DEFAULT, ReadContext
+from lumen_store.storage.context import ReadContext
+from lumen_store.storage.mapped import WIDE_ROW_BYTES
 from lumen_store.storage.sources import FlatCells, InMemory
 from lumen_store.views.stats import scan_bounds
 
@@ -133,8 +135,21 @@ class StoreNode(Leaf):
     def mapped_slice(self, name: str, start: int, stop: int) -> Array | None:
         return self._stored((name,))[name].view(start, stop)
 
-    def read_part(self, name: str, rows: Index, part: Part) -> Array:
-        return self._stored((name,))[name].read_part(rows, part, DEFAULT)
+    def grain(self, name: str) -> Grain:
+        facts = self.table.columns[name].facts
+        if facts.split_rows:
+            return Grain.BOX
+        if facts.row_bytes < WIDE_ROW_BYTES:
+            return Grain.ROWS
+        if facts.compression:
+            return Grain.SLAB if is_variable(facts.column) and facts.chunk_rows == 1 else Grain.ROWS
+        location = self.table.location
+        return (
+            Grain.SLAB if is_remote(location[0] if isinstance(location, tuple) else location) else Grain.BOX
+        )
+
+    def read_part(self, name: str, rows: Index, part: Part, context: ReadContext) -> Array:
+        return self._stored((name,))[name].read_part(rows, part, context)
 
     @property
     def origin(self) -> Hashable:

@@ -1,6 +1,7 @@
 """Batches: a dict of columns, or a list of items."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,22 @@ from lumen_store.engine.csr import SparseMatrix, each_row, from_sparse, is_spars
 
 Values: TypeAlias = Array | Ragged | SparseMatrix
 """One column of a batch, as users get it. A batch that has passed a user's function may be any object."""
+
+
+@dataclass(frozen=True, eq=False)
+class EachCell(Iterator[Array]):
+    """Cells that come one at a time. What takes an iterable of batches knows by this class that they are none."""
+
+    cells: Iterator[Array]
+    have_one_shape: bool
+
+    def __next__(self) -> Array:
+        return next(self.cells)
+
+    def batches(self) -> Iterator[Array | Ragged]:
+        """Yield each cell as a batch."""
+        for cell in self.cells:
+            yield cell[None] if self.have_one_shape else as_ragged(cell[None])
 
 
 def collate(batch: object) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import IntEnum
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from lumen_store.core.spans import Array, Index
 from lumen_store.engine.resolved import BaseTable, Names, Resolved
 from lumen_store.plan.budget import Geometry
 from lumen_store.storage.array import Part
+from lumen_store.storage.context import ReadContext
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,17 @@ class Identity:
 
     values: Mapping[str, object]
     selection: object
+
+
+class Grain(IntEnum):
+    """The least of a column that is worth a read of its own."""
+
+    BOX = 0
+    """Any part of a cell."""
+    SLAB = 1
+    """A stretch of a cell's first axis, which is decoded or fetched in large pieces."""
+    ROWS = 2
+    """Whole cells, many at a time."""
 
 
 class Node(ABC):
@@ -111,9 +124,13 @@ class Node(ABC):
         """Refuse to divide items that share rows."""
         if self.rows_overlap:
             raise InputError(
-                "Windows overlap, so dividing them would leak rows from one side to the other. Select the split "
-                "or fold first, and call windows on each side."
+                "Windows overlap, as patches do, so dividing them would leak from one side to the other. Select the "
+                "split or fold first, and call windows or patches on each side."
             )
+
+    def drawn(self, seed: int, epoch: int) -> Node:
+        """Return the rows of one epoch, where a loader draws them anew for each."""
+        return self
 
     def unmarked_rows(self, name: str) -> int:
         """Return how many of the store's rows were appended after a mark was made."""
@@ -137,7 +154,11 @@ class Leaf(Node, BaseTable):
     def geometry(self, columns: Names) -> Geometry:
         return Geometry()
 
-    def read_part(self, name: str, rows: Index, part: Part) -> Array | None:
+    def grain(self, name: str) -> Grain:
+        """Return how a column is best read. Below `ROWS`, `flat_cells` or `read_part` serves it."""
+        return Grain.ROWS
+
+    def read_part(self, name: str, rows: Index, part: Part, context: ReadContext) -> Array | None:
         """Return the same part of some rising rows' cells, if that can be had without the whole cells."""
         return None
 

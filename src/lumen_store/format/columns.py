@@ -260,6 +260,22 @@ class VariableColumn(StoredColumn, FlatCells):
         found = values.read(starts[order], stops[order], replace(context, memory=None))
         return native(gather_spans(found, edges_of(lengths[order])[np.argsort(order)], lengths)[0])
 
+    def shapes(self, rows: Index, context: ReadContext) -> Index:
+        starts, lengths = self.spans(rows, context)
+        if "shapes" not in self._arrays:
+            return lengths[:, None]
+        rising, order = distinct(rows)
+        shapes = native(self._arrays["shapes"].read(*merge(rising, rising + 1)[:2], context))
+        shapes = shapes if order is None else shapes[order]
+        self._require_sound(
+            starts, starts + lengths, (shapes >= 0).all() and (shapes.prod(axis=1) == lengths).all()
+        )
+        return shapes
+
+    def view_of(self, start: int, stop: int, context: ReadContext) -> Array | None:
+        mapped = self._arrays["values"].mapped(context)
+        return mapped.view(start, stop) if mapped else None
+
     def _spans(self, starts: Index, stops: Index, context: ReadContext) -> tuple[Index, Index, Index]:
         """Return where the values of spans of rows start and stop, and the length of each cell."""
         edges = self._arrays["offsets"].read(starts, stops + 1, replace(context, memory=None))

@@ -31,6 +31,7 @@ from lumen_store.loader.work import Functions
 from lumen_store.plan.budget import parse_bytes
 from lumen_store.plan.order import Batching
 from lumen_store.storage.memory import Recycler
+from lumen_store.views.patches.drawn import RandomPatches
 
 if TYPE_CHECKING:
     from lumen_store.loader.workers import Workers
@@ -76,7 +77,7 @@ class DataLoader:
             is a `Ragged` in all batches if it is one in the first.
         shuffle: `True` is a full shuffle if the rows fit in `memory`. Otherwise it reads blocks from all over the
             store, and shuffles their rows together. "exact" is always a full shuffle.
-        sampling: `Balanced(...)` or `Weighted(...)`. Each epoch is then a new shuffled sample of the rows.
+        sampling: `Balanced(...)`, `Weighted(...)` or `RandomPatches(...)`. Each epoch is then a new shuffled sample.
         bucket_by: A column of variable cells, or of lengths. Each batch then holds rows of similar length.
         seed: Fixes each epoch's order, and what the transforms draw. By default it is the number of equal loaders
             that have started in this process, so a loader that is made anew for each epoch shuffles anew. It is 0
@@ -113,7 +114,7 @@ class DataLoader:
         batch_transform: Augment | None = None,
         transform_columns: Mapping[str, Column] | None = None,
         shuffle: bool | Literal["exact"] = False,
-        sampling: Sampling | None = None,
+        sampling: Sampling | RandomPatches | None = None,
         bucket_by: str | None = None,
         seed: int | None = None,
         drop_last: bool = False,
@@ -126,7 +127,8 @@ class DataLoader:
         rank: int = 0,
         world_size: int = 1,
     ) -> None:
-        node = _checked_node(dataset)
+        self._patches = sampling if isinstance(sampling, RandomPatches) else None
+        node = self._served_node(dataset)
         if shuffle not in (False, True, "exact"):
             raise InputError(f'shuffle={shuffle!r} must be False, True or "exact".')
         self.dataset = dataset
@@ -151,7 +153,7 @@ class DataLoader:
             Batching(self.batch_size, bool(drop_last), filled=real_key is not None),
             shuffle if shuffle == "exact" else bool(shuffle) or sampling is not None,
             parse_bytes(memory),
-            sampling,
+            None if isinstance(sampling, RandomPatches) else sampling,
             bucket_by,
         )
         seed = None if seed is None else whole_number("seed", seed, 0)
@@ -159,6 +161,10 @@ class DataLoader:
         self._timings = Timings()
         self._workers: Workers | None = None
         self._forms: Forms | None = None
+
+    def _served_node(self, dataset: object) -> Node:
+        node = _checked_node(dataset)
+        return self._patches.__patches__(node) if self._patches else node
 
     def __setattr__(self, name: str, value: Any) -> None:
         # These two are no properties, since Lightning copies a loader from its `vars`.
@@ -171,7 +177,7 @@ class DataLoader:
     def _replan(self, dataset: object, batch_size: int) -> None:
         """Take another dataset or batch size from the next epoch on."""
         self._epochs.require_no_loaded_place()
-        node = _checked_node(dataset)
+        node = self._served_node(dataset)
         work = self._functions.bound_to(node)
         ordering = self._epochs.ordering
         batching = replace(ordering.batching, size=whole_number("batch_size", batch_size, 1))

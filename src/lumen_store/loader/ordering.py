@@ -56,7 +56,9 @@ class Ordering:
         if self.sampling is None:
             return
         if not isinstance(self.sampling, Sampling):
-            raise InputError(f"sampling={self.sampling!r:.60} must be Balanced(...) or Weighted(...).")
+            raise InputError(
+                f"sampling={self.sampling!r:.60} must be Balanced(...), Weighted(...) or RandomPatches(...)."
+            )
         if self.batching.filled:
             raise InputError(
                 "real_key counts each row exactly once, and sampling repeats some and skips others. Leave one out."

@@ -39,7 +39,7 @@ class EpochPlan:
     ) -> None:
         self.epoch, self.options, self.delivery = epoch, options, delivery
         self.budget = budget = ordering.budget
-        self.view = ordering.node.resolve(work.inputs)
+        self.view = ordering.node.drawn(epoch.seed, epoch.cursor.epoch).resolve(work.inputs)
         self.order = ordering.order(epoch.cursor, epoch.seed)
 
         batcher = work.recipe.batcher

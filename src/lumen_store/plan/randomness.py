@@ -34,6 +34,7 @@ class Use(IntEnum):
     BUCKETS = 9
     BATCHWISE = 10
     GLOBAL_GENERATORS = 11
+    PATCHES = 20
 
 
 def generator(seed: int, *key: int) -> "np.random.PCG64":

@@ -74,6 +74,14 @@ class FlatCells(ABC):
     def elements(self, starts: Index, stops: Index, context: ReadContext) -> Array:
         """Return spans of that array, in any order, end to end."""
 
+    def shapes(self, rows: Index, context: ReadContext) -> Index | None:
+        """Return the shapes of some cells, at least one, if they are stored apart from the elements."""
+        return None
+
+    def view_of(self, start: int, stop: int, context: ReadContext) -> Array | None:
+        """Return one span, which is not empty, if that takes no copy."""
+        return None
+
     def is_scattered_cheaply(self, context: ReadContext) -> bool:
         """Say whether spans cost about as little in any order as in runs."""
         return True
@@ -95,6 +103,14 @@ class FlatInMemory(FlatCells):
 
     def elements(self, starts: Index, stops: Index, context: ReadContext) -> Array:
         return gather_spans(self.cells.values, starts, stops - starts)[0]
+
+    def shapes(self, rows: Index, context: ReadContext) -> Index:
+        shapes: Index = self.cells.shapes[rows]
+        return shapes
+
+    def view_of(self, start: int, stop: int, context: ReadContext) -> Array:
+        view: Array = self.cells.values[start:stop]
+        return view
 
 
 def join_sources(sources: Sequence[RowSource], context: ReadContext, *, lasting: bool) -> RowSource:

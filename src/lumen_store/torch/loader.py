@@ -16,6 +16,7 @@ from lumen_store.loader.loader import checked_ranks
 from lumen_store.loader.recipe import Augment, Batcher, Collator
 from lumen_store.loader.sampling import Sampling
 from lumen_store.loader.state import Cursor
+from lumen_store.views.patches.drawn import RandomPatches
 
 if TYPE_CHECKING:
     import torch
@@ -62,7 +63,7 @@ class DataLoader(loader.DataLoader, TorchAttributes):  # type: ignore[misc]
         batch_transform: Augment | None = None,
         transform_columns: Mapping[str, Column] | None = None,
         shuffle: bool | Literal["exact"] = False,
-        sampling: Sampling | None = None,
+        sampling: Sampling | RandomPatches | None = None,
         bucket_by: str | None = None,
         seed: int | None = None,
         drop_last: bool = False,
@@ -82,10 +83,8 @@ class DataLoader(loader.DataLoader, TorchAttributes):  # type: ignore[misc]
     ) -> None:
         if self._copied_from(dataset, sampler, batch_sampler, collate_fn, may_be_in_order=not shuffle):
             return
-        if (
-            sampler is not None
-        ):  # Lightning's `overfit_batches` makes the loader again, to serve rows in order.
-            sampling = None
+        if sampler is not None and isinstance(sampling, Sampling):
+            sampling = None  # Lightning's `overfit_batches` makes the loader again, to serve rows in order.
         if workers and num_workers and workers != num_workers:
             raise InputError(f"workers={workers} and num_workers={num_workers} are one setting. Give one.")
         super().__init__(

@@ -14,6 +14,7 @@ from lumen_store.engine.node import Leaf
 from lumen_store.engine.reading import by_segment
 from lumen_store.engine.resolved import Resolved
 from lumen_store.storage.array import Part
+from lumen_store.storage.context import DEFAULT
 
 
 def split_index(index: Sequence[Any], shape: tuple[int, ...]) -> tuple[Part, list[Any]] | None:
@@ -80,7 +81,7 @@ def take_part(view: Resolved, name: str, positions: Index, part: Part) -> Array 
             view.segments[number].table,
             distinct(rows) if len(rows) > 1 else (rows, None),
         )
-        if not isinstance(table, Leaf) or (cells := table.read_part(name, rising, part)) is None:
+        if not isinstance(table, Leaf) or (cells := table.read_part(name, rising, part, DEFAULT)) is None:
             return None
         found.append(cells if order is None else cells[order])
     return np.asarray(interleave(found, [places for _, places, _ in segments]))

@@ -38,6 +38,18 @@ def column_named(node: Node, name: str) -> Column:
     return infer_column(name, sample[name])
 
 
+def columns_of(node: Node) -> dict[str, Column]:
+    """Return all columns as declared or, where none are, as the first rows suggest."""
+    if node.columns:
+        return dict(node.columns)
+    sample = collate(take(node, np.arange(min(len(node), 16))))
+    return (
+        {name: infer_column(name, cells) for name, cells in sample.items()}
+        if isinstance(sample, dict)
+        else {}
+    )
+
+
 def _read(operands: Sequence[ArrayLike]) -> list[ArrayLike]:
     return [np.asarray(one) if isinstance(one, ColumnArray) else one for one in operands]
 

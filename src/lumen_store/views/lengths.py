@@ -6,12 +6,12 @@ import numpy as np
 
 from lumen_store.core.errors import InputError
 from lumen_store.core.ragged import Ragged
-from lumen_store.core.schema import Cells, is_variable
+from lumen_store.core.schema import Cells, Column, fixed_shape, is_variable
 from lumen_store.core.spans import Array, Index
-from lumen_store.engine.batch import collate
+from lumen_store.engine.batch import as_ragged, collate
 from lumen_store.engine.csr import from_sparse, is_sparse
 from lumen_store.engine.node import Node
-from lumen_store.engine.reading import by_segment, take
+from lumen_store.engine.reading import by_segment, scan, take
 from lumen_store.engine.resolved import Resolved
 from lumen_store.storage.context import STREAMING
 from lumen_store.storage.sources import FlatCells
@@ -33,12 +33,18 @@ def check_has_lengths(node: Node, name: str) -> None:
             )
 
 
+def is_as_stored(node: Node, view: Resolved, name: str) -> bool:
+    """Say whether a column's cells reach the user as they lie in the segments of a node's view."""
+    if not node.is_plain or name in node.part_keys:
+        return False
+    # A join may have given its classes other numbers.
+    return all(segment.table.columns.get(name) == node.columns.get(name) for segment in view.segments)
+
+
 def flat_cells(node: Node, view: Resolved, name: str) -> list[FlatCells] | None:
     """Return a column in each segment of a node's view, if its cells reach the user as they lie there."""
-    if not node.is_plain or name in node.part_keys:
+    if not is_as_stored(node, view, name):
         return None
-    if any(segment.table.columns.get(name) != node.columns.get(name) for segment in view.segments):
-        return None  # A join has given its classes other numbers.
     found = [segment.table.flat_cells(name) for segment in view.segments]
     return None if None in found else [one for one in found if one is not None]
 
@@ -54,6 +60,30 @@ def lengths_at(node: Node, name: str, positions: Index) -> Array:
     step = CELLS_AT_ONCE if not node.is_plain or is_variable(node.columns[name]) else max(len(positions), 1)
     parts = (take(node, positions[i : i + step], (name,), STREAMING) for i in range(0, len(positions), step))
     return np.concatenate([positions[:0], *(_lengths_of(collate(batch)[name]) for batch in parts)])
+
+
+def cell_shapes(node: Node, name: str, column: Column) -> Index:
+    """Return the shape of each cell of a column. Only where no shapes are stored are the cells read."""
+    if node.columns and not is_variable(column):
+        return np.broadcast_to(np.array(fixed_shape(column), np.int64), (len(node), len(column.shape)))
+    shapes = np.empty((len(node), len(column.shape)), np.int64)
+    if not len(node) or _fill_with_stored_shapes(node, name, shapes):
+        return shapes
+    for start, batch in scan(node, (name,)):
+        found = as_ragged(collate(batch)[name]).shapes
+        shapes[start : start + len(found)] = found
+    return shapes
+
+
+def _fill_with_stored_shapes(node: Node, name: str, shapes: Index) -> bool:
+    view = node.resolve((name,))
+    if not (flat := flat_cells(node, view, name)):
+        return False
+    for number, places, own in by_segment(view.segments, view.rows.lookup(np.arange(len(node)))):
+        if (found := flat[number].shapes(own, STREAMING)) is None:
+            return False
+        shapes[places] = found
+    return True
 
 
 def _lengths_of(cells: Cells) -> Array:

@@ -12,15 +12,17 @@ import numpy as np
 from lumen_store.core.errors import InputError
 from lumen_store.core.ragged import Ragged
 from lumen_store.core.schema import Bounds, Cells, Column, element_bytes, require_columns
-from lumen_store.core.spans import Index
+from lumen_store.core.spans import Array, Index
 from lumen_store.engine.batch import join_batches, rows_of
 from lumen_store.engine.conform import as_declared, infer_column
 from lumen_store.engine.copies import Copies, row_numbers_in_store
 from lumen_store.engine.csr import from_sparse, is_sparse
-from lumen_store.engine.node import Identity, Leaf, Node
+from lumen_store.engine.node import Grain, Identity, Leaf, Node
 from lumen_store.engine.reading import scan, take
 from lumen_store.engine.resolved import Held, Names, Resolved, Step
 from lumen_store.engine.transforms import stored_masks
+from lumen_store.format.parts import cut_out
+from lumen_store.storage.array import Part
 from lumen_store.storage.context import STREAMING, ReadContext
 from lumen_store.storage.sources import FlatCells, FlatInMemory, InMemory
 from lumen_store.views.stats import scan_bounds
@@ -201,6 +203,15 @@ class Arrays(Leaf):
             if isinstance(cells := self._cells[name], Ragged)
         ]
         return (np.sum(sizes, axis=0), 0) if sizes else None
+
+    def grain(self, name: str) -> Grain:
+        return Grain.BOX
+
+    def read_part(self, name: str, rows: Index, part: Part, context: ReadContext) -> Array | None:
+        cells = self._cells[name]
+        if len(rows) > 1 or not isinstance(cells, np.ndarray):
+            return None
+        return cut_out(cells[rows[0] : rows[0] + 1], part).copy()
 
     def flat_cells(self, name: str) -> FlatCells | None:
         return FlatInMemory(cells) if isinstance(cells := self._cells[name], Ragged) else None

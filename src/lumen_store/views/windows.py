@@ -32,7 +32,7 @@ from lumen_store.engine.resolved import Held, Names
 from lumen_store.plan.budget import Geometry
 from lumen_store.storage.context import ReadContext
 from lumen_store.storage.sources import InMemory, RowSource
-from lumen_store.views.column import column_named
+from lumen_store.views.column import columns_of
 from lumen_store.views.copying import Verified
 from lumen_store.views.series import Series, WholeTables, window_starts
 
@@ -225,10 +225,7 @@ class _ReadLater(RowSource):
 
 
 def _fixed_columns(node: Node) -> dict[str, Column]:
-    columns = dict(node.columns)
-    if not columns:
-        sample = collate(take(node, np.arange(min(len(node), 1))))
-        columns = {name: column_named(node, name) for name in sample} if isinstance(sample, dict) else {}
+    columns = columns_of(node)
     if not columns:
         raise InputError("windows needs rows that are dicts. Make dicts with map.")
     if sparse := [name for name, column in columns.items() if column.sparse]:

@@ -20,8 +20,8 @@ from lumen_store.dataset.absent import missing_value
 from lumen_store.dataset.opening import open_table
 from lumen_store.dataset.sidecars import Tie
 from lumen_store.dataset.table import Table, table_of
-from lumen_store.engine.batch import join_batches
-from lumen_store.engine.conform import conform, infer_column, no_cells
+from lumen_store.engine.batch import EachCell, join_batches
+from lumen_store.engine.conform import conform, infer_column
 from lumen_store.engine.csr import is_sparse
 from lumen_store.format.address import Address, Addresses, is_new, is_remote, local_path, one_store
 from lumen_store.write.blocks import (
@@ -168,10 +168,10 @@ def add_column(
     """Add a column without rewriting the others.
 
     Args:
-        values: An array, a `Ragged` or a sparse matrix, or an iterable of such batches.
+        values: An array, a `Ragged` or a sparse matrix, an iterable of such batches, or what `stitch` returns.
         column: Its type and shape; by default those of the first batch. A column that is overwritten keeps its
             own if it has classes, or if some of its rows stay.
-        rows: The rows that the values belong to, in any order. The values are then held in memory.
+        rows: The rows that the values belong to, in any order. Unless they rise, the values are held in memory.
         fill: The value of all other rows. By default they stay as they are, and in a new column are NaN, NaT, no
             class or an empty cell.
         overwrite: Replace the values of a column of that name.
@@ -209,9 +209,8 @@ def add_column(
             column, batches = _typed_batches(name, column, values, expected)
             blocks = _counted(name, column, batches, expected, table.address)
         if numbers is not None:
-            cells = join_batches([*blocks] or [no_cells(column)])
             others = present_blocks(change, table, name) if keeps_rows else None
-            blocks = _scattered(name, column, cells, numbers, others, fill, table)
+            blocks = _scattered(name, column, blocks, numbers, others, fill, table)
         if keeps_rows and name in change.manifest.columns:
             compression = compression or change.manifest.columns[name].compression  # type: ignore[assignment]
         guard = LeakGuard(change, table)
@@ -245,6 +244,8 @@ def _in_present_type(
 
 
 def _batches(values: object, column: Column | None, expected: int) -> Iterator[object]:
+    if isinstance(values, EachCell):
+        return values.batches()
     if (
         isinstance(values, Ragged | str | bytes)
         or hasattr(values, "__array__")
@@ -296,20 +297,38 @@ def _counted(
 def _scattered(
     name: str,
     column: Column,
-    cells: Cells,
+    given: Iterator[Cells],
     rows: Index,
     others: Iterator[Cells] | None,
     fill: object,
     table: Table,
 ) -> Iterator[Cells]:
     """Return a whole column that has the cells at `rows`, and elsewhere those of `others` or else `fill`."""
-    rows, order = sorted_once(rows, table.address)
-    if len(rows) == table.rows:
-        return iter([pick(cells, order)])
-    if others is not None:
-        return overlaid(others, rows, order, cells)
-    if (fill := missing_value(column) if fill is None else fill) is None:
-        raise InputError(
-            f"{type_name(column)} has no missing value for the other rows of column {name!r}. Pass fill=."
-        )
-    return overlaid(filled_blocks(name, column, fill, table.rows), rows, order, cells)
+    rising, order = sorted_once(rows, table.address)
+    if others is None and len(rows) < table.rows:
+        if (fill := missing_value(column) if fill is None else fill) is None:
+            raise InputError(
+                f"{type_name(column)} has no missing value for the other rows of column {name!r}. Pass fill=."
+            )
+        others = filled_blocks(name, column, fill, table.rows)
+    if np.array_equal(rising, rows):
+        return given if others is None else _spliced(others, rows, given)
+    cells = join_batches(list(given))
+    return iter([pick(cells, order)]) if others is None else overlaid(others, rising, order, cells)
+
+
+def _spliced(others: Iterator[Cells], rows: Index, given: Iterator[Cells]) -> Iterator[Cells]:
+    """Yield the blocks of `others`, with the `given` batches at the rising `rows`. One batch is held at a time."""
+    start, rest = 0, next(others)
+    for cells in filter(len, given):
+        own, rows = rows[: len(cells)], rows[len(cells) :]
+        done = 0
+        while done < len(own):
+            rest = rest if len(rest) else next(others)
+            count = min(len(rest), int(own[-1]) + 1 - start)
+            inside = np.arange(done, np.searchsorted(own, start + count))
+            yield from overlaid([rest[:count]], own[inside] - start, inside, cells)
+            start, done, rest = start + count, done + len(inside), rest[count:]
+    if len(rest):
+        yield rest
+    yield from others

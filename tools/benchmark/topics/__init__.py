@@ -16,6 +16,7 @@ TOPICS = [
     "photos",
     "workers",
     "sequences",
+    "patches",
     "converting",
     "marks",
     "copies",

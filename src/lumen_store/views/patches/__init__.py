@@ -1,0 +1,1 @@
+"""Views whose items are patches of cells."""
