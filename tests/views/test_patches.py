@@ -128,6 +128,18 @@ def test_only_the_tiles_that_are_needed_are_read(tmp_path, monkeypatch, compress
             np.testing.assert_array_equal(patch, cut(cells[row], corner))
 
 
+@pytest.mark.parametrize("tile", [(1, 16, 16, 16), (2, 5, 7, 20), (3, 50, 1, 50)])
+def test_patches_of_mapped_tiles_are_right(tmp_path, tile):
+    cells = np.random.default_rng(0).integers(0, 9999, (3, 50, 45, 50), "int16")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("scan", data=cells, chunks=tile)
+    dataset, patches = ls.open(tmp_path / "a.h5"), ls.RandomPatches("scan", (9, 20, 33), per_row=20)
+    (batch,) = ls.DataLoader(dataset, 60, sampling=patches, row_key="row")
+    for patch, row, corner in zip(batch["scan"], batch["row"], batch["corner"], strict=True):
+        np.testing.assert_array_equal(patch, cut(cells[row], corner, (9, 20, 33)))
+    np.testing.assert_array_equal(dataset["scan"][[0, 2], ::7, [3, 40], 1:], cells[[0, 2], ::7, [3, 40], 1:])
+
+
 def count_reads(monkeypatch):
     sizes, read = [], StoredArray.read
 
@@ -207,7 +219,9 @@ def test_patches_pass_transforms_workers_adapters_and_torch(tmp_path):
     batches = list(drawn_from(store, transform=noise, workers=1))
     assert require_right(batches, cells, masks) == 24
     assert len({value for batch in batches for value in batch["noise"]}) == 24
-    adapter = ls.Adapter(x=ls.Field("scan", standardize="global"), y=ls.Field("mask", dtype="int64")).fit(store)
+    adapter = ls.Adapter(x=ls.Field("scan", standardize="global"), y=ls.Field("mask", dtype="int64")).fit(
+        store
+    )
     patches = ls.RandomPatches(["scan", "mask"], SHAPE, per_row=2)
     batch = next(iter(lumen_store.torch.DataLoader(store, 4, sampling=patches, batcher=adapter)))
     assert (batch["x"].shape, batch["y"].dtype) == ((4, *SHAPE), torch.int64)

@@ -131,7 +131,7 @@ def test_an_update_outdates_only_those_who_read_its_column(study):
     }
     fresh["x"].load_state_dict(states["x"])
     assert len(served(fresh["x"], "v")) == 9
-    with pytest.raises(ls.InputError, match="'guess' is changed"):
+    with pytest.raises(ls.InputError, match="fingerprint of the data"):
         fresh["guess"].load_state_dict(states["guess"])
 
 

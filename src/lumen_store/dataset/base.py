@@ -174,7 +174,7 @@ class Dataset(ABC, Generic[T]):
         """Return a view of the rows whose `column` is one of `values`.
 
         Among classes, text is a name and an integer is a number. An integer that could be a name is refused. `None`
-        is a missing class.
+        is a missing class. A row with a list of classes is taken if it has any of them.
 
         Examples:
             >>> iris = ls.open("iris.zarr")

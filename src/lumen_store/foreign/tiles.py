@@ -10,14 +10,17 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from lumen_store.core.spans import Array, Index, ceil_div, expand, group_edges, merge
+from lumen_store import native
+from lumen_store.core.spans import Array, Index, as_bytes, ceil_div, cut, expand, group_edges, merge
 from lumen_store.format.columns import Facts, StoredColumn
-from lumen_store.format.parts import row_views, select
+from lumen_store.format.parts import as_array, row_views, select
 from lumen_store.storage.array import Part, StoredArray
 from lumen_store.storage.context import ONE_THREAD, ReadContext, default_threads
 from lumen_store.storage.layout import grid_of
+from lumen_store.storage.mapped import MappedArray
 
 _JOB_BYTES = 4 << 20
+_LEAST_LINE_BYTES = 32
 _JOB_TILES = 1024
 _PLANNED_TILES = 16 * _JOB_TILES  # The plan for a tiny tile is larger than the tile.
 _SHARED_BYTES = {"zlib": 256 << 10, "gzip": 256 << 10}
@@ -86,6 +89,10 @@ class TiledColumn(StoredColumn):
         spec, out = self._tiles.spec, context.empty((len(rows), *map(len, part)), self._dtype)
         if not out.size:
             return out
+        mapped = self._tiles.mapped(context)
+        if mapped and native.kernels and self._suits_lines(part, out):
+            self._copy_lines(mapped, rows, part, out)
+            return out
         axes = list(map(_Crossing.of, (rows, *part), spec.cell))
         by_axis = [
             [tile * stride for tile in axis.tiles] for axis, stride in zip(axes, self._strides, strict=True)
@@ -109,6 +116,34 @@ class TiledColumn(StoredColumn):
         while planned := list(islice(pieces, _PLANNED_TILES)):
             context.run(place, [planned[first : first + step] for first in range(0, len(planned), step)])
         return out
+
+    def _suits_lines(self, part: Part, out: Array) -> bool:
+        """Say whether a read is so small that a call for each tile would cost more than an index of all its lines."""
+        spec, line = self._tiles.spec, part[-1] if part else None
+        if not (isinstance(line, range) and line.step == 1 and spec.dtype.isnative):
+            return False
+        return out.nbytes <= _JOB_BYTES and min(len(line), spec.cell[-1]) * out.itemsize >= _LEAST_LINE_BYTES
+
+    def _copy_lines(self, mapped: MappedArray, rows: Index, part: Part, out: Array) -> None:
+        """Fill `out` in one call. A line is a stretch of the last axis that lies in one tile."""
+        tile, line = self._tiles.spec.cell, part[-1]
+        starts, stops = cut(np.array([line[0]]), np.array([line[-1] + 1]), tile[-1])
+        numbers, offsets, tile_of = np.zeros((), np.int64), np.zeros((), np.int64), []
+        for positions, size, stride in zip(
+            (rows, *map(as_array, part[:-1]), starts), tile, self._strides, strict=True
+        ):
+            tiles, within = np.divmod(positions, size)
+            crossed, own = np.unique(tiles, return_inverse=True)
+            numbers = np.add.outer(numbers, crossed * stride)
+            offsets = np.add.outer(offsets * size, within * out.itemsize)
+            tile_of.append(own)
+        mapped.check(numbers.ravel())
+        places = mapped.places(numbers.ravel()).reshape(numbers.shape)
+        for axis in reversed(range(places.ndim)):
+            places = places.take(tile_of[axis], axis)
+        places += offsets
+        lengths = np.tile((stops - starts) * out.itemsize, places.size // len(starts))
+        mapped.copy_bytes(places.ravel(), lengths, as_bytes(out))
 
     def _fetch(self, numbers: Index, context: ReadContext) -> Iterable[Array]:
         if mapped := self._tiles.mapped(context):

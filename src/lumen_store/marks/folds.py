@@ -50,7 +50,7 @@ def mark_folds(
 
     Args:
         k: The number of folds, by default five.
-        stratify: One or more columns whose classes, quantiles or 0/1 labels each fold gets its share of.
+        stratify: Columns whose classes, lists of classes, quantiles or 0/1 labels each fold gets its share of.
         group: A column whose equal values stay in one fold, or several, each of which links rows.
             `False` says that rows are independent.
         order_by: A column of times or numbers. Each fold is then a stretch of its values, wherever the rows lie.

@@ -49,7 +49,7 @@ def mark_split(
 
     Args:
         fractions: Each part's share, such as `{"train": 0.8, "test": 0.2}`. With `extend`, it may be left out.
-        stratify: One or more columns whose classes, quantiles or 0/1 labels each part gets its share of.
+        stratify: Columns whose classes, lists of classes, quantiles or 0/1 labels each part gets its share of.
         group: A column whose equal values stay in one part, or several, each of which links rows.
             `False` says that rows are independent.
         order_by: A column of times or numbers. Each part is then a stretch of its values, wherever the rows lie,

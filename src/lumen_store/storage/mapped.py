@@ -223,7 +223,11 @@ class MappedArray:
         if self._suits_take(unit := bits & -bits, out):
             self._units(unit).take(expand(places // unit, lengths // unit), 0, out.reshape(-1, unit), "clip")
         else:
-            copy_spans(self._memory, places, out, edges_of(lengths)[:-1], lengths)
+            self.copy_bytes(places, lengths, out)
+
+    def copy_bytes(self, places: Index, lengths: Index, out: Bytes) -> None:
+        """Copy stretches of the map, whose rows the caller has checked, end to end into `out`."""
+        copy_spans(self._memory, places, out, edges_of(lengths)[:-1], lengths)
 
     def gather(self, starts: Index, stops: Index) -> Array:
         """Return spans of rows, in any order and none empty, end to end in new memory."""

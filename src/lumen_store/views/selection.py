@@ -13,15 +13,17 @@ from lumen_store.core.casting import Misfit, cast_exactly
 from lumen_store.core.classes import class_index, class_numbers
 from lumen_store.core.errors import InputError
 from lumen_store.core.origins import origin_of
+from lumen_store.core.ragged import Ragged
 from lumen_store.core.schema import (
+    MISSING_CLASS,
     Bounds,
     Column,
     element_dtype,
     is_string,
     require_columns,
 )
-from lumen_store.core.spans import Array, Index, RowChoice
-from lumen_store.engine.batch import collate
+from lumen_store.core.spans import Array, Index, RowChoice, edges_of
+from lumen_store.engine.batch import as_ragged, collate
 from lumen_store.engine.node import Derived, Identity, Node
 from lumen_store.engine.reading import scan
 from lumen_store.engine.resolved import Names, Resolved, Step
@@ -145,8 +147,10 @@ def where_stored(node: Node, source: Node, name: str, values: Sequence[object]) 
 
 
 def _stored_values(name: str, column: Column, values: list[Any]) -> list[Any]:
-    if any(size != 1 for size in column.shape):
-        raise InputError(f"Column {name!r} has cells of shape {column.shape}; `where` needs one value a row.")
+    if any(size != 1 for size in column.shape) and not holds_lists(column):
+        raise InputError(
+            f"Column {name!r} has cells of shape {column.shape}; `where` needs one value a row, or a list of classes."
+        )
     if (
         element_dtype(column).kind != "b"
         and len(values) > 2
@@ -187,6 +191,16 @@ def scalars(source: Node, name: str) -> Iterator[Array]:
         yield cells.reshape(-1)
 
 
+def holds_lists(column: Column | None) -> bool:
+    """Say whether each cell is a list of classes, or of whole numbers that may stand for some."""
+    return column is not None and column.shape == (None,) and column.dtype.kind in "iu"
+
+
+def lists(source: Node, name: str) -> Iterator[Ragged]:
+    """Yield a column that `holds_lists`, block by block."""
+    return (as_ragged(collate(batch)[name]) for _, batch in scan(source, [name], 4 << 20))
+
+
 def _matching(source: Node, name: str, values: Sequence[object]) -> Picked:
     def flags(cells: Array) -> Array:
         if cells.dtype.kind in "OT":
@@ -199,4 +213,12 @@ def _matching(source: Node, name: str, values: Sequence[object]) -> Picked:
         found = np.isin(cells, np.array(values), kind="sort" if len(values) < 12 else None)
         return found | (cells != cells) if any(value != value for value in values) else found
 
+    def any_flags(cells: Ragged) -> Array:
+        found_before = edges_of(flags(np.asarray(cells.values)))[cells.offsets]
+        is_empty = np.diff(cells.offsets) == 0
+        found: Array = (np.diff(found_before) > 0) | (is_empty & (MISSING_CLASS in values))
+        return found
+
+    if holds_lists(source.columns.get(name)):
+        return RowMask(map(any_flags, lists(source, name)))
     return RowMask(map(flags, scalars(source, name)))

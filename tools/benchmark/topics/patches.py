@@ -91,7 +91,7 @@ def by_torchio(folder: Path) -> Iterator[float]:
         [torchio.Subject(scan=torchio.ScalarImage(one)) for one in folder.iterdir()]
     )
     queue = torchio.Queue(subjects, 300, PER_ROW, torchio.UniformSampler(SIDE), num_workers=CORES)
-    loader = torchio.SubjectsLoader(queue, BATCH)
+    loader = torchio.SubjectsLoader(queue, batch_size=BATCH)
     return timing.repeated(lambda: sum(len(batch["scan"]["data"]) for batch in loader))
 
 
@@ -118,7 +118,7 @@ def tiled(bench: Bench) -> Race:
 
 
 CASES = [
-    Case("patches", "64³ patches of cached scans of about 200³", raw),
+    Case("patches-raw", "64³ patches of cached scans of about 200³", raw),
     Case("patches-zstd", "64³ patches of scans in zstd, 8 of each", compressed, published=True),
     Case("patches-tiled", "64³ patches of another tool's HDF5, in tiles of 32³", tiled),
 ]

@@ -1,7 +1,8 @@
-"""What `stratify` balances: classes, bins of a number, or the labels of 0/1 vectors, of one column or several."""
+"""What `stratify` balances: classes, bins of a number, or several labels a row, of one column or several."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,16 +11,17 @@ from typing import Protocol
 import numpy as np
 
 from lumen_store.core.errors import InputError
-from lumen_store.core.schema import Column, element_dtype
-from lumen_store.core.spans import Array, Index
+from lumen_store.core.schema import Column, element_dtype, fixed_shape
+from lumen_store.core.spans import Array, Index, ceil_div
 from lumen_store.engine.node import Node
 from lumen_store.engine.reading import scan
 from lumen_store.views.dividing.dealing import BLOCK, tally
 from lumen_store.views.keys import Keys, read_keys
-from lumen_store.views.selection import scalars
+from lumen_store.views.selection import holds_lists, lists, scalars
 
 _BINS = 10
 _FEW_VALUES = 20
+_MOST_BITS = 1 << 34
 _SAMPLE = 1 << 20
 _OVERFULL = 1.9  # A bin this many times its due is so because of ties.
 
@@ -60,20 +62,49 @@ class OneOf:
 
 
 class AnyOf:
-    """Each row has a vector of 0 and 1, which is kept as bits."""
+    """Each row has any number of the labels, which are kept as its bits."""
 
-    def __init__(self, source: Node, name: str) -> None:
-        self.width = int(np.prod(source.columns[name].shape))  # type: ignore[arg-type]
-        self.labels: Sequence[Hashable] = list(range(self.width))
-        self._bits = np.empty((len(source), (self.width + 7) // 8), np.uint8)
+    def __init__(self, labels: Sequence[Hashable], bits: Array) -> None:
+        self.labels, self.width, self._bits = labels, len(labels), bits
+
+    @classmethod
+    def of_vectors(cls, source: Node, name: str) -> AnyOf:
+        """Read vectors of 0 and 1, whose places are the labels."""
+        width = math.prod(fixed_shape(source.columns[name]))
+        bits = np.empty((len(source), ceil_div(width, 8)), np.uint8)
         for start, batch in scan(source, [name]):
-            cells = batch[name].reshape(-1, self.width)
-            if len(odd := np.flatnonzero(((cells != 0) & (cells != 1)).any(axis=1))):
+            cells = batch[name].reshape(-1, width)
+            odd = np.flatnonzero(((cells != 0) & (cells != 1)).any(axis=1))
+            if len(odd):
                 raise InputError(
-                    f"stratify takes one value a row, or vectors of 0 and 1, but row {start + odd[0]:,} of column "
-                    f"{name!r} has other values."
+                    f"stratify takes one value a row, a list of classes, or vectors of 0 and 1, but row "
+                    f"{start + odd[0]:,} of column {name!r} has other values."
                 )
-            self._bits[start : start + len(cells)] = np.packbits(cells == 1, axis=1)
+            bits[start : start + len(cells)] = np.packbits(cells == 1, axis=1)
+        return cls(list(range(width)), bits)
+
+    @classmethod
+    def of_lists(cls, source: Node, name: str) -> AnyOf:
+        """Read lists of classes. One that a row has twice counts once."""
+        classes = source.columns[name].classes
+        numbers = np.arange(len(classes or ()))
+        if not classes:
+            for cells in lists(source, name):
+                numbers = np.union1d(numbers, cells.values.astype(np.int64))
+            numbers = numbers if len(numbers) else np.zeros(1, np.int64)
+        if len(source) * len(numbers) > _MOST_BITS:
+            raise InputError(
+                f"Column {name!r} has {len(numbers):,} classes, too many to stratify {len(source):,} rows by. Add a "
+                "column with each row's rarest class, and stratify by that."
+            )
+        bits, start = np.zeros((len(source), ceil_div(len(numbers), 8)), np.uint8), 0
+        for cells in lists(source, name):
+            rows = start + np.repeat(np.arange(len(cells)), np.diff(cells.offsets))
+            known = np.isin(cells.values, numbers)
+            places = np.searchsorted(numbers, cells.values[known])
+            np.bitwise_or.at(bits, (rows[known], places // 8), (128 >> places % 8).astype(np.uint8))
+            start += len(cells)
+        return cls(classes or numbers.tolist(), bits)
 
     def kinds(self) -> tuple[Array, int]:
         patterns, codes = np.unique(self._bits.view(f"V{self._bits.shape[1]}")[:, 0], return_inverse=True)
@@ -162,7 +193,9 @@ def read_stratum(
     if column.sparse:
         raise InputError(f"stratify takes dense columns, and {name!r} is sparse. Add a dense copy of it.")
     if column.shape and None not in column.shape and any(size != 1 for size in column.shape):
-        return AnyOf(source, name), False
+        return AnyOf.of_vectors(source, name), False
+    if holds_lists(column):
+        return AnyOf.of_lists(source, name), False
     is_whole = _is_plain_integer(column) and name not in data.marks
     if is_whole and as_number is None:
         as_number = _has_mostly_rare_values(_values(source, name, chosen), parts)

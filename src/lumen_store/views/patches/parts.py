@@ -11,8 +11,10 @@ from lumen_store.core.spans import Array, Index
 from lumen_store.engine.node import Grain, Leaf, Node
 from lumen_store.storage.context import ReadContext
 from lumen_store.storage.sources import FlatCells
-from lumen_store.storage.system import PAGE
 from lumen_store.views.lengths import is_as_stored
+
+_MAPPED_ELEMENTS = 32
+_READ_ELEMENTS = 1024
 
 Box: TypeAlias = tuple[slice, ...]
 """For each axis of a cell, a stretch that lies inside it and is not empty."""
@@ -54,8 +56,11 @@ def _flat_box(flat: FlatCells, start: int, shape: list[int], box: Box, context: 
     slab = flat.view_of(start + box[0].start * plane, start + box[0].stop * plane, context)
     if slab is not None:
         return slab.reshape(-1, *shape[1:])[:, *box[1:]]
-    # The axes from `depth` on are read whole: they hold a page at most, or all of them are wanted.
-    depth = next(axis for axis in range(1, len(shape) + 1) if _is_read_whole(shape[axis:], box[axis:]))
+    # The axes from `depth` on are read whole: all of them is wanted, or it is too little for a read of its own.
+    little = _MAPPED_ELEMENTS if flat.is_scattered_cheaply(context) else _READ_ELEMENTS
+    depth = next(
+        axis for axis in range(1, len(shape) + 1) if _is_read_whole(shape[axis:], box[axis:], little)
+    )
     *outer, along = box[:depth]
     origins = np.zeros(1, np.int64)
     for stretch, next_size in zip(outer, shape[1:], strict=False):
@@ -67,6 +72,6 @@ def _flat_box(flat: FlatCells, start: int, shape: list[int], box: Box, context: 
     return pieces[(slice(None),) * depth + box[depth:]]
 
 
-def _is_read_whole(shape: list[int], box: Box) -> bool:
+def _is_read_whole(shape: list[int], box: Box, little: int) -> bool:
     wanted = math.prod(stretch.stop - stretch.start for stretch in box)
-    return math.prod(shape) <= max(wanted, PAGE // 4)
+    return math.prod(shape) <= max(wanted, little)
