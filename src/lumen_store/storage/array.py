@@ -2,6 +2,7 @@
 
 import errno
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -15,6 +16,9 @@ from lumen_store.storage.context import STREAMING, ReadContext
 from lumen_store.storage.fetch import MISMATCH, ChunkError, Fetch
 from lumen_store.storage.layout import ArraySpec, Layout
 from lumen_store.storage.mapped import MappedArray
+
+_LARGE_READ = 64 << 20  # A window of a loader, and more than a block of a scan.
+_FAST_DISK = 300e6  # Bytes a second for one of two windows that are read at once.
 
 Part: TypeAlias = tuple[range | Index, ...]
 """Part of a cell: for each of its axes, at least one position, rising."""
@@ -78,6 +82,7 @@ class StoredArray:
         self._names, self._load = _Names(spec, label, unit), load
         self._loaded: _Loaded | None = None
         self._maps: list[MappedArray | None] = []
+        self._first_pass_bytes = 1.02 * spec.rows * spec.row_bytes  # Windows overlap a little.
 
     def configure(self, access: str) -> None:
         """Use "mmap", "read" or "direct"; or "auto", which maps unless rows are streamed.
@@ -168,9 +173,27 @@ class StoredArray:
         out = context.allocate(count * spec.row_bytes)
         if len(out) and spec is self.spec and (mapped := self.mapped(context)):
             mapped.copy(starts, stops, out)
-        elif len(out) and (error := self._fetch_confirmed(spec, starts, stops, out, context)):
-            raise self._damage(error)
+        elif len(out):
+            began, block = time.perf_counter(), self._first_pass_block(spec, starts, len(out))
+            if error := self._fetch_confirmed(spec, starts, stops, out, context, block):
+                raise self._damage(error)
+            if block:
+                is_fast = len(out) > _FAST_DISK * (time.perf_counter() - began)
+                self._first_pass_bytes = self._first_pass_bytes - len(out) if is_fast else 0
         return np.ndarray((count, *spec.cell), spec.dtype, out)
+
+    def _first_pass_block(self, spec: ArraySpec, starts: Index, size: int) -> int:
+        """Return the alignment with which a large read bypasses the page cache, or 0 if it goes through it.
+
+        Filling that cache takes longer than a fast disk does, so there only a second pass over an array fills it.
+        """
+        if self._access != "auto" or spec is not self.spec or not _LARGE_READ <= size <= self._first_pass_bytes:
+            return 0
+        layout = self.layout
+        name, offset = layout.place_of(int(starts[len(starts) // 2]) // spec.chunk_rows)
+        if layout.volume.is_far or layout.volume.is_cached(name, [offset]):
+            return 0
+        return layout.volume.direct_alignment(name)
 
     def problem(self, rows: range) -> str | None:
         """Read some rows, and return what is wrong with the first bad chunk among them."""
@@ -189,13 +212,13 @@ class StoredArray:
         return self._names.damage(self.layout, error)
 
     def _fetch_confirmed(
-        self, spec: ArraySpec, starts: Index, stops: Index, out: Array, context: ReadContext
+        self, spec: ArraySpec, starts: Index, stops: Index, out: Array, context: ReadContext, block: int = 0
     ) -> ChunkError | None:
         """Read, and return a fault only if it is in a layout that no commit has outdated."""
         while True:
             state = self._state()
             try:
-                self._fetch(state, spec, Fetch(spec, state.layout, starts, stops, out, state.block, context))
+                self._fetch(state, spec, Fetch(spec, state.layout, starts, stops, out, block or state.block, context))
             except ChunkError as error:
                 # An append may have rewritten the last chunk.
                 if not (state.layout.moved() or state.layout.outdated()):

@@ -113,6 +113,10 @@ class Layout:
         """See `Volume.should_map`."""
         return self.volume.should_map(self.names, Ranges(self.files, self.offsets, self.lengths), asked=asked)
 
+    def place_of(self, chunk: int) -> tuple[str, int]:
+        """Return a chunk's file, and an offset in the middle of it."""
+        return self.names[self.files[chunk]], int(self.offsets[chunk] + self.lengths[chunk] // 2)
+
     def checked_lengths(self, chunks: Index) -> Index:
         """Return how many bytes of each chunk its checksum covers."""
         lengths = self.lengths[chunks]
