@@ -56,6 +56,7 @@ nav:
       - Images: images.md
       - Images in tables: image-tables.md
       - Scans, sound and COCO: scans-sound-coco.md
+      - patches.md
       - Your own source: own-source.md
       - Long conversions: long-conversions.md
       - HDF5 and Zarr in place: existing-files.md

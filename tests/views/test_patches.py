@@ -78,6 +78,11 @@ def test_patches_are_those_parts_of_their_cells(path, compression, sides, fixed)
     assert require_right(ls.DataLoader(grid, 50, row_key="row"), cells, masks) == len(grid)
 
 
+def test_patches_are_right_across_gaps_in_a_file(path):
+    cells, masks = scans(2, (140, 150))
+    assert require_right(drawn_from(write(path, cells, masks), per_row=100), cells, masks) == 200
+
+
 def test_any_view_can_be_cut(tmp_path):
     cells, masks = scans()
     store = write(tmp_path / "a.zarr", cells, masks)

@@ -128,22 +128,22 @@ class TiledColumn(StoredColumn):
         """Fill `out` in one call. A line is a stretch of the last axis that lies in one tile."""
         tile, line = self._tiles.spec.cell, part[-1]
         starts, stops = cut(np.array([line[0]]), np.array([line[-1] + 1]), tile[-1])
-        numbers, offsets, tile_of = np.zeros((), np.int64), np.zeros((), np.int64), []
-        for positions, size, stride in zip(
-            (rows, *map(as_array, part[:-1]), starts), tile, self._strides, strict=True
-        ):
+        numbers, offsets = np.zeros((), np.int64), np.zeros(1, np.int64)
+        step, tile_of = out.itemsize, []
+        axes = zip((rows, *map(as_array, part[:-1]), starts), tile, self._strides, strict=True)
+        for positions, size, stride in reversed(list(axes)):
             tiles, within = np.divmod(positions, size)
-            crossed, own = np.unique(tiles, return_inverse=True)
-            numbers = np.add.outer(numbers, crossed * stride)
-            offsets = np.add.outer(offsets * size, within * out.itemsize)
-            tile_of.append(own)
+            crossed = np.array(sorted(set(tiles.tolist())))
+            numbers = np.add.outer(crossed * stride, numbers)
+            offsets = np.add.outer(within * step, offsets).ravel()
+            tile_of.insert(0, crossed.searchsorted(tiles))
+            step *= size
         mapped.check(numbers.ravel())
         places = mapped.places(numbers.ravel()).reshape(numbers.shape)
         for axis in reversed(range(places.ndim)):
             places = places.take(tile_of[axis], axis)
-        places += offsets
         lengths = np.tile((stops - starts) * out.itemsize, places.size // len(starts))
-        mapped.copy_bytes(places.ravel(), lengths, as_bytes(out))
+        mapped.copy_bytes(places.ravel() + offsets, lengths, as_bytes(out))
 
     def _fetch(self, numbers: Index, context: ReadContext) -> Iterable[Array]:
         if mapped := self._tiles.mapped(context):

@@ -272,9 +272,9 @@ class VariableColumn(StoredColumn, FlatCells):
         )
         return shapes
 
-    def view_of(self, start: int, stop: int, context: ReadContext) -> Array | None:
+    def leading_view(self, start: int, stop: int, context: ReadContext) -> Array | None:
         mapped = self._arrays["values"].mapped(context)
-        return mapped.view(start, stop) if mapped else None
+        return mapped.view(start, mapped.end_of_piece(start, stop)) if mapped else None
 
     def _spans(self, starts: Index, stops: Index, context: ReadContext) -> tuple[Index, Index, Index]:
         """Return where the values of spans of rows start and stop, and the length of each cell."""

@@ -149,6 +149,13 @@ class MappedArray:
             self.check(np.arange(start - start % step, stop, step))
         return view
 
+    def end_of_piece(self, start: int, stop: int) -> int:
+        """Return how far, up to `stop`, the rows from `start` on lie in one piece."""
+        step = self.spec.chunk_rows
+        origins = self._origins[start // step : (stop - 1) // step + 1]
+        moved = int((origins != origins[0]).argmax())
+        return (start // step + moved) * step if moved else stop
+
     def _view(self, start: int, stop: int) -> Array | None:
         spec = self.spec
         origins = self._origins[start // spec.chunk_rows : (stop - 1) // spec.chunk_rows + 1]

@@ -78,8 +78,8 @@ class FlatCells(ABC):
         """Return the shapes of some cells, at least one, if they are stored apart from the elements."""
         return None
 
-    def view_of(self, start: int, stop: int, context: ReadContext) -> Array | None:
-        """Return one span, which is not empty, if that takes no copy."""
+    def leading_view(self, start: int, stop: int, context: ReadContext) -> Array | None:
+        """Return as much of the start of a span, which is not empty, as can be had with no copy."""
         return None
 
     def is_scattered_cheaply(self, context: ReadContext) -> bool:
@@ -108,7 +108,7 @@ class FlatInMemory(FlatCells):
         shapes: Index = self.cells.shapes[rows]
         return shapes
 
-    def view_of(self, start: int, stop: int, context: ReadContext) -> Array:
+    def leading_view(self, start: int, stop: int, context: ReadContext) -> Array:
         view: Array = self.cells.values[start:stop]
         return view
 

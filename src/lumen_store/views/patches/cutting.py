@@ -74,7 +74,12 @@ class Cutter:
         if self.grain(name) == Grain.SLAB:  # Whole chunks are read anyway.
             inner = slice(0 if self._axes[0] else 1, None)
             low[inner], high[inner] = 0, self._cuts.sizes[row, inner]
-        around = self._parts[name].read(row, shape, self._box(shape.tolist(), low, high), context)
+        box = self._box(shape.tolist(), low, high)
+        pieces = self._parts[name].read(row, shape, box, context)
+        if len(mine) == 1 and (high <= self._cuts.sizes[row]).all() and self.grain(name) == Grain.BOX:
+            np.concatenate(pieces, out=out[mine[0]])
+            return
+        around = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
         for number, corner in zip(mine.tolist(), corners - low, strict=True):
             self._place(name, around, corner, out[number])
 

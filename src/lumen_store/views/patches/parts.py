@@ -13,8 +13,7 @@ from lumen_store.storage.context import ReadContext
 from lumen_store.storage.sources import FlatCells
 from lumen_store.views.lengths import is_as_stored
 
-_MAPPED_ELEMENTS = 32
-_READ_ELEMENTS = 1024
+_FEW_ELEMENTS = 1024
 
 Box: TypeAlias = tuple[slice, ...]
 """For each axis of a cell, a stretch that lies inside it and is not empty."""
@@ -35,8 +34,8 @@ class CellParts:
         if len(self._tables) == len(tables) and is_as_stored(node, self._view, name):
             self.grain = max(table.grain(name) for table in self._tables)
 
-    def read(self, position: int, shape: Index, box: Box, context: ReadContext) -> Array:
-        """Return a box of the cell at a position. It may be a view of the store."""
+    def read(self, position: int, shape: Index, box: Box, context: ReadContext) -> list[Array]:
+        """Return a box of the cell at a position, in pieces along its first axis. They may be views of the store."""
         segments = self._view.segments
         rows = self._view.rows.lookup(np.array([position]))
         number = int(segments.owners(rows)[0]) if len(segments) > 1 else 0
@@ -46,21 +45,31 @@ class CellParts:
             return _flat_box(flat, start, shape.tolist(), box, context)
         part = table.read_part(self._name, rows, tuple(range(one.start, one.stop) for one in box), context)
         assert part is not None
-        cell: Array = part[0]
-        return cell
+        return [part[0]]
 
 
-def _flat_box(flat: FlatCells, start: int, shape: list[int], box: Box, context: ReadContext) -> Array:
-    """Return a box of the cell whose elements begin at `start`."""
-    plane = math.prod(shape[1:])
-    slab = flat.view_of(start + box[0].start * plane, start + box[0].stop * plane, context)
-    if slab is not None:
-        return slab.reshape(-1, *shape[1:])[:, *box[1:]]
+def _flat_box(flat: FlatCells, start: int, shape: list[int], box: Box, context: ReadContext) -> list[Array]:
+    """Return a box of the cell whose elements begin at `start`, as views of the store where there are any."""
+    plane, pieces = math.prod(shape[1:]), []
+    first, stop = start + box[0].start * plane, start + box[0].stop * plane
+    while first < stop:
+        view = flat.leading_view(first, stop, context)
+        if view is None:
+            return [_read_box(flat, start, shape, box, context)]
+        if len(view) < plane:  # A gap in the file divides this plane.
+            rest = flat.leading_view(first + len(view), first + plane, context)
+            if rest is None or len(view) + len(rest) < plane:
+                return [_read_box(flat, start, shape, box, context)]
+            view = np.concatenate((view, rest))
+        whole = len(view) // plane * plane
+        pieces.append(view[:whole].reshape(-1, *shape[1:])[:, *box[1:]])
+        first += whole
+    return pieces
+
+
+def _read_box(flat: FlatCells, start: int, shape: list[int], box: Box, context: ReadContext) -> Array:
     # The axes from `depth` on are read whole: all of them is wanted, or it is too little for a read of its own.
-    little = _MAPPED_ELEMENTS if flat.is_scattered_cheaply(context) else _READ_ELEMENTS
-    depth = next(
-        axis for axis in range(1, len(shape) + 1) if _is_read_whole(shape[axis:], box[axis:], little)
-    )
+    depth = next(axis for axis in range(1, len(shape) + 1) if _is_read_whole(shape[axis:], box[axis:]))
     *outer, along = box[:depth]
     origins = np.zeros(1, np.int64)
     for stretch, next_size in zip(outer, shape[1:], strict=False):
@@ -72,6 +81,6 @@ def _flat_box(flat: FlatCells, start: int, shape: list[int], box: Box, context: 
     return pieces[(slice(None),) * depth + box[depth:]]
 
 
-def _is_read_whole(shape: list[int], box: Box, little: int) -> bool:
+def _is_read_whole(shape: list[int], box: Box) -> bool:
     wanted = math.prod(stretch.stop - stretch.start for stretch in box)
-    return math.prod(shape) <= max(wanted, little)
+    return math.prod(shape) <= max(wanted, _FEW_ELEMENTS)
