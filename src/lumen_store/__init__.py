@@ -46,7 +46,7 @@ if _typing.TYPE_CHECKING:
         verify,
     )
 
-__version__ = "1.1.0"
+__version__ = "2.0.0"
 
 __all__ = [
     "Adapter",

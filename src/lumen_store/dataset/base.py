@@ -569,7 +569,12 @@ class View(Dataset[T]):
 
 
 class PatchView(View[Batch]):
-    """What `Dataset.patches` returns."""
+    """What `Dataset.patches` returns: a `Dataset` of patches that can also `stitch`.
+
+    Examples:
+        >>> len(ls.Dataset.from_arrays({"sound": [[1, 2, 3, 4, 5]]}).patches("sound", (3,)))
+        2
+    """
 
     def __init__(self, grid: PatchGrid) -> None:
         super().__init__(Patches(grid.cuts, grid))

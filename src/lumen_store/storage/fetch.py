@@ -107,10 +107,11 @@ class Fetch:
 
     def _only(self, chosen: Array) -> Fetch:
         part = copy.copy(self)
-        part._keep(chosen)
+        part.keep(chosen)
         return part
 
-    def _keep(self, chosen: Array) -> None:
+    def keep(self, chosen: Array) -> None:
+        """Drop all but some of the pieces to read."""
         self._chunks, self._within = self._chunks[chosen], self._within[chosen]
         self._lengths, self._places = self._lengths[chosen], self._places[chosen]
 
@@ -156,7 +157,7 @@ class Fetch:
             if fault or layout.fill is None:
                 raise ChunkError(int(chunk), fault or "the chunk is missing")
             self._out[place : place + length].view(layout.fill.dtype)[:] = layout.fill
-        self._keep(~absent)
+        self.keep(~absent)
 
     def _check(self, chunks: Index, memory: Bytes, starts: Index) -> None:
         layout = self._layout

@@ -68,7 +68,8 @@ def _mapping_like(original: Mapping[object, object], items: dict[object, object]
 def dense_parts(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
     """Return the dense tensors that hold a tensor's memory."""
     if tensor.layout == torch.sparse_coo:
-        return tensor._indices(), tensor._values()  # The public ones refuse a tensor that isn't coalesced.
+        # The public methods refuse a tensor that isn't coalesced.
+        return tensor._indices(), tensor._values()  # noqa: SLF001
     if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
         return tensor.crow_indices(), tensor.col_indices(), tensor.values()
     if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
