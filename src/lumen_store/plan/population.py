@@ -11,6 +11,7 @@ from lumen_store.core.spans import Array, Index, edges_of, expand
 from lumen_store.plan.randomness import as_fractions, hashed
 
 _BLOCK_ROWS = 1 << 20
+_MANY_PASSES = 1.5  # Fewer do not pay for a copy of the rows.
 
 
 class Population(Protocol):
@@ -31,6 +32,9 @@ class Population(Protocol):
 
         `keys` are random words, one for each member's pass.
         """
+
+    def repeating(self, draws: int) -> Index:
+        """Return the rows of the strata that so many draws pass over more than once."""
 
 
 class Classes:
@@ -81,6 +85,10 @@ class Classes:
     def positions(self, strata: Index, members: Index, keys: Array) -> tuple[Index, Array | bool]:
         return self.listed(self.edges[self._classes][strata] + members), False
 
+    def repeating(self, draws: int) -> Index:
+        repeats = self.shares * draws > _MANY_PASSES * self.sizes
+        return self.listed(expand(self.edges[self._classes][repeats], self.sizes[repeats]))
+
 
 class Weights:
     """The summed weights are cut into even steps. Each is a member, and draws the row at a random point in it.
@@ -115,3 +123,8 @@ class Weights:
         places = np.searchsorted(self._summed, points, "right") - 1
         places = np.minimum(places, self._edges[1:][strata] - 1)
         return self._rows.listed(places), self._summed[places] < starts
+
+    def repeating(self, draws: int) -> Index:
+        counts = np.diff(self._edges)
+        repeats = self.shares * draws > _MANY_PASSES * counts
+        return self._rows.listed(expand(self._edges[:-1][repeats], counts[repeats]))

@@ -56,8 +56,11 @@ class Fetch:
         if (absent := layout.lengths[self._chunks] == 0).any():
             self._fill(absent)
 
-    def read_rows(self) -> None:
-        """Read just the wanted bytes of uncompressed chunks, straight into `out` wherever they can land there."""
+    def read_rows(self, unchecked: Array | None = None) -> None:
+        """Read just the wanted bytes of uncompressed chunks, straight into `out` wherever they can land there.
+
+        `unchecked` flags spans that are whole chunks. They are checked slab by slab, while other slabs are read.
+        """
         layout, lengths = self._layout, self._lengths
         if not len(lengths):
             return
@@ -83,6 +86,9 @@ class Fetch:
                 spans = groups[slab[0]] + np.flatnonzero(np.repeat(~straight[reads], counts))
                 sources = begins[spans] + np.repeat(at - offsets[i], counts[i - slab[0]])
                 copy_spans(scratch, sources, self._out, self._places[spans], lengths[spans])
+            if unchecked is not None:
+                spans = groups[slab[0]] + np.flatnonzero(unchecked[groups[slab[0]] : groups[slab[1]]])
+                self._check(self._chunks[spans], self._out, self._places[spans])
 
         # Reads that need no scratch memory make longer slabs, which keep the disk's queue full.
         self._context.run(read_slab, self._slabs(np.where(straight, sizes // 3, sizes)))
@@ -94,15 +100,9 @@ class Fetch:
             self.read_rows()
             return
         is_whole = (self._within == 0) & (self._lengths == self._layout.checked_lengths(self._chunks))
-        self._only(is_whole | ~is_new).read_rows()
-        self._only(is_new & ~is_whole).read_chunks()
-        chunks, places = self._chunks[is_new & is_whole], self._places[is_new & is_whole]
-
-        def check_slab(slab: tuple[int, int]) -> None:
-            self._check(chunks[slice(*slab)], self._out, places[slice(*slab)])
-
-        if len(chunks):
-            self._context.run(check_slab, self._slabs(self._layout.lengths[chunks]))
+        in_place = is_whole | ~is_new
+        self._only(in_place).read_rows(is_new[in_place])
+        self._only(~in_place).read_chunks()
         sound[self._chunks] = True
 
     def _only(self, chosen: Array) -> Fetch:
