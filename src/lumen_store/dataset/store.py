@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from lumen_store.core.errors import InputError, StoreChangedError, warn
 from lumen_store.core.schema import (
     Bounds,
+    Cells,
     Meaning,
     element_bytes,
     is_variable,
@@ -35,6 +37,7 @@ from lumen_store.storage.sources import FlatCells, InMemory
 from lumen_store.views.stats import scan_bounds
 
 _COSTLY_CHUNK_BYTES = 32 << 10
+_NARROW_SHARE = 1 / 32  # Of a row's bytes.
 _OFFSET_BYTES = 8
 _PROBED_COLUMNS = 4
 
@@ -182,9 +185,9 @@ class StoreNode(Leaf):
             return held
         if names := tuple(name for name, one in stored.items() if not one.is_scattered_cheaply(context)):
             starts, stops, slots = self._cover(rows, names, context)
-            # Narrow columns first, so that their short reads overlap the last window's long ones.
-            for name in sorted(names, key=lambda name: stored[name].facts.row_bytes):
-                cells = stored[name].read(starts, stops, context)
+            for name, cells in _read_columns(
+                {name: stored[name] for name in names}, starts, stops, context
+            ).items():
                 held[name] = Held(InMemory(cells), slots, stored[name].facts.column, address)
         return held
 
@@ -206,6 +209,26 @@ class StoreNode(Leaf):
         if self._closed[0]:
             raise InputError(f"{self.table.address} has been closed. Open it again.")
         return {name: self.table.columns[name] for name in self.named(columns)}
+
+
+def _read_columns(
+    stored: Mapping[str, StoredColumn], starts: Index, stops: Index, context: ReadContext
+) -> dict[str, Cells]:
+    """Read the same spans of each column. The short reads of narrow ones go beside the long, which never wait for them."""
+    names = sorted(stored, key=lambda name: stored[name].facts.row_bytes)
+    sizes = np.cumsum([stored[name].facts.row_bytes for name in names])
+    narrow = int(np.searchsorted(sizes, _NARROW_SHARE * sizes[-1]))
+    cells: dict[str, Cells] = {}
+
+    def read(job: tuple[list[str], ReadContext]) -> None:
+        for name in job[0]:
+            cells[name] = stored[name].read(starts, stops, job[1])
+
+    context.run(
+        read,
+        [(names[narrow:], context), (names[:narrow], replace(context, memory=None))][: 2 if narrow else 1],
+    )
+    return cells
 
 
 def _reopen(
