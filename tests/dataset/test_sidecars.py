@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import lumen_store as ls
+from lumen_store.foreign import hdf5_arrays
 
 
 def rows(start, stop, classes=("cat", "dog")):
@@ -102,3 +103,29 @@ def test_another_tools_file_may_grow_at_its_end(tmp_path, address):
     assert ls.open(tmp_path / address, sidecar=tmp_path / "side.zarr")["fold"][-2:].tolist() == [-1, -1]
     ls.mark_folds(tmp_path / address, sidecar=tmp_path / "side.zarr", extend=True)
     assert ls.open(tmp_path / address, sidecar=tmp_path / "side.zarr")["fold"][:].min() == 0
+
+
+@pytest.mark.parametrize("how", ["sidecar", "cache"])
+def test_alike_files_open_again_from_the_first_alone_until_one_changes(tmp_path, monkeypatch, how):
+    def write(number, x):
+        with h5py.File(tmp_path / f"{number}.h5", "w") as file:
+            file["x"], file.attrs["lab"], file.attrs["run"] = x, "north", number
+
+    for number in range(4):
+        write(number, np.full(number + 1, number))
+    pattern, options = tmp_path / "*.h5", {how: tmp_path / "kept.zarr"}
+    ls.mark_folds(pattern, 2, **options) if how == "sidecar" else ls.open(pattern, **options)
+    opened, survey = [], hdf5_arrays.foreign
+    monkeypatch.setattr(hdf5_arrays, "foreign", lambda volume: opened.append(volume) or survey(volume))
+    again = ls.open(pattern, **options)
+    assert len(opened) == 1
+    assert dict(again.attrs) == {"lab": "north"}
+    assert pickle.loads(pickle.dumps(again))["x"][:].tolist() == [0, 1, 1, 2, 2, 2, 3, 3, 3, 3]
+    write(2, np.full(3, 7))
+    with pytest.raises(ls.StoreChangedError):
+        again["x"][:]
+    if how == "sidecar":
+        with pytest.raises(ls.InputError, match="other data"):
+            ls.open(pattern, **options)
+    else:
+        assert ls.open(pattern, **options)["x"][3] == 7

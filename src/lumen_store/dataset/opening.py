@@ -7,15 +7,17 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from lumen_store.core.errors import FormatError, InputError, NotFoundError, StoreChangedError
 from lumen_store.core.marks import Split
 from lumen_store.core.schema import StorageOptions, listing
+from lumen_store.dataset import index as indexes
 from lumen_store.dataset.sets import are_coded_apart, joined_table
-from lumen_store.dataset.sidecars import attach
+from lumen_store.dataset.sidecars import Tie, attach
 from lumen_store.dataset.split_files import add_splits
-from lumen_store.dataset.table import Table, location_of, table_of
+from lumen_store.dataset.table import SetIndex, Table, location_of, table_of
 from lumen_store.format.address import (
     SUFFIXES,
     Address,
@@ -141,7 +143,11 @@ def open_table(
     side = None if sidecar is None else opener.sidecar(sidecar)
     own = [name for name in names or () if not side or name not in side.columns] or None
     if (one := one_store(address)) is None or splits:
-        table = opener.many(address, own)
+        table = opener.many(
+            address,
+            own,
+            None if side is None else Tie.from_json(side.manifests[0].sidecar_of, side.address).index,
+        )
     else:
         table = opener.one(one, own, side.rows if side else None)
     if side:
@@ -187,11 +193,13 @@ class _Opener:
         )
         return Table(volume.address, location_of(volume), format.NAME, None, **vars(found))
 
-    def many(self, addresses: Addresses, names: Sequence[str] | None) -> Table:
+    def many(self, addresses: Addresses, names: Sequence[str] | None, known: SetIndex | None = None) -> Table:
         found, is_list = members(addresses, self.storage_options), not is_pattern(addresses)
         shown = found[0] + f" and {len(found) - 1:,} more" * (len(found) > 1) if is_list else str(addresses)
-        own = [name for name in names or () if name != "split"] if any(self._splits_of(found)) else names
-        parts = [self.one(one, own or None, None) for one in found]
+        splits = self._splits_of(found)
+        own = [name for name in names or () if name != "split"] if any(splits) else names
+        stamp = indexes.stamp_of(found)
+        parts, index = self._parts(found, own or None, self._current_index(stamp, known))
         if self.decode_cf is None and are_coded_apart([part for part in parts if not part.manifests]):
             return replace(self, decode_cf=True).many(addresses, names)
         # A pattern may match the set's own sidecar.
@@ -201,11 +209,31 @@ class _Opener:
         lacking = [part.address for part in parts if self.tag not in part.tags]
         if 0 < len(lacking) < len(parts):
             raise InputError(f"{lacking[0]} has no tag {self.tag!r}, though other files of {shown} do.")
-        has_named_splits = add_splits(parts, self._splits_of([part.address for part in parts]))
-        table = joined_table(shown, parts, are_all=not is_list)
+        has_named_splits = add_splits(
+            parts, splits if len(parts) == len(found) else self._splits_of([part.address for part in parts])
+        )
+        table = joined_table(shown, parts, are_all=not is_list, index=index)
+        table.index = index or indexes.index_of(table, stamp)
+        if self.cache and table.index and not index:
+            indexes.save(self.cache.folder, table.index)
         if has_named_splits:
             table.marks["split"] = Split.of_source(table.rows)
         return table
+
+    def _current_index(self, stamp: str | None, known: SetIndex | None) -> SetIndex | None:
+        if known and known.stamp == stamp:
+            return known
+        return indexes.saved(self.cache.folder, stamp) if self.cache and stamp else None
+
+    def _parts(
+        self, found: Sequence[str], names: Sequence[str] | None, index: SetIndex | None
+    ) -> tuple[list[Table], SetIndex | None]:
+        """Return each store's table, and the index if it served."""
+        open_one = partial(self.one, names=names, length=None)
+        first = open_one(found[0])
+        if index and first.form and first.rows == index.rows[0]:
+            return indexes.stand_ins(first, found, index, open_one), index
+        return [first, *map(open_one, found[1:])], None
 
     def _splits_of(self, addresses: Sequence[str]) -> list[str | None]:
         paths, splits = [Path(address) for address in addresses], False if self.bytes_only else self.splits

@@ -15,7 +15,7 @@ from lumen_store.core.schema import Column, listing, with_meaning
 from lumen_store.core.spans import edges_of
 from lumen_store.dataset.joined import join_columns
 from lumen_store.dataset.meanings import meanings_of
-from lumen_store.dataset.table import Table
+from lumen_store.dataset.table import SetIndex, Table
 
 PART = "part"
 """The key of `provenance` that says which part of which conversion a store is."""
@@ -23,23 +23,30 @@ PART = "part"
 _PICK_COLUMNS = "Pick the columns that all files share, with columns=[...] (--columns)."
 
 
-def joined_table(address: str, parts: Sequence[Table], *, are_all: bool) -> Table:
-    """Return tables end to end. If they `are_all` that a pattern matches, a conversion's parts must be complete."""
+def joined_table(
+    address: str, parts: Sequence[Table], *, are_all: bool, index: SetIndex | None = None
+) -> Table:
+    """Return tables end to end. If they `are_all` that a pattern matches, a conversion's parts must be complete.
+
+    An `index` says that they were found to be alike.
+    """
     first = parts[0]
     if problem := _missing_parts(parts):
         if are_all:
             raise InputError(f"{address}: {problem}")
         warn(f"{address}: {problem}")
-    for part in parts[1:]:
+    compared = parts[:1] if index else parts
+    for part in compared[1:]:
         _require_alike(first, part)
-    schemas = [_schema(part) for part in parts]
+    schemas = [_schema(part) for part in compared]
     whole = _joined_schema(schemas if first.format_version else _with_text_as_text(schemas), first.shown)
     edges = edges_of(np.array([part.rows for part in parts], np.int64))
     columns = {}
     for name in first.columns:
-        column = whole.columns.get(name) or _hidden_column(name, parts, schemas)
+        column = whole.columns.get(name) or _hidden_column(name, compared, schemas)
         if column is not None:
             recodings = [recoding(name, schema.columns[name], column) for schema in schemas]
+            recodings *= len(parts) // len(compared)
             columns[name] = join_columns(column, [part.columns[name] for part in parts], recodings, edges)
     marks = joined_marks(parts, [part.rows for part in parts])
     return replace(
@@ -48,7 +55,7 @@ def joined_table(address: str, parts: Sequence[Table], *, are_all: bool) -> Tabl
         location=tuple(str(part.location) for part in parts),
         rows=int(edges[-1]),
         columns=columns,
-        attrs=dict(whole.attrs),
+        attrs={key: value for key, value in whole.attrs.items() if not index or key in index.attrs},
         marks={name: mark for name, mark in marks.items() if name in columns},
         links=Links.joined(part.links for part in parts),
         provenance={key: value for key, value in first.provenance.items() if key != PART},

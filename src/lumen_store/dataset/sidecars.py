@@ -14,7 +14,7 @@ from lumen_store.core.marks import Json
 from lumen_store.core.schema import MISSING_CLASS, Column
 from lumen_store.dataset.absent import continued, missing_value, padded, with_room_for_gaps
 from lumen_store.dataset.samples import can_sample, sample_digest, whole_digest
-from lumen_store.dataset.table import Table
+from lumen_store.dataset.table import SetIndex, Table
 from lumen_store.format.columns import StoredColumn
 from lumen_store.format.manifest import damaged
 from lumen_store.storage.codecs import checksum
@@ -46,6 +46,7 @@ class Tie:
     id: str | None = None
     commit: int | None = None
     covers: Mapping[str, Covered] = field(default_factory=dict)
+    index: SetIndex | None = None
 
     @classmethod
     def to(cls, table: Table) -> Tie:
@@ -54,7 +55,11 @@ class Tie:
         names.sort(key=lambda name: -table.columns[name].facts.row_bytes)
         tie = cls(table.rows, {name: sample_digest(table, name) for name in names[:_SAMPLED_COLUMNS]})
         if table.parts:
-            return replace(tie, parts=[_part_digest(part, names[0], part.rows) for part in table.parts])
+            return replace(
+                tie,
+                parts=[_part_digest(part, names[0], part.rows) for part in table.parts],
+                index=table.index,
+            )
         if table.manifests:
             return replace(tie, id=table.manifests[0].id, commit=table.manifests[0].commit)
         return tie
@@ -65,8 +70,9 @@ class Tie:
         try:
             assert entry is not None
             covers = {name: Covered(**one) for name, one in entry.get("covers", {}).items()}
+            index = SetIndex(**entry["index"]) if "index" in entry else None
             ours = entry.get("parts"), entry.get("id"), entry.get("commit")
-            return cls(entry["rows"], dict(entry["samples"]), *ours, covers)
+            return cls(entry["rows"], dict(entry["samples"]), *ours, covers, index)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise damaged(address, f"sidecar_of: {error!r}") from error
 
@@ -106,6 +112,8 @@ class Tie:
 
     def difference(self, table: Table) -> str | None:
         """Say how a table differs from the data that was tied, if it does by more than an append."""
+        if self.index is not None and self.index == table.index:
+            return None
         names, changed = list(self.samples), self._changed_by_the_store(table)
         is_another = self.id is not None and changed is None
         other_rows = f"{self.rows:,} rows then, {table.rows:,} now; or other values"

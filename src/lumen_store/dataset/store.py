@@ -214,7 +214,7 @@ class StoreNode(Leaf):
 def _read_columns(
     stored: Mapping[str, StoredColumn], starts: Index, stops: Index, context: ReadContext
 ) -> dict[str, Cells]:
-    """Read the same spans of each column. The short reads of narrow ones go beside the long, which never wait for them."""
+    """Read the same spans of each column. Narrow ones go beside the others, which so never wait for them."""
     names = sorted(stored, key=lambda name: stored[name].facts.row_bytes)
     sizes = np.cumsum([stored[name].facts.row_bytes for name in names])
     narrow = int(np.searchsorted(sizes, _NARROW_SHARE * sizes[-1]))

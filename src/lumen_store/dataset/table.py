@@ -18,6 +18,15 @@ from lumen_store.storage import system
 from lumen_store.storage.volume import LocalVolume, Volume
 
 
+@dataclass(frozen=True)
+class SetIndex:
+    """The `rows` of each file of a set, and the `attrs` that they agree on, as of a `stamp` of all their times."""
+
+    stamp: str
+    rows: list[int]
+    attrs: list[str]
+
+
 @dataclass
 class Table:
     """An open store.
@@ -34,6 +43,8 @@ class Table:
         unjoinable: Why its rows can't be followed by those of another file, if they can't.
         parts: The stores that it joins, if it is a set.
         beneath: The data without its sidecar, if it has one.
+        form: Equal for another tool's files that hold alike arrays. Empty where that takes reading their values.
+        index: What opens a set again without reading each file.
     """
 
     address: str
@@ -55,6 +66,8 @@ class Table:
     parts: Sequence[Table] = ()
     links: Links = field(default_factory=Links)
     beneath: Table | None = None
+    form: str = ""
+    index: SetIndex | None = None
 
     @property
     def is_sidecar(self) -> bool:

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from lumen_store.core.errors import FormatError, NotFoundError, StoreChangedError
-from lumen_store.core.schema import Column, listing
+from lumen_store.core.schema import Column, column_to_json, listing
 from lumen_store.core.spans import Array
 from lumen_store.foreign import anndata, cf
 from lumen_store.foreign.columns import (
@@ -22,6 +22,7 @@ from lumen_store.foreign.columns import (
 from lumen_store.foreign.surveys import surveyor
 from lumen_store.format.columns import StoredColumn
 from lumen_store.format.protocol import Format
+from lumen_store.storage.cache import digest
 from lumen_store.storage.codecs import checksum
 from lumen_store.storage.context import STREAMING
 from lumen_store.storage.volume import LocalVolume, Volume
@@ -39,6 +40,7 @@ class ForeignTable:
     undecoded: dict[str, StoredColumn]
     grid: Callable[[Column], str]
     unjoinable: str
+    form: str
 
 
 def open_foreign(
@@ -79,8 +81,34 @@ def open_foreign(
     left_out = {array.name: _why_left_out(array, rows) for array in unasked}
     grid = _Grid(file, chosen).digest
     return ForeignTable(
-        rows, columns, shown, as_json(file.attrs), left_out, undecoded, grid, _why_unjoinable(chosen, unasked)
+        rows,
+        columns,
+        shown,
+        as_json(file.attrs),
+        left_out,
+        undecoded,
+        grid,
+        _why_unjoinable(chosen, unasked),
+        _form(file.arrays, rows) if format.NAME == "hdf5" and not decode_cf else "",
     )
+
+
+def _form(arrays: Sequence[ForeignArray], rows: int) -> str:
+    """Return a digest of all that decides a file's columns but its length, unless its values have a say too."""
+    if any(one.is_axis or one.compose or cf.is_coded(one.encoding or {}) for one in arrays):
+        return ""
+    facts = [
+        (
+            one.name,
+            one.rows == rows or str(one.rows),
+            one.column and column_to_json(one.column),
+            one.chunks,
+            one.compression,
+            one.encoding,
+        )
+        for one in arrays
+    ]
+    return digest(repr(facts))
 
 
 class _ForeignFile:
@@ -127,7 +155,7 @@ class _Grid:
     chosen: Sequence[ForeignArray]
 
     def digest(self, column: Column) -> str:
-        return "-".join(sorted(digest for size, digest in self._axes if size in column.shape))
+        return "-".join(sorted(one for size, one in self._axes if size in column.shape))
 
     @cached_property
     def _axes(self) -> list[tuple[int, str]]:

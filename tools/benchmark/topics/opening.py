@@ -44,11 +44,11 @@ def write_files(folder: Path, count: int) -> None:
             file["label"] = np.arange(100) % 3
 
 
-def opened(pattern: str, sidecar: Path | None) -> Iterator[float]:
+def opened(pattern: str, **options: Path) -> Iterator[float]:
     """Yield files a second."""
 
     def open_all() -> float:
-        with ls.open(pattern, sidecar=sidecar) as dataset:
+        with ls.open(pattern, **options) as dataset:
             return len(dataset) / 100
 
     return timing.repeated(open_all)
@@ -59,11 +59,18 @@ def many_files(bench: Bench) -> Race:
     pattern = f"{machine.warm(bench.kept(f'files-{count}', partial(write_files, count=count)))}/*.h5"
     sidecar = bench.scratch / "marks.zarr"
     ls.mark_folds(pattern, 5, sidecar=sidecar)
-    first = Rival("opening them with none", partial(opened, pattern, None), 10)
-    return Race({"HDF5": partial(opened, pattern, sidecar)}, [first], rounds=3)
+    first = Rival("opening them with none", partial(opened, pattern), 10)
+    return Race(
+        {
+            "a sidecar": partial(opened, pattern, sidecar=sidecar),
+            "the cache": partial(opened, pattern, cache=bench.scratch / "cache"),
+        },
+        [first],
+        rounds=3,
+    )
 
 
 CASES = [
     Case("import", "Starting Python and importing the library", importing),
-    Case("many-files", "Opening 1,000 HDF5 files again, through a sidecar", many_files),
+    Case("many-files", "Opening 1,000 HDF5 files again, through a sidecar or the cache", many_files),
 ]
