@@ -8,6 +8,7 @@ import os
 import shutil
 import tempfile
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -18,7 +19,7 @@ import numpy as np
 from lumen_store.core.ragged import Ragged, SparseRows
 from lumen_store.core.schema import Cells
 from lumen_store.core.spans import Array, Index, as_bytes, edges_of
-from lumen_store.core.threads import Pool, in_order, running
+from lumen_store.core.threads import Pool, Task, running
 from lumen_store.dataset.store import StoreNode
 from lumen_store.engine import reading
 from lumen_store.engine.reading import Buffer
@@ -80,9 +81,12 @@ class Repeats:
             }
 
         with running(pool := Pool(_BLOCKS_AHEAD, "repeats")):
-            yield from in_order(
-                (pool.submit(read, start) for start in range(0, len(rows), step)), _BLOCKS_AHEAD
-            )
+            waiting: deque[Task[dict[str, Cells]]] = deque()
+            for start in range(0, len(rows), step):
+                waiting.append(pool.submit(read, start))
+                if len(waiting) > _BLOCKS_AHEAD:
+                    yield waiting.popleft().result()
+            yield from (task.result() for task in waiting)
 
     def read(self, segments: Segments, rows: Index, context: ReadContext) -> Buffer:
         """Do as `reading.read` does."""
