@@ -4,6 +4,7 @@ import io
 
 import numpy as np
 import pytest
+import scipy.ndimage
 import scipy.sparse
 from PIL import Image, ImageEnhance
 from sklearn.datasets import load_sample_images
@@ -109,6 +110,18 @@ def test_arrays_with_slight_noise_are_copies(store, shape):
     cells = rng.normal(1000, 1, (1200, *shape))
     write(store, {"x": np.concatenate([cells, cells[:20] + rng.normal(0, 0.05, (20, *shape))])})
     assert ls.find_copies(store, "x").sets == planted(1220, 20)
+
+
+def test_a_scan_that_was_resampled_or_rescaled_is_a_copy(store):
+    rng = np.random.default_rng(0)
+    scans = [scipy.ndimage.gaussian_filter(rng.normal(size=rng.integers(30, 40, 3)), 2) for _ in range(40)]
+    copies = [
+        scipy.ndimage.zoom(scans[0], (0.8, 0.8, 1.3)),
+        3 * scans[1] + 100,
+        scans[2] + rng.normal(0, 0.005),
+    ]
+    write(store, {"scan": [*scans, *copies, np.ones((20, 20, 20))]})
+    assert ls.find_copies(store, "scan").sets == [[0, 40], [1, 41], [2, 42]]
 
 
 def test_points_in_few_dimensions_are_not_linked_for_being_near(store):

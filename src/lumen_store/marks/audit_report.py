@@ -86,7 +86,12 @@ class AuditReport:
         return [one for one in self.findings if one.kind == "group"]
 
     def __str__(self) -> str:
-        lines = [f"Audit of {self.path}, across the marks {listing(self.marks)}.", *self.scope]
+        marks = (
+            f"across the marks {listing(self.marks)}"
+            if self.marks
+            else "which has no split or folds to leak across"
+        )
+        lines = [f"Audit of {self.path}, {marks}.", *self.scope]
         for kind, findings in self._by_kind().items():
             lines.append(f"{_TITLES[kind]}: {len(findings):,}")
             lines += [f"  {_line(one)}" for one in findings[:_SHOWN]]

@@ -187,7 +187,11 @@ class StoredArray:
 
         Filling that cache takes longer than a fast disk does, so there only a second pass over an array fills it.
         """
-        if self._access != "auto" or spec is not self.spec or not _LARGE_READ <= size <= self._first_pass_bytes:
+        if (
+            self._access != "auto"
+            or spec is not self.spec
+            or not _LARGE_READ <= size <= self._first_pass_bytes
+        ):
             return 0
         layout = self.layout
         name, offset = layout.place_of(int(starts[len(starts) // 2]) // spec.chunk_rows)
@@ -218,7 +222,9 @@ class StoredArray:
         while True:
             state = self._state()
             try:
-                self._fetch(state, spec, Fetch(spec, state.layout, starts, stops, out, block or state.block, context))
+                self._fetch(
+                    state, spec, Fetch(spec, state.layout, starts, stops, out, block or state.block, context)
+                )
             except ChunkError as error:
                 # An append may have rewritten the last chunk.
                 if not (state.layout.moved() or state.layout.outdated()):

@@ -1,4 +1,4 @@
-"""Vectors, scans and sound, whose copies differ by a little noise."""
+"""Vectors, sound and other arrays, whose copies differ by a little noise."""
 
 from __future__ import annotations
 

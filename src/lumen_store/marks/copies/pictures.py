@@ -30,13 +30,14 @@ _UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 def holds_images(source: Node, name: str) -> bool:
     """Say whether a column of numbers has cells of two large axes, and perhaps a few channels."""
-    sides = list(_largest_shape(source, name))
+    sides = list(largest_shape(source, name))
     if len(sides) == 3 and sides.pop(_channel_axis(source, name)) not in (1, 2, 3, 4):
         return False
     return len(sides) == 2 and min(sides) >= _SMALLEST_SIDE
 
 
-def _largest_shape(source: Node, name: str) -> tuple[int, ...]:
+def largest_shape(source: Node, name: str) -> tuple[int, ...]:
+    """Return the greatest length of each axis of a column's cells."""
     column = source.columns[name]
     return source.bounds(name).max_shape if None in column.shape else fixed_shape(column)
 
@@ -45,7 +46,7 @@ def _channel_axis(source: Node, name: str) -> int:
     declared = source.columns[name].channel_axis
     if declared is not None:
         return declared
-    return 2 if _largest_shape(source, name)[2] <= 4 else 0
+    return 2 if largest_shape(source, name)[2] <= 4 else 0
 
 
 class PictureMeasure(Measure):
@@ -108,14 +109,16 @@ def _decoded(file: bytes) -> Array:
 
 
 def _shrunk(images: Array) -> Array:
-    return np.asarray(_filter(images.shape[1]) @ images.astype(np.float32) @ _filter(images.shape[2]).T)
+    return np.asarray(
+        shrinking_filter(images.shape[1]) @ images.astype(np.float32) @ shrinking_filter(images.shape[2]).T
+    )
 
 
 @lru_cache(256)
-def _filter(length: int) -> Array:
+def shrinking_filter(length: int, side: int = _SIDE) -> Array:
     """Return the matrix that brings an axis to a thumbnail's length, with a triangle filter."""
-    scale = length / _SIDE
-    offsets = (np.arange(length) + 0.5) - (np.arange(_SIDE)[:, None] + 0.5) * scale
+    scale = length / side
+    offsets = (np.arange(length) + 0.5) - (np.arange(side)[:, None] + 0.5) * scale
     weights = np.maximum(1 - np.abs(offsets) / (1.5 * max(scale, 1)), 0)
     return np.asarray(weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-9), np.float32)
 

@@ -53,6 +53,7 @@ class Pairs:
 def measure_of(source: Node, name: str, similarity: float | None) -> Measure:
     """Return the measure that suits a column."""
     from lumen_store.marks.copies.pictures import PictureMeasure, holds_images  # Pillow is slow to import.
+    from lumen_store.marks.copies.scans import ScanMeasure, holds_scans
 
     column = source.columns[name]
     if column.dtype is str and not column.shape:
@@ -60,6 +61,8 @@ def measure_of(source: Node, name: str, similarity: float | None) -> Measure:
     is_numbers = not is_string(column) and element_dtype(column).kind in "biufc"
     if column.dtype is bytes or (is_numbers and holds_images(source, name)):
         return PictureMeasure(source, name, similarity)
+    if is_numbers and holds_scans(source, name):
+        return ScanMeasure(source, name, similarity)
     if is_numbers and column.shape:
         return ArrayMeasure(source, name, similarity)
     raise InputError(

@@ -144,4 +144,5 @@ class _RandomPlacement(Placement):
         return as_fractions(hashed(numbers, self.keys[key : key + 1]))
 
     def to_json(self) -> object:
-        return [self._per_row, self._foreground and self._foreground.name, self._share]
+        mask = self._foreground and dict(self._cuts.parent.identity((self._foreground.name,)).values)
+        return [self._per_row, mask, self._share]
