@@ -15,6 +15,7 @@ from lumen_store.core.errors import InputError, LumenStoreWarning
 from lumen_store.core.spans import Index
 from lumen_store.engine.node import Node
 from lumen_store.engine.resolved import Names
+from lumen_store.loader.repeats import Repeats
 from lumen_store.loader.sampling import Sampling
 from lumen_store.loader.state import Cursor
 from lumen_store.plan.buckets import BucketedOrder, Remainder
@@ -66,7 +67,7 @@ class Ordering:
         _ = self._sample  # So that bad shares or weights are refused now.
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_sample"}
+        return {name: value for name, value in vars(self).items() if name not in ("_sample", "repeats")}
 
     @property
     def rows(self) -> int:
@@ -80,6 +81,13 @@ class Ordering:
         as_stored = self.node.resolve(self.inputs).as_stored()
         found = self.sampling.__population__(self.node, slice(None) if as_stored is None else as_stored)
         return _Sample(*found, as_stored)
+
+    @cached_property
+    def repeats(self) -> Repeats:
+        """The rows that every epoch draws many times, which are read only once."""
+        return Repeats(
+            self.node.resolve(self.inputs), partial(_repeating, self._sample, self.rows), self.budget
+        )
 
     @cached_property
     def budget(self) -> Budget:
@@ -209,6 +217,13 @@ class Ordering:
                 LumenStoreWarning,
                 stacklevel=7,
             )
+
+
+def _repeating(sample: _Sample | None, draws: int) -> Index:
+    if sample is None:
+        return np.empty(0, np.int64)
+    positions = sample.population.repeating(draws)
+    return positions if sample.as_stored is None else sample.as_stored[positions]
 
 
 def _fingerprint(facts: object) -> str:
