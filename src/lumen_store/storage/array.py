@@ -111,7 +111,7 @@ class StoredArray:
             return None
         if not (maps := self._maps):
             usable = self.spec.codec is None and not self.verify and self.spec.chunks
-            if usable and not self.layout.should_map(asked=self._access == "mmap"):
+            if usable and not self.layout.should_map(self.spec, asked=self._access == "mmap"):
                 return None  # A cache may have it all later.
             maps = self._maps = [self._map() if usable else None]
         return maps[0]

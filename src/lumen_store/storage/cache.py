@@ -37,7 +37,7 @@ from lumen_store.storage.codecs import checksum
 
 _BLOCK = 32 << 10  # Small beside a run of a shuffled epoch, and large beside the call that checks it.
 _REQUEST_BLOCKS = 32
-_FILL_BYTES = 16 << 20  # Fetched at a time by one thread.
+_FILL_BYTES = 8 << 20  # Fetched at a time by one thread.
 _RECOUNT_SECONDS = 10
 _OURS = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}-[0-9a-f]{32}\.blocks")
 
@@ -84,7 +84,7 @@ class Cache:
 
     def __init__(self, folder: Path, size: int | None) -> None:
         self.folder, self._size = folder / "lumen-store-blocks", size
-        self._copies: dict[tuple[int, str, str], _Copy] = {}
+        self._copies: dict[tuple[int, str, str, Stamp], _Copy] = {}
         self._stores: set[str] = set()
         self._full_until = 0.0
         try:
@@ -103,12 +103,16 @@ class Cache:
         stamp = origin.stamp(name)
         if stamp is None:
             return None
-        key = os.getpid(), origin.identity, name  # A forked child may have inherited a lock that is held.
-        copy = self._copies.get(key)
-        if copy is None or copy.stamp != stamp:
+        key = (
+            os.getpid(),
+            origin.identity,
+            name,
+            stamp,
+        )  # A forked child may have inherited a lock that is held.
+        if key not in self._copies:
             file = f"{digest(origin.identity)}-{digest(name)}-{digest(repr(tuple(stamp)), 32)}.blocks"
-            copy = self._copies[key] = _Copy(self.folder / file, stamp)
-        return copy
+            self._copies.setdefault(key, _Copy(self.folder / file, stamp))
+        return self._copies[key]
 
     def read(
         self, origin: Origin, names: Sequence[str], ranges: Ranges, out: Bytes, places: Index, direct: bool

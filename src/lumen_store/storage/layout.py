@@ -109,9 +109,16 @@ class Layout:
     outdated: Callable[[], bool] = bool
     moved: Callable[[], object] = bool
 
-    def should_map(self, *, asked: bool) -> bool:
-        """See `Volume.should_map`."""
-        return self.volume.should_map(self.names, Ranges(self.files, self.offsets, self.lengths), asked=asked)
+    def should_map(self, spec: ArraySpec, *, asked: bool) -> bool:
+        """Say whether to map an uncompressed array now. Unless a map is `asked` for, it must be on a local disk."""
+        if self.volume.cache is None:
+            return asked or not self.volume.is_far
+        lengths = self.lengths[: spec.chunks].copy()
+        lengths[-1] = (
+            spec.rows - (spec.chunks - 1) * spec.chunk_rows
+        ) * spec.row_bytes  # Padding is never read.
+        ranges = Ranges(self.files[: spec.chunks], self.offsets[: spec.chunks], lengths)
+        return self.volume.has_copies(self.names, ranges)
 
     def place_of(self, chunk: int) -> tuple[str, int]:
         """Return a chunk's file, and an offset in the middle of it."""

@@ -117,10 +117,8 @@ class Volume(ABC):
         """Return the volume as of the latest commit."""
         return self
 
-    def should_map(self, names: Sequence[str], ranges: Ranges, *, asked: bool) -> bool:
-        """Say whether ranges are to be mapped now. Unless a map is `asked` for, only those on a local disk are."""
-        if self.cache is None:
-            return asked or not self.is_far
+    def has_copies(self, names: Sequence[str], ranges: Ranges) -> bool:
+        """Say whether the cache has some ranges, and has checked them."""
         return all(self._has_copy(names[file], ranges.only(mine)) for file, mine in by_owner(ranges.files))
 
     def _has_copy(self, name: str, ranges: Ranges) -> bool:
