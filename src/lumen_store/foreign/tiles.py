@@ -128,8 +128,9 @@ class TiledColumn(StoredColumn):
         """Fill `out` in one call. A line is a stretch of the last axis that lies in one tile."""
         tile, line = self._tiles.spec.cell, part[-1]
         starts, stops = cut(np.array([line[0]]), np.array([line[-1] + 1]), tile[-1])
-        numbers, offsets = np.zeros((), np.int64), np.zeros(1, np.int64)
-        step, tile_of = out.itemsize, []
+        numbers: Index = np.zeros((), np.int64)
+        offsets: Index = np.zeros(1, np.int64)
+        step, tile_of = out.itemsize, list[Index]()
         axes = zip((rows, *map(as_array, part[:-1]), starts), tile, self._strides, strict=True)
         for positions, size, stride in reversed(list(axes)):
             tiles, within = np.divmod(positions, size)
@@ -139,7 +140,7 @@ class TiledColumn(StoredColumn):
             tile_of.insert(0, crossed.searchsorted(tiles))
             step *= size
         mapped.check(numbers.ravel())
-        places = mapped.places(numbers.ravel()).reshape(numbers.shape)
+        places: Index = mapped.places(numbers.ravel()).reshape(numbers.shape)
         for axis in reversed(range(places.ndim)):
             places = places.take(tile_of[axis], axis)
         lengths = np.tile((stops - starts) * out.itemsize, places.size // len(starts))
