@@ -20,21 +20,6 @@ markdown_extensions: [pymdownx.highlight, pymdownx.superfences, tables, toc]
 
 plugins:
   - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [src]
-          options:
-            docstring_options: { warn_missing_types: false }
-            filters: ["!^_", "^__(arrow_c_stream|call|getitem|len)__$"]
-            heading_level: 3
-            members_order: source
-            merge_init_into_class: true
-            separate_signature: true
-            show_bases: false
-            show_root_heading: true
-            show_root_full_path: false
-            show_source: false
 
 nav:
   - Start:

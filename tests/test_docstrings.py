@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import re
+import runpy
 import shutil
 from pathlib import Path
 from pkgutil import resolve_name
@@ -12,8 +13,8 @@ import pytest
 
 import lumen_store as ls
 
-REFERENCE = (Path(__file__).parents[1] / "docs/api.md").read_text()
-DOCUMENTED = re.findall(r"^::: (\S+)$", REFERENCE, re.MULTILINE)
+API_PAGE = runpy.run_path(str(Path(__file__).parents[1] / "tools/api_page.py"))
+DOCUMENTED = API_PAGE["NAMES"]
 TORCH_LOADER = "lumen_store.torch.DataLoader"
 LENIENT = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 # By the words in an example that show that it needs an extra, the package to look for.
@@ -56,7 +57,7 @@ def test_every_public_callable_has_an_example_that_holds(name, iris_store, tmp_p
     value = resolve_name(name)
     text = (value.__doc__ if inspect.isclass(value) else inspect.getdoc(value)) or ""
     test = doctest.DocTestParser().get_doctest(text, {"ls": ls, "np": np}, name, None, None)
-    assert "Examples:" in text, "Without this heading, the site shows an example as prose."
+    assert "Examples:" in text, "Without this heading, the reference shows an example as prose."
     assert any(example.want for example in test.examples), "No example shows a result."
     for words, package in EXTRAS.items():
         if any(words in example.source for example in test.examples):
@@ -75,12 +76,15 @@ def test_the_reference_has_each_public_name_once():
     assert DOCUMENTED.count(TORCH_LOADER) == 1
 
 
-def test_the_site_finds_the_docstring_that_help_shows():
-    # It reads the source, where a module hides a function of its name. `concat` is one, and so has its full path.
-    griffe = pytest.importorskip("griffe")
-    package = griffe.load("lumen_store", search_paths=[Path(ls.__file__).parents[1]])
-    found = {name: package[name.removeprefix("lumen_store.")] for name in DOCUMENTED}
-    assert [name for name, one in found.items() if one.is_module or not one.has_docstring] == []
+def test_the_reference_is_current():
+    pytest.importorskip("torch")
+    assert API_PAGE["PAGE"].read_text() == API_PAGE["page"](), "Run `tools/run python tools/api_page.py`."
+
+
+def test_the_reference_shows_the_arguments_and_the_example_of_a_method():
+    stitch = API_PAGE["PAGE"].read_text().split("#### `PatchView.stitch`")[1].split("\n#")[0]
+    assert "\nstitch(" in stitch
+    assert "```pycon\n>>> " in stitch
 
 
 def test_the_reference_has_each_class_that_a_public_call_returns():
@@ -92,5 +96,5 @@ def test_the_reference_has_each_class_that_a_public_call_returns():
     ]
     returned = {inspect.formatannotation(call.__annotations__.get("return")) for call in calls}
     classes = set(re.findall(r"\b[A-Z]\w+", " ".join(returned)))
-    not_ours = {"Any", "Batch", "Callable", "Iterable", "Mapping", "None", "Output", "Piece"}
+    not_ours = {"Any", "Batch", "Callable", "Index", "Iterable", "Mapping", "None", "Output", "Piece"}
     assert classes - not_ours - documented == set()
