@@ -25,58 +25,37 @@ nav:
   - Start:
       - Overview: index.md
       - Tutorial: tutorial.md
-      - From torch or Hugging Face: switching.md
   - Train a model:
-      - Photo classifier: photo-classifier.md
-      - Segmentation: segmentation.md
-      - Tabular classification: tabular.md
-      - Regression: regression.md
+      - Photos, masks and boxes: vision.md
+      - Patches of scans and sound: patches.md
+      - Tables: tabular.md
       - Forecasting: forecasting.md
-      - Audio and signals: signals.md
-      - Language models: language-models.md
-      - Inference: inference.md
-      - Embeddings and predictions: predictions.md
+      - Text and signals: sequences.md
+      - Predictions: predictions.md
   - Get data in:
-      - Tables: convert-tables.md
+      - Tables: tables.md
       - Images: images.md
-      - Images in tables: image-tables.md
       - Scans, sound and COCO: scans-sound-coco.md
-      - patches.md
-      - Your own source: own-source.md
+      - Other sources: sources.md
       - Long conversions: long-conversions.md
-      - HDF5 and Zarr in place: existing-files.md
-      - Many files: many-files.md
-      - Cubes and volumes: cubes.md
-      - Sparse data: sparse.md
-      - Object storage: object-storage.md
-      - Offline: offline.md
+      - Files and buckets in place: existing-files.md
+      - netCDF and AnnData: scientific.md
   - Split and validate:
-      - Cross-validation: cross-validation.md
-      - Study designs: study-designs.md
+      - Splits and folds: cross-validation.md
       - Leaks: leaks.md
-      - All folds at once: all-folds.md
   - Load batches:
-      - PyTorch: torch.md
-      - Augment: augment.md
-      - Sampling: sampling.md
-      - Larger than RAM: large-data.md
-      - Resume and ranks: resume.md
-      - Frameworks: frameworks.md
+      - PyTorch and JAX: torch.md
+      - Change rows: augment.md
+      - Shuffle and sample: shuffling.md
   - Look after a store:
-      - Look at data: notebook.md
-      - A growing clinical table: changing.md
-      - Export: export.md
+      - Append, correct and erase: changing.md
+      - Look and export: export.md
       - Troubleshooting: troubleshooting.md
-  - Explanations:
-      - Concepts: concepts.md
-      - Shuffling: shuffling.md
-      - Guarantees: guarantees.md
-      - Performance: performance.md
-      - Architecture: architecture.md
   - Reference:
       - API: api.md
       - Commands: commands.md
-      - Sources: sources.md
-      - Table options and types: tables.md
+      - Guarantees: guarantees.md
+      - Performance: performance.md
       - Format: format.md
+      - Architecture: architecture.md
       - Changelog: changelog.md

@@ -1,4 +1,4 @@
-"""The manual's code runs, and its links lead somewhere."""
+"""The manual's code runs, its links lead somewhere, and it stays short."""
 
 import importlib.util
 import os
@@ -23,7 +23,7 @@ def test_every_block_of_a_page_runs_in_order(page, tmp_path, request):
         code if language == "python" else f"_shell.run(['bash', '-ec', {code!r}], check=True)"
         for language, code in blocks(page)
     )
-    for package in ("torch", "lightning", "accelerate", "transformers"):
+    for package in ("torch", "lightning", "accelerate", "transformers", "jax"):
         if re.search(f"(import|from) {package}", script) and not importlib.util.find_spec(package):
             pytest.skip(f"{package} is not installed")
     if "ImageTransform" in script:
@@ -49,3 +49,9 @@ def test_every_link_has_its_target(page):
             assert anchor in [
                 re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings
             ]
+
+
+def test_the_manual_has_at_most_30_pages_and_28_000_words():
+    pages = [page for page in PAGES if page.name != "api.md"]
+    assert len(pages) <= 30
+    assert sum(len(page.read_text().split()) for page in pages) <= 28_000
