@@ -16,6 +16,7 @@ from lumen_store.adapter.arithmetic import scaled
 from lumen_store.core.spans import copy_spans, edges_of, gather_bytes
 from lumen_store.native.build import compile_to
 from lumen_store.native.library import Kernels
+from lumen_store.plan.bins import fill_bins
 from lumen_store.plan.randomness import permutation
 from lumen_store.storage import codecs, mapped
 from lumen_store.storage.checks import Chunks, FirstUse
@@ -196,6 +197,13 @@ def test_pixels_are_scaled_to_the_same_floats(both):
         constants = [size if rng.integers(3) == 0 else 1 for size in values.shape[1:]][rng.integers(2) :]
         shift, factor = rng.normal(size=(2, *constants)).astype(np.float32)
         both(scaled, values, np.asarray(shift) if rng.integers(2) else None, np.asarray(factor), ONE_THREAD)
+
+
+def test_bins_get_the_same_items(both):
+    for rng in generators(100):
+        size = int(rng.choice([1, 5, 64, 3000]))
+        lengths = rng.integers(*np.sort(rng.integers(1, size + 1, 2)), rng.integers(300), endpoint=True)
+        both(lambda lengths, size: np.stack(fill_bins(lengths, size)), lengths, size)
 
 
 def packed(cells, length, rows):

@@ -54,7 +54,7 @@ def test_packed_rows_are_the_joined_cells_cut_up(views, data, length, separator,
 
 def test_only_the_served_part_of_a_long_cell_is_read(path, monkeypatch):
     write(path, {"tokens": ls.Ragged.from_list([np.arange(2_000_000, dtype="i4"), [1]], dtype="i4")})
-    packed = ls.open(path, access="read").pack_sequences("tokens", 1024, separator=0)
+    packed = ls.open(path, access="read", verify=False).pack_sequences("tokens", 1024, separator=0)
     packed[0]
     sizes, read = [], system.read_ranges
     monkeypatch.setattr(system, "read_ranges", lambda *call: (sizes.append(call[3].sum()), read(*call))[1])

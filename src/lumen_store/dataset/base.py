@@ -30,7 +30,7 @@ from lumen_store.views.concat import concatenate
 from lumen_store.views.folds import FoldSplitter
 from lumen_store.views.mapping import Mapped
 from lumen_store.views.memory import Arrays, Items, load
-from lumen_store.views.packing import PackedSequences
+from lumen_store.views.packing import pack
 from lumen_store.views.patches.cuts import Cuts, PatchSpec
 from lumen_store.views.patches.grid import PatchGrid, stitched
 from lumen_store.views.patches.node import Patches
@@ -317,18 +317,40 @@ class Dataset(ABC, Generic[T]):
         parts: list[Dataset[T]] = list(map(View, random_split(node_of(self), fractions, design, seed)))
         return dict(zip(fractions, parts, strict=True)) if isinstance(fractions, Mapping) else parts
 
-    def pack_sequences(self, column: str, length: int, *, separator: int | None = None) -> Dataset[Batch]:
-        """Return a view of one column, whose cells are joined in order and cut into rows of `length`.
+    def pack_sequences(
+        self,
+        columns: str | Iterable[str],
+        length: int,
+        *,
+        separator: float | Mapping[str, float] | None = None,
+        whole: bool = False,
+        pad: float | Mapping[str, float] = 0,
+        positions: str | None = None,
+    ) -> Dataset[Batch]:
+        """Return a view whose rows each hold `length` values of several documents. A document is one cell.
 
-        `separator` follows each cell. A last short row is dropped.
+        By default the documents are joined in order and cut into rows, and a last short row is dropped.
+
+        Args:
+            columns: One name, or several that are packed alike. Those need one length in each row.
+            separator: Follows each document, and counts as part of it. A dict gives each column its own.
+            whole: Cut no document, and refuse one that is too long. Neighbours are reordered to fill the rows.
+            pad: With `whole`, fills the rest of each row. Columns that a dict leaves out get 0.
+            positions: Names a new column that counts from 0 in each document, and is -1 on padding.
 
         Examples:
             >>> texts = ls.Dataset.from_arrays({"tokens": ls.Ragged.from_list([[1, 2], [3, 4, 5, 6], [7]])})
             >>> texts.pack_sequences("tokens", 4, separator=0)["tokens"][:]
             array([[1, 2, 0, 3],
                    [4, 5, 6, 0]])
+            >>> texts.pack_sequences("tokens", 4, whole=True, positions="positions")[1]
+            {'tokens': array([1, 2, 7, 0]), 'positions': array([ 0,  1,  0, -1])}
         """
-        return View(PackedSequences(node_of(self), column, length, separator))
+        return View(
+            pack(
+                node_of(self), columns, length, separator=separator, whole=whole, pad=pad, positions=positions
+            )
+        )
 
     def windows(
         self,

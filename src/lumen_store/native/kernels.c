@@ -153,6 +153,59 @@ i64 separate(u8 *cells, i64 count, i64 length, i64 item, const i64 *starts, cons
     return DONE;
 }
 
+/* ---- Bins, as in plan/bins.py ---- */
+
+/* The items that have no bin yet. `heads` has the first of each length and `nexts` the one after each, or -1.
+ * `below` leads from a length to the greatest that is left and no greater, or to 0. */
+typedef struct {
+    i64 *heads, *nexts, *below, shortest, longest;
+} Left;
+
+static i64 longest_left(Left *left, i64 limit) {
+    i64 length = least(limit, left->longest), *below = left->below;
+    if (length < 0) return 0;
+    while (below[length] != length) length = below[length] = below[below[length]];
+    return length;
+}
+
+static i64 next_length(Left *left, i64 room, i64 slack, i64 tries) {
+    i64 best = longest_left(left, room), waste = room - best;
+    if (waste > best) return best;
+    while (left->heads[left->shortest] < 0) left->shortest++;
+    for (i64 first = longest_left(left, room - left->shortest); tries > 0 && waste > slack && first; tries--) {
+        int has_two = left->nexts[left->heads[first]] >= 0;
+        i64 second = longest_left(left, least(room - first, has_two ? first : first - 1));
+        if (room - first - second < waste) best = first, waste = room - first - second;
+        first = longest_left(left, first - 1);
+    }
+    return best;
+}
+
+/* Lists items bin after bin in `order`, and flags where each bin starts. `longest` is at most `size`, and
+ * `scratch` has room for 2 * (longest + 1) + count numbers. */
+i64 fill_bins(const i64 *lengths, i64 count, i64 longest, i64 size, i64 slack, i64 tries, i64 *scratch, i64 *order,
+              u8 *is_first) {
+    Left left = {scratch, scratch + 2 * (longest + 1), scratch + longest + 1, 0, longest};
+    for (i64 length = 0; length <= longest; length++) left.heads[length] = -1;
+    for (i64 i = count - 1; i >= 0; i--) {
+        if (lengths[i] < 1 || lengths[i] > longest) return i;
+        left.nexts[i] = left.heads[lengths[i]];
+        left.heads[lengths[i]] = i;
+    }
+    for (i64 length = 0, found = 0; length <= longest; length++)
+        left.below[length] = found = left.heads[length] < 0 ? found : length;
+    for (i64 place = 0, room = 0; place < count; place++) {
+        i64 length = next_length(&left, room, slack, tries);
+        is_first[place] = !length;
+        if (!length) room = size, length = longest_left(&left, size);
+        order[place] = left.heads[length];
+        left.heads[length] = left.nexts[order[place]];
+        if (left.heads[length] < 0) left.below[length] = length - 1;
+        room -= length;
+    }
+    return DONE;
+}
+
 /* ---- CRC32C ---- */
 
 #define POLYNOMIAL 0x82F63B78u /* Castagnoli's, with x^0 in the highest bit. */

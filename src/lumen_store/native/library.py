@@ -11,7 +11,7 @@ Array: TypeAlias = NDArray[Any]
 _DONE = -1
 _NAMES = (
     *("check", "checksum", "copy_spans", "decode_blosc", "first_unchecked"),
-    *("gather", "prepare", "scale", "separate", "sort_order"),
+    *("fill_bins", "gather", "prepare", "scale", "separate", "sort_order"),
 )
 # Less work than this keeps Python's lock, since getting it back from a busy loop takes 5 ms.
 _BRIEF_BYTES = 128 << 10
@@ -58,6 +58,16 @@ class Kernels:
         _require(
             self._call("separate", cells.nbytes, *rows, _index(separators), len(separators), value) == _DONE
         )
+
+    def fill_bins(self, lengths: Array, size: int, slack: int, tries: int) -> tuple[Array, Array]:
+        """Return items bin after bin, and which of those places start a bin. Lengths are from 1 to `size`."""
+        count, longest = len(lengths), int(lengths.max(initial=0))
+        _require(longest <= size)
+        scratch = np.empty(2 * (longest + 1) + count, np.int64)
+        order, is_first = np.empty(count, np.int64), np.empty(count, bool)
+        arguments = _index(lengths), count, longest, size, slack, tries, scratch, order, is_first
+        _require(self._call("fill_bins", scratch.nbytes, *arguments) == _DONE)
+        return order, is_first
 
     def checksum(self, data: Array, previous: int) -> int:
         """Return the CRC32C of `data`, continued from that of the bytes before it."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from lumen_store.core.errors import InputError
 from lumen_store.core.ragged import Ragged, interleave
-from lumen_store.core.spans import Array, Index, by_owner, edges_of, expand, gather_spans
+from lumen_store.core.spans import Array, DType, Index, by_owner, edges_of, expand, gather_spans
 from lumen_store.engine.batch import as_ragged, collate
 from lumen_store.engine.node import Node
 from lumen_store.engine.reading import by_segment, take
@@ -26,10 +26,19 @@ class Elements(ABC):
 
     def __init__(self, edges: Index) -> None:
         self.edges = edges
+        self.count = int(edges[-1])
+
+    @abstractmethod
+    def cell_edges(self) -> Index:
+        """Return a new array of where each cell starts in the long array, and its length."""
 
     @abstractmethod
     def read(self, starts: Index, stops: Index, context: ReadContext) -> Array:
         """Return spans, none of them empty, end to end."""
+
+    def may_read_on(self, stops: Index, context: ReadContext) -> bool:
+        """Say whether spans can be read up to `stops` at little cost, though they then overlap."""
+        return self.is_scattered_cheaply(context) and int(stops.max()) <= self.count
 
     def is_scattered_cheaply(self, context: ReadContext) -> bool:
         """Say whether spans cost about as little in any order as in runs."""
@@ -53,14 +62,13 @@ class Elements(ABC):
         )
 
 
-def elements_of(node: Node, name: str, dtype: np.dtype[np.generic]) -> Elements:
+def elements_of(node: Node, name: str, dtype: DType) -> Elements:
     """Return a column's elements. This reads the offsets of all cells, or all cells where there are none."""
     flat = flat_cells(node, node.resolve((name,)), name)
     return _Stored(node, name, flat) if flat else _Made(node, name, dtype)
 
 
-def cell_edges(node: Node, name: str) -> Index:
-    """Return where each cell starts in the long array, and its length."""
+def _cell_edges(node: Node, name: str) -> Index:
     edges = np.zeros(len(node) + 1, np.int64)
     for positions in _blocks(len(node)):
         edges[positions + 1] = lengths_at(node, name, positions)
@@ -85,9 +93,16 @@ class _Stored(Elements):
             found.append(np.stack((starts[firsts], np.add.reduceat(lengths, firsts))))
         starts, lengths = np.concatenate(found, axis=1)
         self._columns, self._starts = columns, starts[lengths > 0]
+        self._node, self._name = node, name
         super().__init__(edges_of(lengths[lengths > 0]))
 
+    def cell_edges(self) -> Index:
+        return _cell_edges(self._node, self._name)
+
     def read(self, starts: Index, stops: Index, context: ReadContext) -> Array:
+        if len(self._starts) == 1:
+            number, first = divmod(int(self._starts[0]), 1 << TABLE_SHIFT)
+            return self._columns[number].elements(starts + first, stops + first, context)
         stretches, begins, lengths = self._parts(starts, stops)
         begins += self._starts[stretches]
         groups, parts = by_owner(begins >> TABLE_SHIFT), []
@@ -113,9 +128,12 @@ class _Stored(Elements):
 class _Made(Elements):
     """Each cell is a stretch, which is made whole whenever a part of it is read."""
 
-    def __init__(self, node: Node, name: str, dtype: np.dtype[np.generic]) -> None:
-        super().__init__(cell_edges(node, name))
+    def __init__(self, node: Node, name: str, dtype: DType) -> None:
+        super().__init__(_cell_edges(node, name))
         self._node, self._name, self._dtype = node, name, dtype
+
+    def cell_edges(self) -> Index:
+        return self.edges.copy()
 
     def read(self, starts: Index, stops: Index, context: ReadContext) -> Array:
         positions, begins, lengths = self._parts(starts, stops)

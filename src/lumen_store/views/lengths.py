@@ -9,6 +9,7 @@ from lumen_store.core.ragged import Ragged
 from lumen_store.core.schema import Cells, Column, fixed_shape, is_variable
 from lumen_store.core.spans import Array, Index
 from lumen_store.engine.batch import as_ragged, collate
+from lumen_store.engine.copies import row_numbers_in_store
 from lumen_store.engine.csr import from_sparse, is_sparse
 from lumen_store.engine.node import Node
 from lumen_store.engine.reading import by_segment, scan, take
@@ -84,6 +85,12 @@ def _fill_with_stored_shapes(node: Node, name: str, shapes: Index) -> bool:
             return False
         shapes[places] = found
     return True
+
+
+def row_in_store(node: Node, name: str, position: int) -> int:
+    """Return the number by which a message names one of a view's cells."""
+    view = node.resolve((name,))
+    return int(row_numbers_in_store(view.segments, view.rows.lookup(np.array([position])))[0])
 
 
 def _lengths_of(cells: Cells) -> Array:

@@ -1,19 +1,18 @@
-"""A view that cuts a column's joined cells into rows of one length."""
+"""A view that joins the cells of some columns into rows of one length."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from dataclasses import replace
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from lumen_store import native
 from lumen_store.core.casting import Misfit, cast_exactly
 from lumen_store.core.errors import InputError
-from lumen_store.core.schema import Bounds, Column, cell_bytes, whole_number
-from lumen_store.core.spans import Array, Index, distinct, expand, merge
+from lumen_store.core.schema import Bounds, Column, cell_bytes, listing, whole_number
+from lumen_store.core.spans import Array, Index, distinct
 from lumen_store.engine.node import Identity, Leaf, Node
 from lumen_store.engine.resolved import Held, Names
 from lumen_store.plan.budget import Geometry
@@ -21,67 +20,150 @@ from lumen_store.storage.context import ReadContext
 from lumen_store.storage.sources import InMemory, RowSource
 from lumen_store.views.column import column_named
 from lumen_store.views.copying import Verified
-from lumen_store.views.elements import Elements, cell_edges, elements_of
+from lumen_store.views.documents import PADDING_POSITION, Cut, Filling, Layout, Whole
+from lumen_store.views.elements import Elements, elements_of
+from lumen_store.views.lengths import row_in_store
 
-_SEPARATED_AT_ONCE_BYTES = 2 << 20
+
+@dataclass(frozen=True)
+class Packing:
+    """The arguments of `Dataset.pack_sequences`, checked. `fillings` has an entry for each column."""
+
+    fillings: Mapping[str, Filling]
+    length: int
+    separated: bool
+    whole: bool
+    positions: str | None
 
 
-class PackedSequences(Leaf, RowSource):
+def pack(
+    parent: Node,
+    columns: str | Iterable[str],
+    length: int,
+    *,
+    separator: object,
+    whole: bool,
+    pad: object,
+    positions: str | None,
+) -> PackedSequences:
     """See `Dataset.pack_sequences`."""
+    names = [columns] if isinstance(columns, str) else list(columns)
+    if not names or len(set(names)) < len(names):
+        raise InputError(
+            f"pack_sequences needs the names of one or more different columns, not {names!r:.80}."
+        )
+    if positions is not None and (not isinstance(positions, str) or positions in ("", *names)):
+        raise InputError(
+            f'positions={positions!r} must be a name for the column that it adds, such as "positions".'
+        )
+    dtypes = {name: _packable_column(parent, name).dtype for name in names}
+    separators = {} if separator is None else _by_column("separator", separator, dtypes, default=None)
+    pads = _by_column("pad", pad, dtypes, default=0)
+    fillings = {name: Filling(dtypes[name], separators.get(name), pads[name]) for name in names}
+    packing = Packing(fillings, whole_number("length", length, 1), bool(separators), bool(whole), positions)
+    return PackedSequences(parent, packing)
+
+
+class PackedSequences(Leaf):
+    """The packed rows. Where the documents go is worked out from their lengths, when that is first needed."""
 
     is_plain = True
 
-    def __init__(self, parent: Node, name: str, length: int, separator: object) -> None:
-        column = column_named(parent, name)
-        if len(column.shape) != 1 or column.sparse:
-            advice = " Tokenise the text first." if column.dtype is str else ""
-            raise InputError(
-                f"pack_sequences needs dense cells of one axis, but column {name!r} is {column!r}.{advice}"
-            )
-        self._parent, self._name, self._length = parent, name, whole_number("length", length, 1)
-        self._column = Column(column.dtype, (length,), classes=column.classes)
-        self._separator = None if separator is None else _checked_separator(separator, name, column)
-        self.columns, self.attrs, self.links = {name: self._column}, dict(parent.attrs), parent.links
+    def __init__(self, parent: Node, packing: Packing) -> None:
+        self._parent, self._packing = parent, packing
+        self._names = tuple(packing.fillings)
+        columns = {
+            name: Column(filling.dtype, (packing.length,), classes=column_named(parent, name).classes)
+            for name, filling in packing.fillings.items()
+        }
+        if packing.positions:
+            columns[packing.positions] = Column(np.int64, (packing.length,))
+        self.columns, self.attrs, self.links = columns, dict(parent.attrs), parent.links
 
     def __reduce__(self) -> tuple[object, ...]:
-        return PackedSequences, (self._parent, self._name, self._length, self._separator)
+        return PackedSequences, (self._parent, self._packing)
 
     def verified(self) -> PackedSequences:
         """See `Verifiable`."""
-        return PackedSequences(Verified(self._parent), self._name, self._length, self._separator)
+        return PackedSequences(Verified(self._parent), self._packing)
 
     @cached_property
-    def _elements(self) -> Elements:
-        return elements_of(self._parent, self._name, self._column.dtype)
+    def _elements(self) -> dict[str, Elements]:
+        fillings = self._packing.fillings
+        return {name: elements_of(self._parent, name, fillings[name].dtype) for name in self._names}
 
     @cached_property
-    def _separators(self) -> Index:
-        """Where the separators are, in the rows laid end to end."""
-        if self._separator is None:
-            return np.empty(0, np.int64)
-        places = cell_edges(self._parent, self._name)[1:]
-        places += np.arange(len(places))
-        return places
+    def _layout(self) -> Layout:
+        packing, first = self._packing, self._elements[self._names[0]]
+        if packing.whole:
+            edges = self._agreed_edges()
+            self._require_fit(edges)
+            return Whole(edges, packing.length, separated=packing.separated)
+        if len(self._names) > 1:
+            self._agreed_edges()
+        return Cut(first, packing.length, separated=packing.separated)
+
+    def _agreed_edges(self) -> Index:
+        """Return where each document starts, which must be the same in all columns."""
+        first, *others = self._names
+        edges = self._elements[first].cell_edges()
+        for name in others:
+            own = self._elements[name].cell_edges()
+            if not np.array_equal(own, edges):
+                row = int((own != edges).argmax()) - 1
+                found, expected = own[row + 1] - own[row], edges[row + 1] - edges[row]
+                raise InputError(
+                    f"Column {name!r}, row {row_in_store(self._parent, name, row):,}: it has {found:,} values, but "
+                    f"column {first!r} has {expected:,}. Columns that are packed together need one length in each row."
+                )
+        return edges
+
+    def _require_fit(self, edges: Index) -> None:
+        packing, name = self._packing, self._names[0]
+        lengths = np.diff(edges)
+        lengths += int(packing.separated)
+        too_long = np.flatnonzero(lengths > packing.length)
+        if len(too_long):
+            counted = " with its separator" if packing.separated else ""
+            raise InputError(
+                f"Column {name!r}, row {row_in_store(self._parent, name, int(too_long[0])):,}: its "
+                f"{lengths[too_long[0]]:,} values{counted} don't fit a row of {packing.length:,}, and whole=True cuts "
+                f"no document. {len(too_long):,} of {len(lengths):,} are too long. Pass a length of {lengths.max():,}, "
+                "shorten them with map, or leave them out with select."
+            )
 
     def __len__(self) -> int:
-        return (int(self._elements.edges[-1]) + len(self._separators)) // self._length
+        return len(self._layout)
+
+    def _stored(self, columns: Names) -> tuple[str, ...]:
+        return tuple(name for name in self.named(columns) if name != self._packing.positions)
 
     def geometry(self, columns: Names) -> Geometry:
-        cells, row_bytes = self._parent.geometry((self._name,)), cell_bytes(self._column)
+        cells = self._parent.geometry(self._stored(columns) or self._names)
         if not cells.row_bytes:
             return cells
+        row_bytes = sum(cell_bytes(self.columns[name]) for name in self.named(columns) or self._names)
         rows_a_cell = len(self) / max(len(self._parent), 1)
-        chunk_rows = max(1, round(cells.chunk_rows * rows_a_cell))
+        chunk_rows = max(self._layout.pool_rows, round(cells.chunk_rows * rows_a_cell))
         return Geometry(row_bytes, chunk_rows, cells.whole_chunks, round(cells.stored_rows * rows_a_cell))
 
     def identity(self, columns: Names) -> Identity:
-        cells, how = self._parent.identity((self._name,)), [self._length, self._separator]
-        return Identity(cells.values, [cells.selection, how])
+        packing, cells = self._packing, self._parent.identity(self._names)
+        fillings = [[one.separator, one.pad] for one in packing.fillings.values()]
+        values = {**cells.values, packing.positions: "positions"} if packing.positions else cells.values
+        return Identity(values, [cells.selection, packing.length, packing.whole, repr(fillings)])
 
     def bounds(self, column: str) -> Bounds:
-        cells = self._parent.bounds(column)
-        values = [value for value in (cells.min, cells.max, self._separator) if value is not None]
-        return Bounds(min(values, default=None), max(values, default=None), (self._length,), self._length)
+        packing = self._packing
+        added: list[Any]
+        if column == packing.positions:
+            longest = self._parent.bounds(self._names[0]).max_shape[0] + int(packing.separated)
+            added = [0, max(longest - 1, 0), PADDING_POSITION if packing.whole else None]
+        else:
+            cells, filling = self._parent.bounds(column), packing.fillings[column]
+            added = [cells.min, cells.max, filling.separator, filling.pad if packing.whole else None]
+        values = [value for value in added if value is not None]
+        return Bounds(min(values, default=None), max(values, default=None), (packing.length,), packing.length)
 
     def with_column(self, name: str) -> Node:
         if name in self._parent.marks:
@@ -91,74 +173,79 @@ class PackedSequences(Leaf, RowSource):
         return super().with_column(name)
 
     def layout_key(self, columns: Names) -> Hashable:
-        return tuple((name, self._column) for name in self.named(columns))
+        return tuple((name, self.columns[name]) for name in self.named(columns))
 
     def is_cached(self, rows: Index, columns: Names) -> bool:
-        places = rows * self._length - np.searchsorted(self._separators, rows * self._length)
-        return self._elements.is_cached(places[places < self._elements.edges[-1]])
+        places = self._layout.first_elements(rows)
+        wanted = [self._elements[name] for name in self._stored(columns)]
+        return all(elements.is_cached(places[places < elements.count]) for elements in wanted)
 
     def hold(self, rows: Index, columns: Names, context: ReadContext, *, ahead: bool) -> dict[str, Held]:
-        lazy = not (ahead and len(rows) and self._parent.geometry((self._name,)).row_bytes)
-        if lazy or self._elements.is_scattered_cheaply(context):
-            return dict.fromkeys(self.named(columns), Held(self, rows))
+        return {name: self._held(name, rows, context, ahead) for name in self.named(columns)}
+
+    def _held(self, name: str, rows: Index, context: ReadContext, ahead: bool) -> Held:
+        if name == self._packing.positions:
+            return Held(_Positions(self._layout, self._packing.length), rows)
+        elements = self._elements[name]
+        source = _Values(self._layout, self._packing.length, elements, self._packing.fillings[name])
+        is_on_disk = ahead and len(rows) and self._parent.geometry((name,)).row_bytes
+        if not is_on_disk or elements.is_scattered_cheaply(context):
+            return Held(source, rows)
         rising, slots = distinct(rows)
-        return dict.fromkeys(
-            self.named(columns), Held(InMemory(self._read(*merge(rising, rising + 1)[:2], context)), slots)
-        )
+        return Held(InMemory(source.take(rising, context)), slots)
+
+
+@dataclass(frozen=True, eq=False)
+class _Values(RowSource):
+    layout: Layout
+    length: int
+    elements: Elements
+    filling: Filling
 
     def take(self, rows: Index, context: ReadContext) -> Array:
-        if native.kernels and self._separator is not None and len(rows):
-            starts, before = rows * self._length, self._separators_before(rows)
-            firsts = starts - before
-            # Each row is read as if it had no separators, which then push out its last elements.
-            if firsts.max() + self._length <= self._elements.edges[-1]:
-                cells = self._elements.read(firsts, firsts + self._length, context).reshape(-1, self._length)
-                native.kernels.separate(cells, starts, before, self._separators, self._separator)
-                return cells
-        return self._read(rows, rows + 1, context)
-
-    def _separators_before(self, rows: Index) -> Index:
-        if len(self) > len(self._separators):
-            return np.searchsorted(self._separators, rows * self._length)
-        return self._separators_before_each[rows]
-
-    @cached_property
-    def _separators_before_each(self) -> Index:
-        return np.searchsorted(self._separators, np.arange(len(self)) * self._length)
-
-    def _read(self, first_rows: Index, stop_rows: Index, context: ReadContext) -> Array:
-        starts, stops = first_rows * self._length, stop_rows * self._length
-        if self._separator is None and len(starts):
-            return self._elements.read(starts, stops, context).reshape(-1, self._length)
-        out = context.empty((int((stop_rows - first_rows).sum()), self._length), self._column.dtype)
-        if len(out):
-            rows = expand(first_rows, stop_rows - first_rows)
-            step = max(1, _SEPARATED_AT_ONCE_BYTES // out[0].nbytes)
-            parts = [slice(start, start + step) for start in range(0, len(rows), step)]
-            plain = replace(context, memory=None)
-            context.run(lambda part: self._separated(rows[part], out[part].reshape(-1), plain), parts)
-        return out
-
-    def _separated(self, rows: Index, out: Array, context: ReadContext) -> None:
-        starts = rows * self._length
-        before, after = (np.searchsorted(self._separators, edge) for edge in (starts, starts + self._length))
-        places = self._separators[expand(before, after - before)]
-        places += np.repeat(np.arange(len(rows)) * self._length - starts, after - before)
-        out[places] = self._separator
-        is_element = np.ones(len(out), bool)
-        is_element[places] = False
-        if len(some := np.flatnonzero(after - before < self._length)):
-            out[is_element] = self._elements.read(
-                (starts - before)[some], (starts + self._length - after)[some], context
-            )
+        if not len(rows):
+            return np.empty((0, self.length), self.filling.dtype)
+        return self.layout.read(self.elements, self.filling, rows, context)
 
 
-def _checked_separator(separator: Any, name: str, column: Column) -> Any:
+@dataclass(frozen=True, eq=False)
+class _Positions(RowSource):
+    layout: Layout
+    length: int
+
+    def take(self, rows: Index, context: ReadContext) -> Array:
+        if not len(rows):
+            return np.empty((0, self.length), np.int64)
+        return self.layout.positions(rows, context)
+
+
+def _packable_column(parent: Node, name: str) -> Column:
+    column = column_named(parent, name)
+    if len(column.shape) != 1 or column.sparse:
+        advice = " Tokenise the text first." if column.dtype is str else ""
+        raise InputError(
+            f"pack_sequences needs dense cells of one axis, but column {name!r} is {column!r}.{advice}"
+        )
+    return column
+
+
+def _by_column(
+    argument: str, given: object, dtypes: Mapping[str, np.dtype[np.generic]], *, default: object
+) -> dict[str, object]:
+    """Return each column's value, from one for all or a dict. Without a default, a dict must name them all."""
+    values = given if isinstance(given, Mapping) else dict.fromkeys(dtypes, given)
+    if values.keys() - dtypes.keys() or (default is None and dtypes.keys() - values.keys()):
+        raise InputError(f"{argument}={given!r} must name the columns that are packed: {listing(dtypes)}.")
+    return {name: _checked_value(argument, values.get(name, default), name, dtypes[name]) for name in dtypes}
+
+
+def _checked_value(argument: str, value: Any, name: str, dtype: np.dtype[np.generic]) -> object:
     try:
-        if np.ndim(separator) == 0:
-            return cast_exactly(separator, column.dtype).item()
+        if value is not None and np.ndim(value) == 0:
+            return cast_exactly(value, dtype).item()
     except Misfit:
         pass
     raise InputError(
-        f"separator={separator!r} must be one value that column {name!r} ({column.dtype}) can hold."
+        f"{argument}={value!r} must be one value that column {name!r} ({dtype}) can hold. "
+        f"A dict gives each column its own, as in {argument}={{{name!r}: 0, ...}}."
     )

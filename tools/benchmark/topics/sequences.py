@@ -1,7 +1,8 @@
-"""Documents of 50 to 500 tokens. A score is tokens a second."""
+"""Documents of 50 to 500 tokens. A score is real tokens a second, or the share of places that they fill."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -44,4 +45,37 @@ def separated(bench: Bench) -> Race:
     )
 
 
-CASES = [Case("separator", "`pack_sequences` with a separator", separated)]
+def real_share(dataset: ls.Dataset, view: ls.Dataset) -> float:
+    tokens = sum(len(batch["tokens"].values) for batch in ls.DataLoader(dataset, 4096))
+    return tokens / (len(view) * PACKED_LENGTH)
+
+
+def packed_whole(path: Path) -> Iterator[float]:
+    view = ls.open(path).pack_sequences("tokens", PACKED_LENGTH, whole=True)
+    tokens_a_row = PACKED_LENGTH * real_share(ls.open(path), view)
+    rates = timing.epochs(ls.DataLoader(view, BATCH, shuffle=True), "tokens")
+    return (rate * tokens_a_row for rate in rates)
+
+
+def whole(bench: Bench) -> Race:
+    paths = documents(bench)
+    rival = Rival("packing that cuts", each(paths, packed, None), 0.8)
+    return Race(each(paths, packed_whole), [rival], MOST_MB, rounds=3)
+
+
+def share_of_rows(path: Path) -> Iterator[float]:
+    view = ls.open(path).pack_sequences("tokens", PACKED_LENGTH, whole=True)
+    real = sum(np.count_nonzero(batch["tokens"]) for batch in ls.DataLoader(view, BATCH))  # No token is 0.
+    return repeat(real / (len(view) * PACKED_LENGTH))
+
+
+def filled(share: Callable[[Path], Iterator[float]], at_least: float, bench: Bench) -> Race:
+    rival = Rival("no padding", partial(repeat, 1.0), at_least)
+    return Race(each(documents(bench), share), [rival], MOST_MB, rounds=1, warm_up=False)
+
+
+CASES = [
+    Case("separator", "`pack_sequences` with a separator", separated),
+    Case("whole", "`pack_sequences` of whole documents", whole),
+    Case("whole-fill", "Real tokens in rows of whole documents", partial(filled, share_of_rows, 0.98)),
+]
