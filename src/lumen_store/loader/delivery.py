@@ -43,7 +43,7 @@ class Delivery:
     def slices(self, cells: Any, edges: Sequence[int]) -> Iterable[object]:
         """Cut one column of a block."""
         count, size = len(edges) - 1, edges[1]
-        if count * size == edges[-1] and cells.dtype.kind not in "OT":  # Only the last batches can be short.
+        if list(edges) == list(range(0, count * size + 1, size)) and cells.dtype.kind not in "OT":
             equal: Array = cells.reshape(count, size, *cells.shape[1:])
             return equal
         return map(cells.__getitem__, map(slice, edges, edges[1:]))

@@ -30,6 +30,7 @@ from lumen_store.loader.timings import Timings
 from lumen_store.loader.work import Functions
 from lumen_store.plan.budget import parse_bytes
 from lumen_store.plan.order import Batching
+from lumen_store.plan.tokens import TokenLimit
 from lumen_store.storage.memory import Recycler
 from lumen_store.views.patches.drawn import RandomPatches
 
@@ -44,6 +45,14 @@ def checked_ranks(rank: int, world_size: int) -> tuple[int, int]:
     if whole_number("rank", rank, 0) >= whole_number("world_size", world_size, 1):
         raise InputError(f"rank={rank} must be below world_size={world_size}.")
     return int(rank), int(world_size)
+
+
+def _checked_sizes(batch_size: int | None, max_tokens: int | None) -> tuple[int, TokenLimit | None]:
+    """Return the size of a `Batching`, and the limit that takes its place."""
+    rows = None if batch_size is None else whole_number("batch_size", batch_size, 1)
+    if max_tokens is None:
+        return rows or 1, None
+    return 1, TokenLimit(whole_number("max_tokens", max_tokens, 1), rows)
 
 
 def _checked_node(dataset: object) -> Node:
@@ -66,7 +75,8 @@ class DataLoader:
 
     Args:
         dataset: Any dataset or view. It is also an attribute, which may be set between epochs.
-        batch_size: The rows in a batch. It too is an attribute that may be set between epochs.
+        batch_size: The rows in a batch, by default 1. With `max_tokens` it is the most rows, and by default there
+            is no such limit. It too is an attribute that may be set between epochs.
         batcher: Any callable that makes what the loop gets from what `take` returns, such as an `Adapter`;
             `collate` by default.
         collate_fn: In place of a batcher, a function of a list of rows, such as a Hugging Face collator.
@@ -79,10 +89,12 @@ class DataLoader:
             store, and shuffles their rows together. "exact" is always a full shuffle.
         sampling: `Balanced(...)`, `Weighted(...)` or `RandomPatches(...)`. Each epoch is then a new shuffled sample.
         bucket_by: A column of variable cells, or of lengths. Each batch then holds rows of similar length.
+        max_tokens: With `bucket_by`, each batch has as many rows as fit this number, with their padding. A longer row
+            is refused. All epochs have equally many batches.
         seed: Fixes each epoch's order, and what the transforms draw. By default it is the number of equal loaders
             that have started in this process, so a loader that is made anew for each epoch shuffles anew. It is 0
             with several ranks, and if `set_epoch` is called before the first batch.
-        drop_last: Leave out the short last batch.
+        drop_last: Leave out the short last batch. With `max_tokens`, leave out a last step that not all ranks have.
         memory: The budget for windows, buffers and finished batches: bytes, or text such as "2GB".
         threads: How many read, and how many make batches: by default one for each core that the process may
             use. 0 does all work in the caller's thread, and prefetches nothing.
@@ -106,7 +118,7 @@ class DataLoader:
     def __init__(
         self,
         dataset: Dataset[Any],
-        batch_size: int = 1,
+        batch_size: int | None = None,
         *,
         batcher: Batcher | None = None,
         collate_fn: Collator | None = None,
@@ -116,6 +128,7 @@ class DataLoader:
         shuffle: bool | Literal["exact"] = False,
         sampling: Sampling | RandomPatches | None = None,
         bucket_by: str | None = None,
+        max_tokens: int | None = None,
         seed: int | None = None,
         drop_last: bool = False,
         memory: int | str = "512MB",
@@ -132,7 +145,8 @@ class DataLoader:
         if shuffle not in (False, True, "exact"):
             raise InputError(f'shuffle={shuffle!r} must be False, True or "exact".')
         self.dataset = dataset
-        self.batch_size = whole_number("batch_size", batch_size, 1)
+        size, limit = _checked_sizes(batch_size, max_tokens)
+        self.batch_size = limit.rows if limit else size
         self._given_ranks = checked_ranks(rank, world_size)
         if real_key is not None and (not isinstance(real_key, str) or real_key in ("", row_key)):
             raise InputError(
@@ -150,11 +164,12 @@ class DataLoader:
         ordering = Ordering(
             node,
             self._work.inputs,
-            Batching(self.batch_size, bool(drop_last), filled=real_key is not None),
+            Batching(size, bool(drop_last), filled=real_key is not None),
             shuffle if shuffle == "exact" else bool(shuffle) or sampling is not None,
             parse_bytes(memory),
             None if isinstance(sampling, RandomPatches) else sampling,
             bucket_by,
+            limit,
         )
         seed = None if seed is None else whole_number("seed", seed, 0)
         self._epochs = Epochs(ordering, seed, has_draws=self._work.recipe.has_transforms or workers > 0)
@@ -174,14 +189,15 @@ class DataLoader:
             self._replan(self.dataset, value)
         super().__setattr__(name, value)
 
-    def _replan(self, dataset: object, batch_size: int) -> None:
+    def _replan(self, dataset: object, batch_size: int | None) -> None:
         """Take another dataset or batch size from the next epoch on."""
         self._epochs.require_no_loaded_place()
         node = self._served_node(dataset)
         work = self._functions.bound_to(node)
         ordering = self._epochs.ordering
-        batching = replace(ordering.batching, size=whole_number("batch_size", batch_size, 1))
-        self._epochs.reorder(replace(ordering, node=node, inputs=work.inputs, batching=batching))
+        size, limit = _checked_sizes(batch_size, ordering.limit.tokens if ordering.limit else None)
+        batching = replace(ordering.batching, size=size)
+        self._epochs.reorder(replace(ordering, node=node, inputs=work.inputs, batching=batching, limit=limit))
         self._work = work
         self._forms = None
         vars(self).pop("_batch_memory", None)
@@ -257,7 +273,9 @@ class DataLoader:
         return asdict(self._timings)
 
     def __repr__(self) -> str:
-        return f"<DataLoader: {len(self):,} batches of {self.batch_size:,} from {len(self.dataset):,} rows>"
+        ordering = self._epochs.ordering
+        size = f"up to {ordering.limit.tokens:,} tokens" if ordering.limit else f"{ordering.batching.size:,}"
+        return f"<DataLoader: {len(self):,} batches of {size} from {len(self.dataset):,} rows>"
 
     @cached_property
     def _batch_memory(self) -> Recycler:

@@ -23,8 +23,9 @@ from lumen_store.plan.budget import FEWEST_RUNS, INDEX_BYTES, RUNS_A_WINDOW, Bud
 from lumen_store.plan.order import AsStored, Batching, Grid, Order, PermutedOrder, SpreadOrder
 from lumen_store.plan.population import Population
 from lumen_store.plan.sample import SampledOrder
-from lumen_store.plan.share import Share, Spans, rows_left
-from lumen_store.views.lengths import check_has_lengths, lengths_at
+from lumen_store.plan.share import Share, ShareOfBatches, Spans, rows_left
+from lumen_store.plan.tokens import TokenBuckets, TokenLimit, TokenOrder, steps_of
+from lumen_store.views.lengths import check_has_lengths, lengths_at, token_counts
 
 _PLANNING_BYTES = 160  # For each row of a window, while it is sampled or sorted.
 _POOL_BATCHES = 256
@@ -41,7 +42,10 @@ class _Sample:
 
 @dataclass(frozen=True)
 class Ordering:
-    """All but the seed that decides the orders of a loader's epochs. `inputs` are the columns that it reads."""
+    """All but the seed that decides the orders of a loader's epochs. `inputs` are the columns that it reads.
+
+    A `limit` decides the batches' sizes, and `batching` then has the size 1.
+    """
 
     node: Node
     inputs: Names
@@ -50,10 +54,13 @@ class Ordering:
     memory: int
     sampling: Sampling | None
     bucket_by: str | None
+    limit: TokenLimit | None
 
     def __post_init__(self) -> None:
         if self.bucket_by is not None:
             check_has_lengths(self.node.holding(self.bucket_by), self.bucket_by)
+        if self.limit is not None:
+            self._check_limit()
         if self.sampling is None:
             return
         if not isinstance(self.sampling, Sampling):
@@ -66,8 +73,24 @@ class Ordering:
             )
         _ = self._sample  # So that bad shares or weights are refused now.
 
+    def _check_limit(self) -> None:
+        if self.bucket_by is None:
+            raise InputError('max_tokens needs the column whose lengths it counts, as in bucket_by="tokens".')
+        if self.sampling is not None:
+            raise InputError(
+                "With max_tokens, each sample would have another number of batches. Pass batch_size with bucket_by "
+                "and sampling, or draw the rows once with dataset.select(rows)."
+            )
+        if self.batching.filled:
+            raise InputError(
+                "With max_tokens, each row comes exactly once and no batch is filled up, so leave real_key out. "
+                "For batches of one size, pass batch_size in place of max_tokens."
+            )
+        _ = self._buckets  # So that a row that is too long is refused now.
+
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name not in ("_sample", "repeats")}
+        cached = ("_sample", "_buckets", "repeats")
+        return {name: value for name, value in vars(self).items() if name not in cached}
 
     @property
     def rows(self) -> int:
@@ -83,6 +106,13 @@ class Ordering:
         return _Sample(*found, as_stored)
 
     @cached_property
+    def _buckets(self) -> TokenBuckets | None:
+        if self.limit is None or self.bucket_by is None:
+            return None
+        lengths = token_counts(self.node.holding(self.bucket_by), self.bucket_by, self.limit.tokens)
+        return TokenBuckets(lengths, len(self.node), self.limit)
+
+    @cached_property
     def repeats(self) -> Repeats:
         """The rows that every epoch draws many times, which are read only once."""
         return Repeats(
@@ -91,10 +121,13 @@ class Ordering:
 
     @cached_property
     def budget(self) -> Budget:
-        """How the memory is spent. A population's comes off first, up to half of it."""
-        memory = self.memory - (min(self._sample.population.nbytes, self.memory // 2) if self._sample else 0)
+        """How the memory is spent. That of a population or of buckets comes off first, up to half of it."""
+        held, batch_size = self._sample.population.nbytes if self._sample else 0, self.batching.size
+        if self._buckets:
+            held, batch_size = self._buckets.nbytes, max(1, self.rows // max(self._buckets.batches, 1))
+        memory = self.memory - min(held, self.memory // 2)
         index_bytes = _PLANNING_BYTES if self.sampling or self.bucket_by else INDEX_BYTES
-        return Budget(self.node.geometry(self.inputs), memory, self.batching.size, index_bytes)
+        return Budget(self.node.geometry(self.inputs), memory, batch_size, index_bytes)
 
     @cached_property
     def settings(self) -> dict[str, object]:
@@ -123,7 +156,8 @@ class Ordering:
             sampling = f"{type(self.sampling).__name__} #{self._sample.checksum:08x} of {self.rows} rows"
         return {
             "rows": len(self.node),
-            "batch_size": self.batching.size,
+            "batch_size": self.limit.rows if self.limit else self.batching.size,
+            "max_tokens": self.limit.tokens if self.limit else None,
             "shuffle": self.shuffle,
             "drop_last": self.batching.drop_last,
             "memory": self.memory,
@@ -140,6 +174,10 @@ class Ordering:
 
     def share(self, cursor: Cursor, rank: int) -> Share:
         """Return a rank's part of `order(cursor)`."""
+        if self._buckets:
+            drop_last = self.batching.drop_last
+            steps = steps_of(self._buckets.batches, cursor.history, cursor.world_size, drop_last=drop_last)
+            return ShareOfBatches(steps, rank, cursor.world_size)
         left = rows_left(self.rows, cursor.history, self.batching)
         return Share(
             Spans([(0, left.rows)]) if self.bucket_by else left, rank, cursor.world_size, self.batching
@@ -153,6 +191,11 @@ class Ordering:
         if self.bucket_by is None:
             return order
         epoch = cursor.epoch if self.shuffle else 0
+        if self._buckets:
+            batches = TokenOrder(self._buckets, order, self._window_rows, seed, epoch)
+            for world_size, served in (*cursor.history, (cursor.world_size, 0)):
+                batches.deal(world_size, served, drop_last=self.batching.drop_last)
+            return batches
         order = self._bucketed(order, rows, first_size, (seed, epoch, 0))
         # Under another world size batches start elsewhere, so what is left is sorted again.
         for phase, (ended, world_size) in enumerate(zip(cursor.history, later_sizes, strict=True), 1):
@@ -163,10 +206,12 @@ class Ordering:
             order = self._bucketed(Remainder(order, left), rows, world_size, (seed, epoch, phase))
         return order
 
+    @property
+    def _window_rows(self) -> int:
+        return self.budget.window_rows if self.shuffle else self.budget.sequential_rows
+
     def _grid(self, rows: int, world_size: int) -> Grid:
-        budget = self.budget
-        window_rows = budget.window_rows if self.shuffle else budget.sequential_rows
-        return Grid(rows, window_rows, self.batching, world_size)
+        return Grid(rows, self._window_rows, self.batching, world_size)
 
     def _unsorted(self, seed: int, epoch: int, world_size: int) -> Order:
         budget = self.budget

@@ -50,7 +50,7 @@ class Stages:
         """Return a window as pieces. It reads only the sizes of variable cells."""
         view, budget = self._plan.view, self._plan.budget
         window = self._plan.order.window(spans)
-        row_edges = self._plan.epoch.share.row_edges(steps)
+        row_edges = self._plan.epoch.share.row_edges(steps) if window.row_edges is None else window.row_edges
         if len(window.positions) < row_edges[-1]:
             window = window.filled_to(int(row_edges[-1]), budget.batch_size)
         rows = view.rows.lookup(window.positions)

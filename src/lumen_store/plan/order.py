@@ -29,11 +29,13 @@ class Window:
     Attributes:
         serving_order: The order in which to serve them; `None` serves them as they are.
         repeats: What tells each from the other times that the epoch has its row, if it has any twice.
+        row_edges: Where its batches start and end, if the order decides that.
     """
 
     positions: Index
     serving_order: Index | None = None
     repeats: Index | None = None
+    row_edges: Index | None = None
 
     @classmethod
     def joined(cls, windows: Sequence[Window]) -> Window:

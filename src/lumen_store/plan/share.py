@@ -38,6 +38,7 @@ class Share:
         rows: How many it has.
         real_rows_in_last_step: Over all ranks, if rows are added to fill that step, and otherwise 0.
         has_empty_batches: Some rank has fewer rows than steps.
+        even_steps: How many steps from the first are sure to give all ranks equally many rows.
     """
 
     def __init__(self, left: Spans, rank: int, world_size: int, batching: Batching) -> None:
@@ -56,6 +57,7 @@ class Share:
         self.real_rows_in_last_step = odd_rows if batching.filled else 0
         self.has_only_full_batches = batching.filled or not odd_rows
         self.has_empty_batches = not batching.filled and fewest < self.steps
+        self.even_steps = self.steps if self.has_only_full_batches else max(self.steps - 2, 0)
 
     def served(self, steps: int) -> int:
         """Return how many rows the first `steps` batches hold, but for any that fill them up."""
@@ -88,6 +90,14 @@ class Share:
             stop = self.steps if end >= total else max(step + 1, end // self._batch_size)
             yield range(step, stop), self._spans.between(start, self.served(stop))
             step = stop
+
+
+class ShareOfBatches(Share):
+    """One rank's part of an order that counts whole batches, of any size, and has `steps` for each rank."""
+
+    def __init__(self, steps: int, rank: int, world_size: int) -> None:
+        super().__init__(Spans([(0, steps * world_size)]), rank, world_size, Batching(1))
+        self.even_steps = 0
 
 
 def rows_left(rows: int, history: Sequence[Sequence[int]], batching: Batching) -> Spans:

@@ -25,7 +25,7 @@ def reported(
     states = sys.modules["accelerate.state"]
     on_all_ranks = cursor.world_size == states.PartialState().num_processes
     is_shared = on_all_ranks and cursor.world_size > 1
-    can_differ = is_shared and not share.has_only_full_batches
+    can_differ = is_shared and share.even_steps < share.steps
     if is_shared:
         _step_schedules_once()
     if can_differ:
@@ -40,7 +40,7 @@ def reported(
         with closing(batches):
             for batch in batches:
                 progress.end_of_dataloader = cursor.step == share.steps
-                progress.may_be_uneven = can_differ and cursor.step >= share.steps - 1
+                progress.may_be_uneven = can_differ and cursor.step > share.even_steps
                 yield batch
     finally:
         progress.end()
@@ -77,9 +77,9 @@ def _refuse_uneven_gathers() -> None:
             shapes = operations.gather_object([operations.get_shape(tensor)])
             if any(shape != shapes[0] for shape in shapes):
                 raise InputError(
-                    f"The ranks have tensors of different shapes to gather, {shapes}, since their last batches are "
-                    'short. Make the loader with real_key="real": every batch is then full, and gather_for_metrics '
-                    "drops the rows that were added."
+                    f"The ranks have tensors of different shapes to gather, {shapes}, since their batches differ "
+                    'in size. Make the loader with real_key="real" and no max_tokens: every batch is then full, and '
+                    "gather_for_metrics drops the rows that were added."
                 )
         return gather(self, tensor)
 

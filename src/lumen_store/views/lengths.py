@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from lumen_store.core.errors import InputError
@@ -19,6 +21,7 @@ from lumen_store.storage.sources import FlatCells
 from lumen_store.views.column import column_named
 
 CELLS_AT_ONCE = 1024
+_LENGTHS_AT_ONCE = 1 << 17
 
 
 def check_has_lengths(node: Node, name: str) -> None:
@@ -61,6 +64,26 @@ def lengths_at(node: Node, name: str, positions: Index) -> Array:
     step = CELLS_AT_ONCE if not node.is_plain or is_variable(node.columns[name]) else max(len(positions), 1)
     parts = (take(node, positions[i : i + step], (name,), STREAMING) for i in range(0, len(positions), step))
     return np.concatenate([positions[:0], *(_lengths_of(collate(batch)[name]) for batch in parts)])
+
+
+def token_counts(node: Node, name: str, most: int) -> Iterator[Array]:
+    """Yield the lengths of all rows, block by block, and refuse any that is not from 0 to `most`."""
+    if len(node) and column_named(node, name).shape.count(None) > 1:
+        raise InputError(
+            f"Column {name!r} varies on several axes, so max_tokens can't tell how much padding a batch needs. "
+            "Pass batch_size in place of max_tokens."
+        )
+    for start in range(0, len(node), _LENGTHS_AT_ONCE):
+        lengths = lengths_at(node, name, np.arange(start, min(start + _LENGTHS_AT_ONCE, len(node))))
+        fits = (lengths >= 0) & (lengths <= most)
+        if not fits.all():
+            place = int(fits.argmin())
+            raise InputError(
+                f"Column {name!r}, row {row_in_store(node, name, start + place):,}: its length is {lengths[place]:,}, "
+                f"but must be from 0 to max_tokens={most:,}. Raise max_tokens, shorten such rows with map, or leave "
+                "them out with select."
+            )
+        yield lengths
 
 
 def cell_shapes(node: Node, name: str, column: Column) -> Index:

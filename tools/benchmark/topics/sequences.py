@@ -12,6 +12,7 @@ from benchmark import stores, timing
 from benchmark.race import BATCH, MOST_MB, Bench, Case, Race, Rival, each
 
 PACKED_LENGTH = 1024
+MAX_TOKENS = 16_384
 DOCUMENTS_A_BLOCK = 50_000
 
 
@@ -69,6 +70,11 @@ def share_of_rows(path: Path) -> Iterator[float]:
     return repeat(real / (len(view) * PACKED_LENGTH))
 
 
+def share_of_batches(path: Path) -> Iterator[float]:
+    loader = ls.DataLoader(ls.open(path), shuffle=True, bucket_by="tokens", max_tokens=MAX_TOKENS)
+    return repeat(sum(len(batch["tokens"].values) for batch in loader) / (len(loader) * MAX_TOKENS))
+
+
 def filled(share: Callable[[Path], Iterator[float]], at_least: float, bench: Bench) -> Race:
     rival = Rival("no padding", partial(repeat, 1.0), at_least)
     return Race(each(documents(bench), share), [rival], MOST_MB, rounds=1, warm_up=False)
@@ -78,4 +84,5 @@ CASES = [
     Case("separator", "`pack_sequences` with a separator", separated),
     Case("whole", "`pack_sequences` of whole documents", whole),
     Case("whole-fill", "Real tokens in rows of whole documents", partial(filled, share_of_rows, 0.98)),
+    Case("max-tokens", "Real tokens in `max_tokens`", partial(filled, share_of_batches, 0.9)),
 ]
