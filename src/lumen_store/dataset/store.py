@@ -102,8 +102,8 @@ class StoreNode(Leaf):
     def meanings(self) -> Mapping[str, Meaning]:
         return meanings_of(self.table)
 
-    def masks_of(self, image: str) -> tuple[str, ...]:
-        return self.table.masks_of(image)
+    def stored_with(self, image: str, role: str) -> tuple[str, ...]:
+        return self.table.stored_with(image, role)
 
     def bounds(self, column: str) -> Bounds:
         stored = self.table.columns[require_columns(column, self.table.columns, self.table.address)[0]]

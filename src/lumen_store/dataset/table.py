@@ -10,6 +10,7 @@ import numpy as np
 
 from lumen_store.core.links import Links
 from lumen_store.core.marks import Mark
+from lumen_store.core.roles import recorded
 from lumen_store.core.schema import Column, require_columns
 from lumen_store.format.columns import StoredColumn
 from lumen_store.format.manifest import FORMAT_VERSION, Manifest
@@ -74,10 +75,11 @@ class Table:
         """Whether it is, or has, a sidecar."""
         return any(one.sidecar_of for one in self.manifests)
 
-    def masks_of(self, image: str) -> tuple[str, ...]:
-        """Return the columns that `convert` stored as the masks of a column of images."""
-        masks = recorded_masks(self.provenance)
-        return () if image in masks else tuple(name for name in masks if name in self.columns)
+    def stored_with(self, image: str, role: str) -> tuple[str, ...]:
+        """Return the columns that `convert` stored with a column of images, in one of the `ROLES`."""
+        if image in recorded(self.provenance, "masks"):
+            return ()
+        return tuple(name for name in recorded(self.provenance, role) if name in self.columns)
 
     def showing(self, names: Iterable[str] | None) -> Table:
         """Show only some columns, if any are named, and return the table."""

@@ -66,8 +66,8 @@ class BaseTable(ABC):
         """Return what is known of its columns besides what they carry. That may take a read."""
         return {}
 
-    def masks_of(self, image: str) -> tuple[str, ...]:
-        """Return the columns that were stored as the masks of a column of images."""
+    def stored_with(self, image: str, role: str) -> tuple[str, ...]:
+        """Return the columns that were stored with a column of images, in one of the `ROLES`."""
         return ()
 
     def row_numbers(self, rows: Index) -> Index:

@@ -81,9 +81,10 @@ class BadCell(Exception):
         return InputError(f"Column {column!r}{row}: {problem}.")
 
 
-def stored_masks(view: Resolved, image: str) -> tuple[str, ...]:
-    """Return the columns that any of a view's stores has as the masks of a column of images."""
-    return tuple(dict.fromkeys(mask for segment in view.segments for mask in segment.table.masks_of(image)))
+def stored_with(view: Resolved, image: str, role: str) -> tuple[str, ...]:
+    """Return the columns that any of a view's stores has in a role, such as "masks", for a column of images."""
+    names = (name for segment in view.segments for name in segment.table.stored_with(image, role))
+    return tuple(dict.fromkeys(names))
 
 
 def note_rows(error: Exception, rows: Index) -> None:

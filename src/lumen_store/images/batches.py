@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -15,11 +15,13 @@ from lumen_store.core.schema import Batch, Cells, Column, fixed_shape, require_c
 from lumen_store.core.sizes import SIZES
 from lumen_store.core.spans import Array
 from lumen_store.engine.batch import collate, size_of
+from lumen_store.engine.conform import no_cells
 from lumen_store.engine.reading import take
 from lumen_store.engine.transforms import BadCell, Transform, Upstream
 from lumen_store.images import pixels
 from lumen_store.images.boxes import RANDOM_DRAWS, Box, Size, largest_centred, random_box
 from lumen_store.images.moving import MOVE_DRAWS, Moves
+from lumen_store.images.object_boxes import Framing, ObjectBoxes
 from lumen_store.images.resampling import Decoded, Picture, encoded_picture, nearest
 from lumen_store.storage.context import ReadContext
 
@@ -42,14 +44,25 @@ class TransformSettings:
     shift: int
     flip: bool
     mode: str | None
+    boxes: tuple[ObjectBoxes, ...]
+    min_visible: float
+
+    @property
+    def pixel_columns(self) -> tuple[str, ...]:
+        return self.image, *self.masks
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self.image, *self.masks
+        return *self.pixel_columns, *(name for one in self.boxes for name in one.columns)
 
-    def with_masks(self, names: Iterable[str]) -> TransformSettings:
-        """Return these settings with more masks."""
-        return replace(self, masks=(*self.masks, *names))
+    def within(self, names: Container[str]) -> TransformSettings:
+        """Return these settings with only the masks and boxes that are among some columns."""
+        boxes = (
+            ObjectBoxes(one.name, tuple(name for name in one.box_columns if name in names))
+            for one in self.boxes
+            if one.name in names
+        )
+        return replace(self, masks=tuple(name for name in self.masks if name in names), boxes=tuple(boxes))
 
     def box(self, image: Size, draws: list[float]) -> Box:
         """Return the part of an image to take."""
@@ -59,62 +72,78 @@ class TransformSettings:
 
 
 class ImageBatches(Transform):
-    """Settings, and what is known of the columns before them (`stored`) and after them (`outputs`)."""
+    """Settings, and what is known of the columns before them (`stored`) and after them (`outputs`).
+
+    A batch must have the columns that the user has `named`. The settings' others move where it has them.
+    """
 
     passes_others = True
 
     def __init__(
         self,
         settings: TransformSettings,
+        named: tuple[str, ...],
         stored: Mapping[str, Column] | None = None,
         outputs: Mapping[str, Column] | None = None,
-        followers: tuple[str, ...] = (),
     ) -> None:
-        self.settings, self.followers = settings, followers
+        self.settings, self.named = settings, named
         self.stored, self.outputs = stored or {}, outputs or {}
-        self.inputs = settings.columns
+        # The boxes decide which values of their box_columns stay, so they are always read.
+        boxes = [one.name for one in settings.boxes if one.name in self.stored and one.name not in named]
+        self.inputs = (*named, *boxes)
+        self.followers = tuple(name for name in settings.columns if name not in self.inputs)
         if settings.crop == "random":
             self.draws = MOVE_DRAWS + RANDOM_DRAWS
         elif settings.shift or settings.flip:
             self.draws = MOVE_DRAWS
 
     @classmethod
-    def readied(
-        cls, named: TransformSettings, followers: tuple[str, ...], upstream: Upstream
-    ) -> ImageBatches:
+    def readied(cls, settings: TransformSettings, named: tuple[str, ...], upstream: Upstream) -> ImageBatches:
         """Work out the output of a view's rows. An encoded mask has the type of the first."""
-        settings = named.with_masks(followers)
         stored = {name: upstream.columns[name] for name in settings.columns if name in upstream.columns}
-        outputs = {}
-        for name, column in stored.items():
+        outputs: dict[str, Column] = {}
+        for boxes in settings.within(stored).boxes:
+            outputs |= boxes.outputs(stored)
+        for name in [name for name in settings.pixel_columns if name in stored]:
+            column = stored[name]
             if column.dtype is bytes and name in settings.masks and len(upstream.node):
                 with suppress(Exception):  # The batch that has this row will say what is wrong with it.
                     first = collate(take(upstream.node, np.zeros(1, np.int64), (name,)))[name][0]
                     column = _column_of(pixels.mask_numbers(first))
             outputs[name] = _output_column(settings, name, column)
-        return cls(named, stored, outputs, followers)
+        return cls(settings, named, stored, outputs)
 
     def apply(self, batch: object, context: ReadContext, draws: Array | None = None) -> Batch:
-        settings = self.settings
         columns = collate(batch)
-        require_columns(settings.columns, columns if isinstance(columns, Mapping) else {}, "ImageTransform")
-        if present := [name for name in self.followers if name in columns]:
-            with_masks = ImageBatches(settings.with_masks(present), self.stored, self.outputs)
-            return with_masks.apply(columns, context, draws)
-        count = size_of(columns)
+        require_columns(self.named, columns if isinstance(columns, Mapping) else {}, "ImageTransform")
+        if not all(name in columns for name in self.settings.columns):
+            fewer = ImageBatches(self.settings.within(columns), self.named, self.stored, self.outputs)
+            return fewer.apply(columns, context, draws)
+        settings, count = self.settings, size_of(columns)
         if not count:
-            empty = {name: np.empty((0, *fixed_shape(one)), one.dtype) for name, one in self.outputs.items()}
-            return {**columns, **empty}
+            return {
+                **columns,
+                **{name: no_cells(one) for name, one in self.outputs.items() if name in columns},
+            }
         if draws is None or not self.draws:
             draws = np.zeros((count, MOVE_DRAWS))
-        return self._transformed(columns, draws, context)
-
-    def _transformed(self, batch: Batch, draws: Array, context: ReadContext) -> Batch:
-        settings = self.settings
         moves = Moves.drawn(draws, settings.shift, flip=settings.flip)
-        outputs = {name: self._output(name, batch) for name in settings.columns}
+        made, parts = self._pixels(columns, draws, moves, context)
+        for boxes in settings.boxes:
+            framing = Framing(np.broadcast_to(parts, (count, 4)), settings.size, moves)
+            made |= boxes.moved(columns, framing, settings.min_visible)
+        return {**columns, **made}
+
+    def _pixels(
+        self, batch: Batch, draws: Array, moves: Moves, context: ReadContext
+    ) -> tuple[Batch, list[Box]]:
+        """Return the images and masks, and the part that was taken of each image, or the one of all."""
+        settings = self.settings
+        outputs = {name: self._output(name, batch) for name in settings.pixel_columns}
+        whole = Box(0, 0, *settings.size)
         if all(self._only_moves(batch[name], column) for name, column in outputs.items()):
-            return {**batch, **{name: _moved(batch[name], column, moves) for name, column in outputs.items()}}
+            return {name: _moved(batch[name], column, moves) for name, column in outputs.items()}, [whole]
+        parts = [whole] * len(draws)
         made = {
             name: context.empty((len(draws), *fixed_shape(one)), one.dtype) for name, one in outputs.items()
         }
@@ -124,12 +153,12 @@ class ImageBatches(Transform):
         def make_rows(first: int) -> None:
             for i in range(first, min(first + _ROWS_A_JOB, len(draws))):
                 picture = _checked(batch, settings.image, i, self._picture)
-                box = settings.box(picture.size, box_draws[i])
+                box = parts[i] = settings.box(picture.size, box_draws[i])
                 for name, target in targets.items():
                     _checked(batch, name, i, self._write, name, picture, box, moves, i, target[i])
 
         context.run(make_rows, range(0, len(draws), _ROWS_A_JOB))
-        return {**batch, **made}
+        return made, parts
 
     def _output(self, name: str, batch: Batch) -> Column:
         cell = batch[name][0]

@@ -11,6 +11,7 @@ import numpy as np
 
 from lumen_store.core.errors import InputError
 from lumen_store.core.ragged import Ragged
+from lumen_store.core.roles import ROLES
 from lumen_store.core.schema import Bounds, Cells, Column, element_bytes, require_columns
 from lumen_store.core.spans import Array, Index
 from lumen_store.engine.batch import join_batches, rows_of
@@ -20,7 +21,7 @@ from lumen_store.engine.csr import from_sparse, is_sparse
 from lumen_store.engine.node import Grain, Identity, Leaf, Node
 from lumen_store.engine.reading import scan, take
 from lumen_store.engine.resolved import Held, Names, Resolved, Step
-from lumen_store.engine.transforms import stored_masks
+from lumen_store.engine.transforms import stored_with
 from lumen_store.format.parts import cut_out
 from lumen_store.storage.array import Part
 from lumen_store.storage.context import STREAMING, ReadContext
@@ -112,7 +113,7 @@ class Arrays(Leaf):
         """The view that was loaded, which knows the whole store's bounds."""
         self._bounds: dict[str, Bounds] = {}
         self._loaded: _LoadedRows | None = None
-        self._masks: dict[str, tuple[str, ...]] = {}
+        self._stored_with: dict[tuple[str, str], tuple[str, ...]] = {}
 
     @classmethod
     def of(cls, arrays: Mapping[str, object], declared: Mapping[str, Column]) -> Arrays:
@@ -144,8 +145,9 @@ class Arrays(Leaf):
         )
         tables = [segment.table for segment in view.segments]
         loaded.is_excerpt = len(node) < view.segments.edges[-1] or any(table.is_excerpt for table in tables)
-        loaded._masks = {
-            name: stored_masks(view, name) for name, one in schema.items() if one.shape or one.dtype is bytes
+        images = [name for name, one in schema.items() if one.shape or one.dtype is bytes]
+        loaded._stored_with = {
+            (name, role): stored_with(view, name, role) for name in images for role in ROLES
         }
         loaded._bounded = node if node.is_plain else None
         return loaded
@@ -189,8 +191,8 @@ class Arrays(Leaf):
     def row_numbers(self, rows: Index) -> Index:
         return rows if self._loaded is None else self._loaded.row_numbers[rows]
 
-    def masks_of(self, image: str) -> tuple[str, ...]:
-        return self._masks.get(image, ())
+    def stored_with(self, image: str, role: str) -> tuple[str, ...]:
+        return self._stored_with.get((image, role), ())
 
     def copy_numbers(self, rows: Index) -> Index | None:
         numbers = self._loaded.copy_numbers if self._loaded else None

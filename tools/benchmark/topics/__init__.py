@@ -14,6 +14,7 @@ TOPICS = [
     "remote",
     "loop",
     "photos",
+    "boxes",
     "workers",
     "sequences",
     "patches",

@@ -19,7 +19,7 @@ from lumen_store.engine.csr import from_sparse, is_sparse
 from lumen_store.engine.node import Grain, Identity, Leaf
 from lumen_store.engine.reading import is_cached
 from lumen_store.engine.resolved import Held, Names
-from lumen_store.engine.transforms import stored_masks
+from lumen_store.engine.transforms import stored_with
 from lumen_store.plan.budget import Geometry
 from lumen_store.storage.context import ReadContext
 from lumen_store.storage.sources import InMemory, RowSource
@@ -113,9 +113,9 @@ class Patches(Leaf):
     def layout_key(self, columns: Names) -> Hashable:
         return tuple((name, self.columns[name]) for name in self.named(columns))
 
-    def masks_of(self, image: str) -> tuple[str, ...]:
-        masks = stored_masks(self.cuts.parent.resolve(None), image)
-        return tuple(name for name in masks if name in self.cuts.spec.names)
+    def stored_with(self, image: str, role: str) -> tuple[str, ...]:
+        names = stored_with(self.cuts.parent.resolve(None), image, role)
+        return tuple(name for name in names if name in self.cuts.spec.names)
 
     def row_numbers(self, rows: Index) -> Index:
         view = self.cuts.parent.resolve(None)
