@@ -145,15 +145,31 @@ class _Slots:
 
     Attributes:
         starts: Where each is in the elements.
-        edges: Where each is in the rows, and their end. A slot includes the padding that follows it.
-        ends: Where each ends in the rows, after any separator.
-        padding: All places that are padding.
+        sizes: The places that each takes, with any separator, and with the padding if it is the last of its row.
+        counts: How many each row has.
+        pads: How much padding each row has.
     """
 
     starts: Index
-    edges: Index
-    ends: Index
-    padding: Index
+    sizes: Index
+    counts: Index
+    pads: Index
+
+    def lengths(self) -> Index:
+        """Return the sizes without the padding."""
+        lengths = self.sizes.copy()
+        lengths[self.counts.cumsum() - 1] -= self.pads
+        return lengths
+
+    def places(self) -> Index:
+        """Return where each starts in the rows."""
+        return edges_of(self.sizes)[:-1]
+
+    def padding(self, length: int) -> Index:
+        """Return all places in the rows that are padding."""
+        padded = np.flatnonzero(self.pads)
+        pads = self.pads[padded]
+        return expand((padded + 1) * length - pads, pads)
 
 
 class Whole(Layout):
@@ -168,19 +184,23 @@ class Whole(Layout):
         count, total = len(cell_edges) - 1, int(cell_edges[-1])
         # Both are in the order of the rows, so that a row's documents share a line of the processor's cache.
         self._starts = np.empty(count, np.min_scalar_type(total))
-        self._lengths = np.empty(count, np.min_scalar_type(length))
+        self._sizes = np.empty(count, np.min_scalar_type(length))
         pool = pool_items(count, total + count if separated else total, length)
-        placed, row_starts = 0, []
+        placed, row_starts, pads = 0, [], [self._sizes[:0]]
         for first in range(0, count, pool):
             edges = cell_edges[first : first + pool + 1]
             lengths = np.diff(edges) + int(separated)
             filled = np.flatnonzero(lengths)
             order, is_first = fill_bins(lengths[filled], length)
-            order = filled[order]
-            self._starts[placed : placed + len(order)] = edges[order]
-            self._lengths[placed : placed + len(order)] = lengths[order]
-            row_starts.append((np.flatnonzero(is_first) + placed).astype(np.min_scalar_type(count)))
+            sizes, firsts = lengths[filled[order]], np.flatnonzero(is_first)
+            room = length - np.add.reduceat(sizes, firsts)
+            sizes[np.roll(is_first, -1)] += room
+            self._starts[placed : placed + len(order)] = edges[filled[order]]
+            self._sizes[placed : placed + len(order)] = sizes
+            row_starts.append((firsts + placed).astype(np.min_scalar_type(count)))
+            pads.append(room.astype(self._sizes.dtype))
             placed += len(order)
+        self._pads = np.concatenate(pads)
         self._row_edges = np.concatenate([*row_starts, [placed]], dtype=np.int64)
         self._pool_edges = edges_of(np.array([len(starts) for starts in row_starts], np.int64))
         self.pool_rows = max(1, len(self) // max(len(row_starts), 1))
@@ -193,15 +213,15 @@ class Whole(Layout):
 
     def read(self, elements: Elements, filling: Filling, rows: Index, context: ReadContext) -> Array:
         slots = self._slots(rows)
-        stops = slots.starts + np.diff(slots.edges)
+        stops = slots.starts + slots.sizes
         if elements.may_read_on(stops, context):
             # Each slot is read whole, so that one copy makes the rows. What follows its document is overwritten.
             values = elements.read(slots.starts, stops, context)
         else:
             values = self._read_in_parts(elements, filling, rows, context)
-        values[slots.padding] = filling.pad
+        values[slots.padding(self._length)] = filling.pad
         if self._separated:
-            values[slots.ends - 1] = filling.separator
+            values[slots.places() + slots.lengths() - 1] = filling.separator
         return values.reshape(-1, self._length)
 
     def _read_in_parts(
@@ -213,11 +233,11 @@ class Whole(Layout):
 
         def fill(part: slice) -> None:
             slots = self._slots(rows[part])
-            lengths = slots.ends - slots.edges[:-1] - int(self._separated)
+            lengths = slots.lengths() - int(self._separated)
             some = np.flatnonzero(lengths)
             if len(some):
                 values = elements.read(slots.starts[some], (slots.starts + lengths)[some], plain)
-                places, sizes = slots.edges[some] * out.itemsize, lengths[some] * out.itemsize
+                places, sizes = slots.places()[some] * out.itemsize, lengths[some] * out.itemsize
                 copy_spans(as_bytes(values), edges_of(sizes)[:-1], as_bytes(out[part]), places, sizes)
 
         context.run(fill, self._parts(rows, out[0].nbytes))
@@ -235,20 +255,16 @@ class Whole(Layout):
     def positions(self, rows: Index, context: ReadContext) -> Array:
         slots, counting = self._slots(rows), np.arange(self._length)
         out = context.empty((len(rows) * self._length,), counting.dtype)
-        places = slots.edges * out.itemsize
-        copy_spans(as_bytes(counting), np.zeros_like(slots.ends), as_bytes(out), places[:-1], np.diff(places))
-        out[slots.padding] = PADDING_POSITION
+        places, sizes = slots.places() * out.itemsize, slots.sizes * out.itemsize
+        copy_spans(as_bytes(counting), np.zeros_like(places), as_bytes(out), places, sizes)
+        out[slots.padding(self._length)] = PADDING_POSITION
         return out.reshape(-1, self._length)
 
     def _slots(self, rows: Index) -> _Slots:
-        firsts = self._row_edges[rows]
-        counts = self._row_edges[rows + 1] - firsts
-        documents, bounds = expand(firsts, counts), edges_of(counts)
-        lengths = self._lengths[documents].astype(np.int64)
-        pads = self._length - np.add.reduceat(lengths, bounds[:-1])
-        lasts = bounds[1:] - 1
-        sizes = lengths.copy()
-        sizes[lasts] += pads
-        edges = edges_of(sizes)
-        ends = edges[:-1] + lengths
-        return _Slots(self._starts[documents].astype(np.int64), edges, ends, expand(ends[lasts], pads))
+        firsts = self._row_edges.take(rows)
+        counts = self._row_edges.take(rows + 1) - firsts
+        documents = expand(firsts, counts)
+        starts, sizes = self._starts.take(documents), self._sizes.take(documents)
+        return _Slots(
+            starts.astype(np.int64), sizes.astype(np.int64), counts, self._pads.take(rows).astype(np.int64)
+        )

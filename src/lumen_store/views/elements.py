@@ -79,6 +79,12 @@ def _blocks(count: int) -> Iterator[Index]:
     return (np.arange(start, min(start + _BLOCK_CELLS, count)) for start in range(0, count, _BLOCK_CELLS))
 
 
+def _stretches(starts: Index, lengths: Index) -> tuple[Index, Index]:
+    """Join the spans that follow each other."""
+    firsts = np.flatnonzero(starts != np.append(-1, starts + lengths)[:-1])
+    return starts[firsts], np.add.reduceat(lengths, firsts)
+
+
 class _Stored(Elements):
     """Cells that lie side by side in their table are one stretch, so a whole store needs no index."""
 
@@ -89,12 +95,11 @@ class _Stored(Elements):
             for number, places, own in by_segment(view.segments, view.rows.lookup(positions)):
                 starts[places], lengths[places] = columns[number].spans(own, STREAMING)
                 starts[places] += number << TABLE_SHIFT
-            firsts = np.flatnonzero(np.append(True, starts[1:] != (starts + lengths)[:-1]))
-            found.append(np.stack((starts[firsts], np.add.reduceat(lengths, firsts))))
+            found.append(np.stack(_stretches(starts, lengths)))
         starts, lengths = np.concatenate(found, axis=1)
-        self._columns, self._starts = columns, starts[lengths > 0]
-        self._node, self._name = node, name
-        super().__init__(edges_of(lengths[lengths > 0]))
+        self._starts, lengths = _stretches(starts[lengths > 0], lengths[lengths > 0])
+        self._node, self._name, self._columns = node, name, columns
+        super().__init__(edges_of(lengths))
 
     def cell_edges(self) -> Index:
         return _cell_edges(self._node, self._name)
