@@ -172,7 +172,7 @@ def in_accelerate():
         }
     others = {
         "exact": [gathered(size, real_key="real") for size in (4, 6)],
-        "refused": [gathered(4), gathered(6)],
+        "refused": [gathered(4), gathered(6), gathered(None, bucket_by="id", max_tokens=2 * ROWS)],
         "rates": rates(),
     }
     return results, others
