@@ -40,6 +40,7 @@ class EpochPlan:
         self.epoch, self.options, self.delivery = epoch, options, delivery
         self.budget = budget = ordering.budget
         self.view = ordering.node.drawn(epoch.seed, epoch.cursor.epoch).resolve(work.inputs)
+        self.repeats = ordering.repeats
         self.order = ordering.order(epoch.cursor, epoch.seed)
 
         batcher = work.recipe.batcher

@@ -68,7 +68,7 @@ class Stages:
         """Read a piece into the context's memory, or leave it in its maps. Its rows come in the order of serving."""
         segments, window = self._plan.view.segments, wanted.piece.window
         context = replace(context, streaming=wanted.streaming)
-        buffer = reading.read(segments, wanted.rows, context, ahead=True)
+        buffer = self._plan.repeats.read(segments, wanted.rows, context)
         if self._plan.options.row_key or self._copies:
             buffer = replace(buffer, row_numbers=row_numbers_in_store(segments, wanted.rows))
         if self._copies:
