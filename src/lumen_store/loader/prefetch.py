@@ -23,7 +23,6 @@ from lumen_store.storage.context import ReadContext
 from lumen_store.storage.memory import Arena, Recycler
 from lumen_store.storage.system import aligned_bytes
 
-_WAITING_READERS = 3
 _SPARE = 1.15  # So that a slightly larger piece fits the same memory.
 
 
@@ -39,9 +38,7 @@ class Prefetcher:
         threads, budget = plan.threads, plan.budget
         self._planners = Pool(min(threads, 2), "plan")
         self._fillers = Pool(min(threads, 2), "window")
-        # Threads that decode nothing mostly wait, and it takes several to keep a disk's queue from draining.
-        waiting = _WAITING_READERS if threads > 1 and not budget.geometry.whole_chunks else 0
-        self._readers = Pool(max(threads - 1, waiting), "read")
+        self._readers = Pool(max(threads - 1, 0), "read")
         self._makers = Pool(plan.makers, "batch")
         self._reading = ReadContext(
             slab_bytes=budget.slab_bytes(threads), pool=self._readers, gap_factor=budget.geometry.gap_factor

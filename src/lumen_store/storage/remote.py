@@ -25,7 +25,7 @@ T = TypeVar("T")
 PLACEHOLDER = "lumen_store_upload"
 """The first key of what stands in for a store's root until all of the store is there."""
 
-_REQUESTS = 32  # In flight for one call. A loader makes several calls at once.
+_REQUESTS = 48  # In flight for one call. A loader makes several calls at once.
 _ATTEMPTS = 4
 _RETRIES = {"max_retries": 5, "retry_timeout": timedelta(seconds=60)}
 _LISTING_PAGE = 1000  # What S3 gives for one request.

@@ -57,9 +57,9 @@ def cold(path: Path, rows: Rows, access: str, balanced: bool = False) -> Iterato
 
     def epoch() -> int:
         with ls.open(path, access=access) as dataset:
-            if balanced:  # An epoch that takes a second for each GB is far too slow to wait for.
+            if balanced:  # An epoch that takes two seconds for each GB is far too slow to wait for.
                 loader = ls.DataLoader(dataset, BATCH, sampling=ls.Balanced("label"))
-                return timing.count(loader, seconds=rows.count * rows.cell_bytes / 1e9)
+                return timing.count(loader, seconds=rows.count * rows.cell_bytes / 5e8)
             return timing.count(ls.DataLoader(dataset, BATCH, shuffle=True))
 
     ls.open(path).close()  # The library puts off imports until their first use.
