@@ -1,3 +1,4 @@
+import json
 import pickle
 import tracemalloc
 
@@ -7,6 +8,7 @@ import pytest
 import scipy.sparse
 import torch
 import zarr
+from PIL import Image
 
 import lumen_store as ls
 import lumen_store.torch
@@ -307,3 +309,19 @@ def test_patches_cannot_be_divided():
     patches = ls.Dataset.from_arrays({"x": np.zeros((4, 6))}).patches("x", 3)
     with pytest.raises(ls.InputError, match="fold first"):
         patches.random_split([0.5, 0.5])
+
+
+def test_random_patches_do_not_leave_boxes_behind(tmp_path):
+    Image.new("RGB", (20, 20)).save(tmp_path / "1.png")
+    instances = {
+        "images": [{"id": 1, "file_name": "1.png", "width": 20, "height": 20}],
+        "annotations": [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [2, 2, 5, 5]}],
+        "categories": [{"id": 1, "name": "cat"}],
+    }
+    (tmp_path / "instances.json").write_text(json.dumps(instances))
+    ls.convert(tmp_path / "instances.json", tmp_path / "a.zarr")
+    store, patches = ls.open(tmp_path / "a.zarr"), ls.RandomPatches("image", (8, 8))
+    with pytest.raises(ls.InputError, match="'boxes'.*ImageTransform.*select"):
+        ls.DataLoader(store, sampling=patches)
+    (batch,) = ls.DataLoader(store.select(columns=["image"]), sampling=patches)
+    assert batch["image"].shape == (1, 8, 8, 3)

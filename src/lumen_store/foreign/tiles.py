@@ -137,7 +137,7 @@ class TiledColumn(StoredColumn):
             crossed = np.array(sorted(set(tiles.tolist())))
             numbers = np.add.outer(crossed * stride, numbers)
             offsets = np.add.outer(within * step, offsets).ravel()
-            tile_of.insert(0, crossed.searchsorted(tiles))
+            tile_of.insert(0, np.asarray(crossed.searchsorted(tiles)))
             step *= size
         mapped.check(numbers.ravel())
         places: Index = mapped.places(numbers.ravel()).reshape(numbers.shape)

@@ -12,6 +12,7 @@ from lumen_store.core.errors import InputError
 from lumen_store.core.schema import whole_number
 from lumen_store.core.spans import Array, Index
 from lumen_store.engine.node import Node
+from lumen_store.engine.transforms import stored_with
 from lumen_store.plan.randomness import GOLDEN, Use, as_fractions, hashed, raw
 from lumen_store.storage.context import ReadContext
 from lumen_store.views.patches.cuts import Cuts, PatchSpec
@@ -60,11 +61,23 @@ class RandomPatches:
     def __patches__(self, node: Node) -> Patches:
         """Return the patches of a dataset, which each epoch moves."""
         cuts = Cuts(node, self.spec)
+        _require_no_boxes(cuts)
         foreground = None if self.foreground is None else _Foreground(cuts, self.foreground)
         return Patches(cuts, _RandomPlacement(cuts, self.per_row, foreground, self.share))
 
     def __repr__(self) -> str:
         return f"RandomPatches({list(self.spec.names)}, {self.spec.shape}, per_row={self.per_row})"
+
+
+def _require_no_boxes(cuts: Cuts) -> None:
+    view = cuts.parent.resolve(None)
+    for image in cuts.spec.names:
+        boxes = [name for name in stored_with(view, image, "boxes") if name in cuts.cells]
+        if boxes:
+            raise InputError(
+                f"Patches of {image!r} would keep the {boxes[0]!r} of the whole image. To move boxes with a crop, use "
+                f'transform=ImageTransform({image!r}, size, crop="random"). Or leave them out with select(columns=...).'
+            )
 
 
 class _Foreground:
