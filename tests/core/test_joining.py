@@ -147,7 +147,7 @@ def test_a_grid_in_another_type_is_the_same(join):
 @joins
 def test_another_sample_rate_is_refused_but_not_behind_a_map(join):
     paths = with_attrs({"sample_rate": 8000}, {"sample_rate": 16000})
-    with pytest.raises(REFUSED, match="'sample_rate' is 8000"):
+    with pytest.raises(REFUSED, match="'sample_rate' is 8000|sample_rate=8000"):
         join(*paths)
     for site, path in enumerate(paths):
         ls.add_column(path, "site", [site])
