@@ -58,3 +58,11 @@ def test_a_later_epoch_reads_only_the_common_class(path, monkeypatch):
     monkeypatch.setattr(system, "read_ranges", counting)
     epoch(loader)
     assert 0 < len(asked) < 0.4 * ROWS
+
+
+def test_sparse_rows_are_kept_too(tmp_path):
+    sparse = pytest.importorskip("scipy.sparse")
+    x = sparse.random(ROWS, 500, 0.05, "csr", random_state=0)
+    ls.convert({"x": x, "label": np.arange(ROWS) % 20 // 19}, tmp_path / "s.h5")
+    batches = list(loader_of(ls.open(tmp_path / "s.h5", access="direct"), "balanced"))
+    assert [(batch["x"] != x[batch["row"]]).nnz for batch in batches] == [0] * (ROWS // 50)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import lumen_store as ls
-from lumen_store.storage import disk, system
+from lumen_store.storage import array, disk, system
 
 X = np.random.default_rng(0).integers(1, 256, (2000, 500), np.uint8)
 
@@ -109,3 +109,21 @@ def test_a_cache_that_cannot_be_is_refused(slow, tmp_path):
         ls.open(slow, cache=tmp_path, cache_size="much")
     with pytest.raises(ls.InputError, match="with cache="):
         ls.open(slow, cache_size="1GB")
+
+
+def test_the_first_pass_over_a_cold_store_bypasses_the_page_cache_and_the_second_fills_it(
+    tmp_path, monkeypatch
+):
+    ls.convert({"x": X}, tmp_path / "s.zarr")
+    monkeypatch.setattr(array, "_LARGE_READ", 1)
+    monkeypatch.setattr(array, "_FAST_DISK", 0)
+    monkeypatch.setattr(system, "is_cached", lambda path, offsets: False)
+    monkeypatch.setattr(system, "direct_alignment", lambda path: 512)
+    store, read, ways = ls.open(tmp_path / "s.zarr"), system.read_ranges, []
+    monkeypatch.setattr(
+        system, "read_ranges", lambda *arguments: ways.append(arguments[-1]) or read(*arguments)
+    )
+    for is_first in (True, False):
+        ways.clear()
+        epoch(store)
+        assert any(ways) == is_first

@@ -10,6 +10,7 @@ import zarr
 from support.stores import assert_numbered, numbered, plain, write
 
 import lumen_store as ls
+from lumen_store.storage.remote import RemoteVolume
 
 pytest.importorskip("obstore")
 pytest.importorskip("moto")
@@ -284,3 +285,15 @@ def test_a_cache_serves_later_epochs_and_readers_but_never_a_replaced_store(s3, 
             assert s3.proxy.requests == 0
         assert set(pickle.loads(pickle.dumps(store))["x"][:].flat) == {2}
         assert s3.proxy.bytes_sent < 20_000
+
+
+def test_the_chunk_index_of_an_hdf5_file_is_fetched_level_by_level(s3, tmp_path, monkeypatch):
+    path, fetch, rounds = (
+        write(tmp_path / "long.h5", numbered(2000, width=100), chunk_rows=2),
+        RemoteVolume.fetch,
+        [],
+    )
+    s3.client.upload_file(str(path), "bucket", "long.h5")
+    monkeypatch.setattr(RemoteVolume, "fetch", lambda *arguments: rounds.append(1) or fetch(*arguments))
+    assert opened(s3, "long.h5", columns="x")["x"][1999].tolist() == ls.open(path)["x"][1999].tolist()
+    assert len(rounds) < 14
