@@ -158,7 +158,8 @@ def test_a_local_store_is_published_with_its_marks(s3, tmp_path, name, monkeypat
     with pytest.raises(ls.ExistsError, match="overwrite=True"):
         publish(s3, {"other": np.arange(3)}, name)
     publish(s3, {"other": np.arange(3)}, name, overwrite=True)
-    assert opened(s3, name)["other"][:].tolist() == [0, 1, 2]
+    publish(s3, [f"s3://bucket/{name}"], f"copy-of-{name}")
+    assert opened(s3, f"copy-of-{name}")["other"][:].tolist() == [0, 1, 2]
     assert not s3.client.list_objects_v2(Bucket="bucket", Prefix=f"{name}/x/")["KeyCount"]
 
 

@@ -21,7 +21,7 @@ def writable_path(path: Address) -> Path:
     """Return the local path of a store that is to be changed."""
     if is_remote(path):
         raise InputError(
-            f"{path} is remote, and only `convert` writes there. Write the store here, and convert it to that address. "
+            f"{path} is in a bucket, where a store is published whole. Write it here, and convert it to that address. "
             + SIDECAR_ADVICE
         )
     return local_path(path)

@@ -86,7 +86,8 @@ def convert(
     if is_remote(dest) and not append:
         from lumen_store.converters.run.publishing import Publication
 
-        bucket = options.get("storage_options") if is_remote(source) else options.pop("storage_options", None)
+        reads_remotely = any(map(is_remote, source if isinstance(source, list | tuple) else [source]))
+        bucket = options.get("storage_options") if reads_remotely else options.pop("storage_options", None)
         here = partial(
             convert,
             source,
