@@ -195,3 +195,17 @@ def test_a_language_model_has_the_same_loss_on_packed_rows_as_on_each_document()
         blind += summed_loss(batch["tokens"], targets)
     assert together == pytest.approx(alone, rel=1e-5)
     assert blind != pytest.approx(alone, rel=1e-3)
+
+
+@pytest.mark.parametrize(("argument", "value"), [("pad", -100), ("separator", 2)])
+def test_a_column_with_classes_is_filled_only_with_a_class_or_none(tmp_path, argument, value):
+    with ls.Writer(
+        tmp_path / "s.zarr", {"tags": ls.Column("int64", (None,), classes=["O", "PER"])}
+    ) as writer:
+        writer.append({"tags": [1, 0]})
+    tagged = ls.open(tmp_path / "s.zarr")
+    with pytest.raises(ls.InputError, match=rf"Pass -1.*Field\('tags', fill={value}\)"):
+        tagged.pack_sequences("tags", 3, whole=True, **{argument: value})
+    rows = tagged.pack_sequences("tags", 3, whole=True, **{argument: -1})
+    (batch,) = ls.DataLoader(rows, batcher=ls.Adapter(y=ls.Field("tags", fill=value)))
+    assert batch["y"].tolist() == [[1, 0, value]]

@@ -11,7 +11,7 @@ import numpy as np
 
 from lumen_store.core.casting import Misfit, cast_exactly
 from lumen_store.core.errors import InputError
-from lumen_store.core.schema import Bounds, Column, cell_bytes, listing, whole_number
+from lumen_store.core.schema import MISSING_CLASS, Bounds, Column, cell_bytes, listing, whole_number
 from lumen_store.core.spans import Array, Index, distinct
 from lumen_store.engine.node import Identity, Leaf, Node
 from lumen_store.engine.resolved import Held, Names
@@ -56,10 +56,10 @@ def pack(
         raise InputError(
             f'positions={positions!r} must be a name for the column that it adds, such as "positions".'
         )
-    dtypes = {name: _packable_column(parent, name).dtype for name in names}
-    separators = {} if separator is None else _by_column("separator", separator, dtypes, default=None)
-    pads = _by_column("pad", pad, dtypes, default=0)
-    fillings = {name: Filling(dtypes[name], separators.get(name), pads[name]) for name in names}
+    packed = {name: _packable_column(parent, name) for name in names}
+    separators = {} if separator is None else _by_column("separator", separator, packed, default=None)
+    pads = _by_column("pad", pad, packed, default=0)
+    fillings = {name: Filling(packed[name].dtype, separators.get(name), pads[name]) for name in names}
     packing = Packing(fillings, whole_number("length", length, 1), bool(separators), bool(whole), positions)
     return PackedSequences(parent, packing)
 
@@ -230,13 +230,28 @@ def _packable_column(parent: Node, name: str) -> Column:
 
 
 def _by_column(
-    argument: str, given: object, dtypes: Mapping[str, np.dtype[np.generic]], *, default: object
+    argument: str, given: object, columns: Mapping[str, Column], *, default: object
 ) -> dict[str, object]:
     """Return each column's value, from one for all or a dict. Without a default, a dict must name them all."""
-    values = given if isinstance(given, Mapping) else dict.fromkeys(dtypes, given)
-    if values.keys() - dtypes.keys() or (default is None and dtypes.keys() - values.keys()):
-        raise InputError(f"{argument}={given!r} must name the columns that are packed: {listing(dtypes)}.")
-    return {name: _checked_value(argument, values.get(name, default), name, dtypes[name]) for name in dtypes}
+    values = given if isinstance(given, Mapping) else dict.fromkeys(columns, given)
+    if values.keys() - columns.keys() or (default is None and columns.keys() - values.keys()):
+        raise InputError(f"{argument}={given!r} must name the columns that are packed: {listing(columns)}.")
+    checked = {
+        name: _checked_value(argument, values.get(name, default), name, columns[name].dtype)
+        for name in columns
+    }
+    for name, value in checked.items():
+        _require_class(argument, value, name, columns[name])
+    return checked
+
+
+def _require_class(argument: str, value: object, name: str, column: Column) -> None:
+    """Refuse a number that would become some class where the classes are renumbered, as in a join."""
+    if column.classes is not None and value not in range(MISSING_CLASS, len(column.classes)):
+        raise InputError(
+            f"Column {name!r} has classes, so {argument} must be the number of one, or -1 for none, and not {value}. "
+            f"Pass -1, and let an adapter replace it: Field({name!r}, fill={value})."
+        )
 
 
 def _checked_value(argument: str, value: Any, name: str, dtype: np.dtype[np.generic]) -> object:
