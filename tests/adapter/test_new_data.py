@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -216,3 +217,22 @@ def test_row_numbers_are_those_of_the_store(rides):
         ls.concat(
             [rides.select(columns=["fare"]), ls.Dataset.from_arrays({"fare": rides["fare"][:2]})]
         ).row_numbers()
+
+
+@pytest.mark.parametrize("form", [pa.table, pa.record_batch, dict])
+def test_a_null_in_an_arrow_dictionary_is_no_class(rides, form):
+    fitted = ls.Adapter(zone=ls.Field("zone")).fit(rides)
+    zones = pa.array(["west", None, "north"]).dictionary_encode()
+    zones = zones if form is pa.record_batch else pa.chunked_array([zones])
+    assert fitted.inverse("zone", fitted(form({"zone": zones}))["zone"]).tolist() == ["west", None, "north"]
+
+
+def test_a_null_in_an_arrow_dictionary_is_stored_as_missing():
+    stops = pa.chunked_array([pa.array([4, None, 132]).dictionary_encode()])
+    np.testing.assert_array_equal(ls.Dataset.from_arrays({"stop": stops})["stop"][:], [4, np.nan, 132])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+def test_a_masked_value_is_missing(rides, dtype):
+    fitted = ls.Adapter(x=ls.Field("fare", fill=0)).fit(rides)
+    assert fitted({"fare": np.ma.masked_equal(np.array([7, -999], dtype), -999)})["x"].tolist() == [7, 0]

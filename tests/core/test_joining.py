@@ -279,3 +279,17 @@ def test_a_file_is_known_by_its_content_and_not_by_its_name():
     with pytest.raises(ls.InputError, match="already has"):
         ls.convert("copy.csv", "a.zarr", append=True)
     assert ls.open("a.zarr")["x"][:].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("classes", [["True", "False"], ["true", "false"], ["false", "maybe", "true"]])
+def test_a_bool_is_the_class_that_spells_it(classes):
+    true, false = (next(name for name in classes if name.lower() == word) for word in ("true", "false"))
+    with ls.Writer("a.zarr", {"paid": ls.Column("int8", classes=classes)}) as writer:
+        for value in (True, False, False):
+            writer.append({"paid": value})
+    ls.update("a.zarr", [2], {"paid": True})
+    store = ls.open("a.zarr")
+    assert names(store, "paid") == [true, false, true]
+    assert (store["paid"] == np.True_).tolist() == [True, False, True]
+    fitted = ls.Adapter(y=ls.Field("paid")).fit(store)
+    assert fitted.inverse("y", fitted({"paid": [True, False]})["y"]).tolist() == [true, false]

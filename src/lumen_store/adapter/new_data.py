@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.core.casting import Misfit, cast_exactly
-from lumen_store.core.classes import class_index
+from lumen_store.core.casting import Misfit, cast_exactly, from_dictionary
+from lumen_store.core.classes import class_index, truths_as_names
 from lumen_store.core.errors import ColumnNotFoundError, InputError
 from lumen_store.core.joining import as_classes
 from lumen_store.core.origins import with_origin
@@ -54,7 +54,7 @@ def _values(series: Any) -> Array:
         series.dtype, np.dtype
     ):  # It has a missing value of its own.
         return np.asarray(series.to_numpy(object, na_value=None))
-    return np.asarray(series)
+    return np.asarray(from_dictionary(series))
 
 
 def as_batch(data: Mapping[str, object], fitted: Mapping[str, Column]) -> Batch:
@@ -108,6 +108,8 @@ def _conformed(name: str, given: object, column: Column) -> Any:
     sizes = zip(column.shape, cells.shape, strict=False)
     if cells.ndim == len(column.shape) and cells.size and all(size in (None, found) for size, found in sizes):
         cells = cells[None]
+    if cells.dtype == bool and class_index(column).truths:
+        return truths_as_names(column, cells)
     if column.classes is not None and cells.dtype.kind == "f":
         return np.where(np.isnan(cells), MISSING_CLASS, cells)
     if is_string(column) or column.classes is not None:
@@ -118,7 +120,10 @@ def _conformed(name: str, given: object, column: Column) -> Any:
 
 
 def _cells(given: object) -> Array | Ragged:
-    """Return values as an array, or as a `Ragged` if they are cells of several shapes."""
+    """Return values as an array, or as a `Ragged` if they are cells of several shapes. A masked value is missing."""
+    given = from_dictionary(given)
+    if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
+        given = given.filled(np.nan) if given.dtype.kind == "f" else np.array(given.tolist(), object)
     if isinstance(given, np.ndarray) and given.dtype == object and given.ndim == 1:
         given = given.tolist()
     if not isinstance(given, list | tuple):

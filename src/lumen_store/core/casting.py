@@ -16,6 +16,13 @@ class Misfit(Exception):
         self.value = value.item() if isinstance(value, np.number | np.str_ | np.bytes_) else value
 
 
+def from_dictionary(given: Any) -> Any:
+    """Return Arrow's dictionary as an array, and all else as it is. NumPy would give its nulls another row's value."""
+    if hasattr(type(given), "null_count") and hasattr(getattr(given, "type", None), "index_type"):
+        return np.asarray(given.cast(given.type.value_type))
+    return given
+
+
 def cast_exactly(given: Any, dtype: DType) -> Array:
     """Return `given` as an array of `dtype`, or raise `Misfit`. Only floats may be rounded, to floats."""
     if hasattr(given, "filled") and np.ma.is_masked(given):

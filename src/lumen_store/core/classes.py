@@ -27,6 +27,7 @@ class ClassIndex:
         numerals: The integer that each name spells, by number, where it spells one.
         are_own_numbers: Class `i` is called "i".
         numeral_range: From the least to the greatest numeral, if any is not its class's number.
+        truths: The name for `False` and for `True`, if a class spells one and has not its number.
     """
 
     def __init__(self, classes: tuple[str, ...]) -> None:
@@ -37,6 +38,10 @@ class ClassIndex:
         self.numeral_range = range(0)
         if any(number != value for number, value in self.numerals.items()):
             self.numeral_range = range(min(self.numerals.values()), max(self.numerals.values()) + 1)
+        truths = {name.lower() == "true": name for name in classes if name.lower() in ("false", "true")}
+        self.truths: dict[bool, str] = {}
+        if any(self.numbers[name] != truth for truth, name in truths.items()):
+            self.truths = {False: "False", True: "True", **truths}
 
 
 # By the column's id, since hashing it would take a pass over its classes.
@@ -87,13 +92,23 @@ def is_plain_words(name: str) -> bool:
     )
 
 
+def truths_as_names(column: Column, values: object) -> object:
+    """Return values with a name for each bool, where its number would be that of another class."""
+    truths = class_index(column).truths
+    if not truths:
+        return values
+    given = np.array(values, object)
+    named = (truths[bool(one)] if isinstance(one, bool | np.bool_) else one for one in given.flat)
+    return np.fromiter(named, object, given.size).reshape(given.shape)
+
+
 def class_numbers(name: str, column: Column, values: object) -> Array:
     """Return the `int64` numbers of classes, in the shape of `values`.
 
     Text is a class's name, and an integer is its number unless it could be a name. `None` and -1 are a missing value.
     Anything else is an `InputError`.
     """
-    classes = column.classes or ()
+    classes, values = column.classes or (), truths_as_names(column, values)
     given = np.array(values, object) if isinstance(values, list | tuple) else np.asanyarray(values)
     numbers, is_number = np.empty(given.size, np.int64), np.ones(given.size, bool)
     flat = given.reshape(-1)

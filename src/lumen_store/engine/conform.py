@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from lumen_store.core.casting import Misfit, cast_exactly
-from lumen_store.core.classes import class_index
+from lumen_store.core.casting import Misfit, cast_exactly, from_dictionary
+from lumen_store.core.classes import class_index, truths_as_names
 from lumen_store.core.errors import InputError
 from lumen_store.core.limits import MAX_CELL_BYTES
 from lumen_store.core.origins import coded_columns, with_origins
@@ -64,6 +64,7 @@ def handed_out(column: Column, cells: Cells) -> Any:
 
 def infer_column(name: str, cells: Any) -> Column:
     """Return the column that suits a batch of cells."""
+    cells = from_dictionary(cells)
     try:
         array: Any = (
             cells if isinstance(cells, Ragged | list | tuple) or is_sparse(cells) else np.asarray(cells)
@@ -128,6 +129,7 @@ def check_names(given: object, columns: Mapping[str, Column], where: str) -> Non
 
 def conform(name: str, column: Column, given: Any, where: str, first_row: int = 0) -> Cells:
     """Return cells of one column in the stored form, in which text is `uint8` cells."""
+    given = from_dictionary(given)
     try:
         if is_sparse(given):
             if given.ndim != 2:
@@ -170,6 +172,7 @@ def _elements(column: Column, given: object) -> Array:
     """Cast values, which may be class names. Raises `Misfit`."""
     if column.classes is None:
         return cast_exactly(given, column.dtype)
+    given = truths_as_names(column, given)
     labels = np.asarray(given)
     if labels.dtype.kind in "UTO":
         codes = class_index(column).numbers

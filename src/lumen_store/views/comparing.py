@@ -36,7 +36,8 @@ def _numbers_in(name: str, column: Column, operand: ArrayLike, source: Column | 
     """Return names, numbers or the classes of `source` as the numbers of a column's classes."""
     if source is not None and source.classes:
         return np.asarray(recoded(name, operand, source, column))
-    if np.asarray(operand).dtype.kind not in "biufc":
+    kind = np.asarray(operand).dtype.kind
+    if kind not in "biufc" or (kind == "b" and class_index(column).truths):
         return class_numbers(name, column, operand)
     refuse_ambiguous(name, column, operand)
     return operand
