@@ -121,7 +121,11 @@ def test_a_part_decodes_only_the_tiles_that_it_touches(tmp_path, name, decoded):
 
 @pytest.mark.parametrize("name", ["contiguous.h5", "ours.zarr", "ours.h5"])
 def test_part_of_an_uncompressed_cell_reads_little_more_than_itself(tmp_path, name, monkeypatch):
-    column, sizes, real = ls.open(make(tmp_path, name), access="read")["x"], [], LocalVolume.read
+    column, sizes, real = (
+        ls.open(make(tmp_path, name), access="read", verify=False)["x"],
+        [],
+        LocalVolume.read,
+    )
     column[0, 0]
     monkeypatch.setattr(LocalVolume, "read", lambda *call: (sizes.append(call[4].sum()), real(*call))[1])
     assert np.array_equal(column[4, 3:5, 2, 10:20], CUBE[4, 3:5, 2, 10:20])

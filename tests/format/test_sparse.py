@@ -182,7 +182,7 @@ def test_damaged_indices_are_an_error_that_names_the_row(tmp_path, part, value, 
     with h5py.File(path, "r+") as file:
         file["X"][part][20 if part == "indptr" else file["X/indptr"][20]] = value
     with pytest.raises(ls.CorruptStoreError, match="column 'X': row 20 "):
-        ls.open(path, access=access)[[250, 20]]
+        ls.open(path, access=access, verify=False)[[250, 20]]
     (damage,) = ls.verify(path).damage
     assert 20 in damage.rows and damage.rows.stop <= 300
 
