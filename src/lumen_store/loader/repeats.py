@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import mmap
 import os
 import shutil
@@ -32,6 +33,7 @@ from lumen_store.storage.sources import TABLE_SHIFT, InMemory, join_sources
 _SCAN_GAPS = 16  # Where one row in this many is wanted, whole chunks are read faster than single rows.
 _WINDOW_GAPS = 1.25  # Enough to read a class with few gaps straight into its window.
 _BLOCKS_AHEAD = 2
+_LEAST_BLOCK_BYTES = 64 << 10  # Smaller blocks cost more in calls than they save in memory.
 
 
 class Repeats:
@@ -69,7 +71,8 @@ class Repeats:
 
     def _blocks(self, rows: Index, context: ReadContext) -> Iterator[dict[str, Cells]]:
         budget = self._budget
-        step = max(1, budget.window_rows // (_SCAN_GAPS * _BLOCKS_AHEAD))
+        fewest = math.ceil(_LEAST_BLOCK_BYTES / max(budget.geometry.row_bytes, 1))
+        step = max(fewest, budget.window_rows // (_SCAN_GAPS * _BLOCKS_AHEAD))
         memory = Recycler(budget.piece_bytes)
         context = replace(context, streaming=True, gap_factor=_SCAN_GAPS, memory=memory)
 
