@@ -236,3 +236,13 @@ def test_a_null_in_an_arrow_dictionary_is_stored_as_missing():
 def test_a_masked_value_is_missing(rides, dtype):
     fitted = ls.Adapter(x=ls.Field("fare", fill=0)).fit(rides)
     assert fitted({"fare": np.ma.masked_equal(np.array([7, -999], dtype), -999)})["x"].tolist() == [7, 0]
+
+
+def test_scores_whose_axis_of_classes_is_unclear_are_refused():
+    tags = ls.Dataset.from_arrays(
+        {"y": [[0, 1]]}, columns={"y": ls.Column("int64", (2,), classes=["a", "b"])}
+    )
+    fitted, scores = ls.Adapter(y=ls.Field("y")).fit(tags), np.array([[[0.1, 0.2], [0.9, 0.8]]])
+    with pytest.raises(ls.InputError, match=r"scores.argmax\(1\)"):
+        fitted.inverse("y", scores)
+    assert fitted.inverse("y", scores.argmax(1)).tolist() == [["b", "b"]]

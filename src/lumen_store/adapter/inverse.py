@@ -65,6 +65,11 @@ def _of_part(field: ReadyField, part: FieldPart, values: Array) -> Array:
         and values.ndim == rank + 1
         and count in (values.shape[1], values.shape[-1])
     ):
+        if rank > 1 and values.shape[1] == values.shape[-1] and not (layout or part.codes):
+            raise InputError(
+                f"Scores of shape {values.shape} could have their {count} classes on the second axis or the last. "
+                "Give inverse the classes' numbers, as in scores.argmax(1)."
+            )
         is_first = values.shape[-1] != count or (layout == "channels_first" and values.shape[1] == count)
         numbers = values.argmax(axis=1 if is_first else -1)
         if part.codes:
