@@ -18,6 +18,8 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # No test may ask a real host for credentials.
+
 
 @pytest.fixture(scope="session")
 def data_dir():

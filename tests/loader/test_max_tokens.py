@@ -140,14 +140,6 @@ def test_batches_whose_sizes_average_the_first_are_not_cut_alike():
         assert sorted(served(batches, "n")) == [[12] * 5, [15] * 4, [20] * 3]
 
 
-def test_the_torch_loader_serves_the_same_rows(views):
-    pytest.importorskip("torch")
-    from lumen_store.torch import DataLoader
-
-    tensors = DataLoader(views["hdf5"], bucket_by="tokens", max_tokens=400, shuffle=True, seed=0)
-    assert served(tensors) == served(loader(views["hdf5"]))
-
-
 def test_a_batch_size_limits_the_rows_from_when_it_is_set(views):
     batches = loader(views["memory"])
     assert batches.batch_size is None

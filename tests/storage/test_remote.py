@@ -265,7 +265,6 @@ def test_credentials_come_from_an_aws_profile(s3, published, tmp_path, monkeypat
     (tmp_path / "config").write_text(
         "[profile lab]\nregion = us-east-1\naws_access_key_id = dummy\naws_secret_access_key = dummy\n"
     )
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "none"))
     options = {name: s3.storage_options[name] for name in ("endpoint", "client_options", "region")}

@@ -158,3 +158,13 @@ def test_lightning_overfits_on_the_same_rows_with_the_loaders_own_settings():
                 Module(), loader
             )
     assert seen == [[0, 1, 2]] * 4
+
+
+def test_max_tokens_gives_the_batches_of_the_plain_loader():
+    lengths = np.random.default_rng(0).integers(1, 100, 300)
+    documents = ls.Dataset.from_arrays(
+        {"id": np.arange(300), "tokens": ls.Ragged.from_list(map(np.ones, lengths))}
+    )
+    options = {"bucket_by": "tokens", "max_tokens": 400, "shuffle": True, "seed": 0}
+    tensors, arrays = DataLoader(documents, **options), ls.DataLoader(documents, **options)
+    assert [batch["id"].tolist() for batch in tensors] == [batch["id"].tolist() for batch in arrays]

@@ -6,12 +6,10 @@ import h5py
 import numpy as np
 import pytest
 import scipy.sparse
-import torch
 import zarr
 from PIL import Image
 
 import lumen_store as ls
-import lumen_store.torch
 from lumen_store.storage.array import StoredArray
 from lumen_store.views.patches import drawn
 
@@ -217,6 +215,9 @@ def test_a_share_lies_over_the_foreground_which_is_found_once(monkeypatch):
 
 
 def test_patches_pass_transforms_workers_adapters_and_torch(tmp_path):
+    torch = pytest.importorskip("torch")
+    from lumen_store.torch import DataLoader
+
     cells, masks = scans()
     store = write(tmp_path / "a.zarr", cells, masks)
 
@@ -230,8 +231,11 @@ def test_patches_pass_transforms_workers_adapters_and_torch(tmp_path):
         store
     )
     patches = ls.RandomPatches(["scan", "mask"], SHAPE, per_row=2)
-    batch = next(iter(lumen_store.torch.DataLoader(store, 4, sampling=patches, batcher=adapter)))
+    batch = next(iter(DataLoader(store, 4, sampling=patches, batcher=adapter)))
     assert (batch["x"].shape, batch["y"].dtype) == ((4, *SHAPE), torch.int64)
+    grid, weight = store.patches("mask", SHAPE), torch.ones((), requires_grad=True)
+    outputs = ((batch["mask"] * weight).bfloat16() for batch in DataLoader(grid, 9))
+    np.testing.assert_array_equal(next(grid.stitch(outputs)), masks[0])
 
 
 @pytest.mark.parametrize("overlap", [0, 0.3, 0.75])
@@ -239,7 +243,7 @@ def test_patches_pass_transforms_workers_adapters_and_torch(tmp_path):
 def test_stitching_the_patches_gives_the_cells(tmp_path, overlap, dtype):
     cells, masks = scans(4, (8, 25))
     patches = write(tmp_path / "a.zarr", cells, masks).patches("scan", SHAPE, overlap=overlap, pad=7)
-    outputs = (torch.from_numpy(batch["scan"].astype(dtype)) for batch in ls.DataLoader(patches, 7))
+    outputs = (batch["scan"].astype(dtype) for batch in ls.DataLoader(patches, 7))
     for found, cell in zip(patches.stitch(outputs), cells, strict=True):
         assert found.dtype == dtype
         np.testing.assert_allclose(found, cell, rtol=1e-6)
