@@ -24,7 +24,9 @@ def test_every_block_of_a_page_runs_in_order(page, tmp_path, request):
         for language, code in blocks(page)
     )
     for package in ("torch", "lightning", "accelerate", "transformers", "jax"):
-        if re.search(f"(import|from) {package}", script) and not importlib.util.find_spec(package):
+        if re.search(f"(import|from) (lumen_store.)?{package}", script) and not importlib.util.find_spec(
+            package
+        ):
             pytest.skip(f"{package} is not installed")
     if "ImageTransform" in script:
         pytest.importorskip("cykooz_resizer")
