@@ -284,6 +284,7 @@ def test_files_of_one_time_each_are_not_joined_along_another_axis(tmp_path):
         xr.Dataset({"t": (("lat", "lon"), np.full((3, 4), day))}, coordinates).to_netcdf(path)
     with pytest.raises(ls.FormatError, match="concat_dim='time'"):
         ls.open(paths)
+    pytest.importorskip("dask")  # open_mfdataset needs it.
     with xr.open_mfdataset(paths, combine="nested", concat_dim="time") as days:
         assert ls.convert(days, tmp_path / "days.zarr").rows == 2
     assert len(ls.open(paths, columns=["t"])) == 6
