@@ -30,7 +30,7 @@ class Filling:
     pad: object
 
 
-class Layout(ABC):
+class Arrangement(ABC):
     """The same for all columns. `rows` are never empty.
 
     Attributes:
@@ -55,7 +55,7 @@ class Layout(ABC):
         """Return the place of each value of some rows in its document."""
 
 
-class Cut(Layout):
+class EndToEnd(Arrangement):
     """Documents lie end to end, and a row ends wherever it is full."""
 
     def __init__(self, elements: Elements, length: int, *, separated: bool) -> None:
@@ -172,7 +172,7 @@ class _Slots:
         return expand((padded + 1) * length - pads, pads)
 
 
-class Whole(Layout):
+class Whole(Arrangement):
     """Each document lies in one row, and padding fills the rest.
 
     Args:

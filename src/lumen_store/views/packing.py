@@ -20,7 +20,7 @@ from lumen_store.storage.context import ReadContext
 from lumen_store.storage.sources import InMemory, RowSource
 from lumen_store.views.column import column_named
 from lumen_store.views.copying import Verified
-from lumen_store.views.documents import PADDING_POSITION, Cut, Filling, Layout, Whole
+from lumen_store.views.documents import PADDING_POSITION, Arrangement, EndToEnd, Filling, Whole
 from lumen_store.views.elements import Elements, elements_of
 from lumen_store.views.lengths import row_in_store
 
@@ -93,7 +93,7 @@ class PackedSequences(Leaf):
         return {name: elements_of(self._parent, name, fillings[name].dtype) for name in self._names}
 
     @cached_property
-    def _layout(self) -> Layout:
+    def _layout(self) -> Arrangement:
         packing, first = self._packing, self._elements[self._names[0]]
         if packing.whole:
             edges = self._agreed_edges()
@@ -101,7 +101,7 @@ class PackedSequences(Leaf):
             return Whole(edges, packing.length, separated=packing.separated)
         if len(self._names) > 1:
             self._agreed_edges()
-        return Cut(first, packing.length, separated=packing.separated)
+        return EndToEnd(first, packing.length, separated=packing.separated)
 
     def _agreed_edges(self) -> Index:
         """Return where each document starts, which must be the same in all columns."""
@@ -197,7 +197,7 @@ class PackedSequences(Leaf):
 
 @dataclass(frozen=True, eq=False)
 class _Values(RowSource):
-    layout: Layout
+    layout: Arrangement
     length: int
     elements: Elements
     filling: Filling
@@ -210,7 +210,7 @@ class _Values(RowSource):
 
 @dataclass(frozen=True, eq=False)
 class _Positions(RowSource):
-    layout: Layout
+    layout: Arrangement
     length: int
 
     def take(self, rows: Index, context: ReadContext) -> Array:
